@@ -1,0 +1,3 @@
+//! The `ringweir` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The memory and the I/O under Ringweir.

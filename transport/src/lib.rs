@@ -1,0 +1,1 @@
+//! Credit-gated channels over one TCP connection.
