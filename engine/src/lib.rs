@@ -1,1 +1,12 @@
 //! The memory and the I/O under Ringweir.
+
+mod mailbox;
+mod memory;
+mod sync;
+mod timers;
+mod waker;
+
+pub use mailbox::Mailbox;
+pub use memory::{Arena, ArenaError, Insufficient, PoolCounts, PoolId, Pools, Segment, Slice};
+pub use timers::Timers;
+pub use waker::Waker;

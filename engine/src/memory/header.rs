@@ -1,0 +1,216 @@
+//! What is known of each segment: how many views refer to it, and whom it goes home to.
+//!
+//! A referenced segment's header owns a count of its core's [`Home`], which owns one of the arena.
+//! That keeps the mapping alive, yet no view touches a count that all cores share.
+
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use super::home::Home;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use crate::sync::{UnsafeCell, yield_now};
+
+/// Ends a list of segments.
+pub(super) const END: u32 = u32::MAX;
+/// Indices from here up are left for the lists' own use.
+pub(super) const MAX_SEGMENTS: usize = END as usize - 1;
+
+/// On a cache line of its own, because neighbouring segments are counted by different cores.
+#[repr(align(64))]
+pub(super) struct Header {
+    /// Too wide to overflow, even if clones are forgotten.
+    references: AtomicU64,
+    /// The next segment of whichever list this one is on.
+    next: AtomicU32,
+    owner: UnsafeCell<Owner>,
+    /// Set while a trade has `owner`.
+    trading: AtomicBool,
+    index: u32,
+    bytes: NonNull<[u8]>,
+}
+
+#[derive(Default)]
+struct Owner {
+    /// There while the segment is referenced.
+    home: Option<Arc<Home>>,
+    label: Label,
+}
+
+/// What the owning core wrote on a segment when it took it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Label {
+    pub(super) pool: u32,
+    pub(super) tag: u32,
+}
+
+// SAFETY: `bytes` is only an address here. `owner` is reached by the one thread that has the
+// unreferenced segment, or else under `trading`.
+unsafe impl Send for Header {}
+// SAFETY: as above.
+unsafe impl Sync for Header {}
+
+impl Header {
+    pub(super) fn new(index: u32, start: NonNull<u8>, len: usize) -> Header {
+        Header {
+            references: AtomicU64::new(0),
+            next: AtomicU32::new(END),
+            owner: UnsafeCell::new(Owner::default()),
+            trading: AtomicBool::new(false),
+            index,
+            bytes: NonNull::slice_from_raw_parts(start, len),
+        }
+    }
+
+    pub(super) fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// Links are ordered by the head of the list they are on.
+    #[inline]
+    pub(super) fn next(&self) -> u32 {
+        self.next.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn link_to(&self, next: u32) {
+        self.next.store(next, Relaxed);
+    }
+
+    /// The label that the segment came home with.
+    ///
+    /// # Safety
+    /// The caller has the segment to itself, unreferenced.
+    #[inline]
+    pub(super) unsafe fn label(&self) -> Label {
+        // SAFETY: nobody else has the segment.
+        self.owner.with_mut(|owner| unsafe { (*owner).label })
+    }
+
+    fn begin_trade(&self) {
+        while (self.trading)
+            .compare_exchange(false, true, Acquire, Relaxed)
+            .is_err()
+        {
+            yield_now();
+        }
+    }
+
+    fn end_trade(&self) {
+        self.trading.store(false, Release);
+    }
+}
+
+/// One counted reference to a segment. The last one sends it home.
+pub(super) struct Reference(NonNull<Header>);
+
+// SAFETY: it is a `&Header` that keeps its own target alive, and `Header` is `Sync`.
+unsafe impl Send for Reference {}
+// SAFETY: as above.
+unsafe impl Sync for Reference {}
+
+impl Reference {
+    /// The first reference to a segment of `home`'s arena.
+    ///
+    /// # Safety
+    /// The caller has the segment to itself, unreferenced and on no list, and gives it up.
+    #[inline]
+    pub(super) unsafe fn first(home: &Arc<Home>, index: u32, label: Label) -> Reference {
+        let header = &home.arena.headers()[index as usize];
+        let home = Some(Arc::clone(home));
+        // SAFETY: nobody else has the segment.
+        (header.owner).with_mut(|owner| unsafe { *owner = Owner { home, label } });
+        header.references.store(1, Relaxed);
+        Reference(NonNull::from(header))
+    }
+
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: while a reference exists the header's owner keeps the arena alive.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    pub(super) fn as_ptr(&self) -> *const Header {
+        self.0.as_ptr()
+    }
+
+    /// The whole segment.
+    #[inline]
+    pub(super) fn bytes(&self) -> NonNull<[u8]> {
+        self.header().bytes
+    }
+
+    /// If true, every access through the other references has happened before.
+    #[inline]
+    pub(super) fn is_unique(&mut self) -> bool {
+        self.header().references.load(Acquire) == 1
+    }
+
+    /// Swaps the owners of two segments, if they are of one arena.
+    ///
+    /// It waits only if another thread is trading one of these very segments.
+    pub(super) fn trade_owner(&self, other: &Reference) {
+        if self == other {
+            return;
+        }
+        // In address order, so that two opposite trades cannot wait for each other.
+        let (low, high) = if self.0 < other.0 {
+            (self.header(), other.header())
+        } else {
+            (other.header(), self.header())
+        };
+        low.begin_trade();
+        high.begin_trade();
+        low.owner.with_mut(|ours| {
+            high.owner.with_mut(|theirs| {
+                // SAFETY: the headers differ. Both are referenced, so only a trade reaches their
+                // owners, and this is the only trade of either.
+                let (ours, theirs) = unsafe { (&mut *ours, &mut *theirs) };
+                let arena = |owner: &Owner| Some(owner.home.as_ref()?.arena.base());
+                if arena(ours) == arena(theirs) {
+                    std::mem::swap(ours, theirs);
+                }
+            });
+        });
+        high.end_trade();
+        low.end_trade();
+    }
+
+    /// # Safety
+    /// This was the last reference, and it is not used again.
+    unsafe fn send_home(&mut self) {
+        fence(Acquire);
+        let header = self.header();
+        let index = header.index;
+        // SAFETY: with no reference left, nobody else has the segment.
+        let home = (header.owner).with_mut(|owner| unsafe { (*owner).home.take() });
+        // Dropping `home` may free the header, which is why nothing borrows it from here on.
+        home.expect("a referenced segment has a home").accept(index);
+    }
+}
+
+impl Clone for Reference {
+    #[inline]
+    fn clone(&self) -> Reference {
+        self.header().references.fetch_add(1, Relaxed);
+        Reference(self.0)
+    }
+}
+
+impl Drop for Reference {
+    #[inline]
+    fn drop(&mut self) {
+        if self.header().references.fetch_sub(1, Release) == 1 {
+            // SAFETY: the count has reached zero.
+            unsafe { self.send_home() };
+        }
+    }
+}
+
+impl PartialEq for Reference {
+    #[inline]
+    fn eq(&self, other: &Reference) -> bool {
+        ptr::eq(self.as_ptr(), other.as_ptr())
+    }
+}

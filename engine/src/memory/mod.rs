@@ -1,0 +1,31 @@
+//! The arena, the views of its segments, and the pools that share it out.
+//!
+//! A segment is in exactly one place at a time:
+//!
+//! ```text
+//!                reserve               take               last drop
+//!  free list ───────────▶ core's stack ─────▶ referenced ───────────▶ return list
+//!      ▲                    │      ▲                                       │
+//!      └────── excess ──────┘      └──────────── next_returned ────────────┘
+//! ```
+
+mod arena;
+mod free_list;
+mod header;
+mod home;
+mod ledger;
+mod mapping;
+mod pool;
+mod pools;
+mod return_list;
+mod segment;
+mod slice;
+mod stock;
+mod waiters;
+
+pub use arena::{Arena, ArenaError};
+pub use ledger::Insufficient;
+pub use pool::{PoolCounts, PoolId};
+pub use pools::Pools;
+pub use segment::Segment;
+pub use slice::Slice;
