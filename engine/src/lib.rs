@@ -1,5 +1,6 @@
 //! The memory and the I/O under Ringweir.
 
+pub mod host;
 mod mailbox;
 mod memory;
 mod sync;

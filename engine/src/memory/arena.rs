@@ -5,11 +5,12 @@ use std::{fmt, io};
 
 use crossbeam_utils::CachePadded;
 
-use super::free_list::FreeList;
 use super::header::{Header, MAX_SEGMENTS, Reference};
 use super::ledger::Ledger;
 use super::mapping::{Mapping, PAGE_BYTES};
+use super::stripes::{Stripes, Striping};
 use super::waiters::Waiters;
+use crate::host::numa;
 use crate::sync::atomic::AtomicUsize;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Mutex, MutexGuard};
@@ -25,7 +26,7 @@ struct Shared {
     mapping: Mapping,
     segment_bytes: usize,
     headers: Box<[Header]>,
-    free: CachePadded<FreeList>,
+    stripes: Stripes,
     waiters: CachePadded<Waiters>,
     /// Pools that hold less than they were promised. Read often and written seldom.
     short_pools: CachePadded<AtomicUsize>,
@@ -70,6 +71,8 @@ impl Arena {
     ///
     /// With `huge_pages` the arena is aligned to 2 MiB and asks for transparent huge pages, which
     /// the kernel gives if it can. Without, it declines them.
+    ///
+    /// If the calling thread may run on several NUMA nodes, the segments are divided among them.
     pub fn new(
         segment_bytes: usize,
         segments: usize,
@@ -78,13 +81,18 @@ impl Arena {
         let bytes = arena_bytes(segment_bytes, segments)?;
         let refused = |cause| ArenaError::Map { bytes, cause };
         let mut mapping = Mapping::new(bytes, huge_pages).map_err(refused)?;
+        let striping = Striping::new(numa::allowed_nodes(), segment_bytes, segments);
+        for (node, first, len) in striping.placements(segments) {
+            let start = mapping.at(first * segment_bytes);
+            numa::prefer(node, start.as_ptr(), len * segment_bytes);
+        }
         mapping.fault_in().map_err(refused)?;
 
         let headers: Box<[Header]> = (0..segments)
             .map(|i| Header::new(i as u32, mapping.at(i * segment_bytes), segment_bytes))
             .collect();
         Ok(Arena(Arc::new(Shared {
-            free: CachePadded::new(FreeList::of(&headers)),
+            stripes: Stripes::new(striping, &headers),
             mapping,
             segment_bytes,
             headers,
@@ -109,7 +117,7 @@ impl Arena {
 
     /// How many segments no pool holds.
     pub fn free(&self) -> usize {
-        self.0.free.len()
+        self.0.stripes.free()
     }
 
     /// The sum of all pools' `required`.
@@ -132,15 +140,20 @@ impl Arena {
         self.headers().as_ptr_range().contains(&reference.as_ptr())
     }
 
-    /// Takes a segment off the free list.
-    pub(super) fn draw(&self) -> Option<u32> {
-        self.0.free.pop(self.headers())
+    /// The stripe on the calling thread's NUMA node.
+    pub(super) fn nearest_stripe(&self) -> usize {
+        self.0.stripes.nearest(numa::current_node())
+    }
+
+    /// Takes a free segment, from `stripe` if that has one.
+    pub(super) fn draw(&self, stripe: usize) -> Option<u32> {
+        self.0.stripes.pop(self.headers(), stripe)
     }
 
     /// Puts segments that nothing refers to on the free list, and wakes whoever waits for one.
     pub(super) fn give_back(&self, segments: impl IntoIterator<Item = u32>) {
         for index in segments {
-            self.0.free.push(self.headers(), index);
+            self.0.stripes.push(self.headers(), index);
         }
         self.waiters().wake_all();
     }

@@ -14,6 +14,8 @@ mod free_list;
 mod header;
 mod home;
 mod ledger;
+#[cfg(all(test, loom))]
+mod loom;
 mod mapping;
 mod pool;
 mod pools;
@@ -21,6 +23,7 @@ mod return_list;
 mod segment;
 mod slice;
 mod stock;
+mod stripes;
 mod waiters;
 
 pub use arena::{Arena, ArenaError};

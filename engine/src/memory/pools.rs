@@ -54,6 +54,8 @@ pub struct Pools {
 
 impl Pools {
     /// Makes an empty set of pools for the core that `waker` wakes.
+    ///
+    /// They prefer segments on the calling thread's NUMA node, so pin the thread first.
     pub fn new(arena: &Arena, waker: Waker) -> Pools {
         let home = Arc::new(Home::new(arena.clone(), waker));
         Pools {

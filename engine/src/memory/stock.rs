@@ -17,6 +17,7 @@ pub(super) struct Stock {
     /// The top is the back. The arena deals with the bottom, where the segments are cold.
     stack: VecDeque<u32>,
     returned: Returned,
+    stripe: usize,
 }
 
 impl Stock {
@@ -24,6 +25,7 @@ impl Stock {
         Stock {
             stack: VecDeque::with_capacity(home.arena.segments()),
             returned: Returned::NONE,
+            stripe: home.arena.nearest_stripe(),
             home,
         }
     }
@@ -34,7 +36,7 @@ impl Stock {
 
     /// Draws one segment from the arena, if one is free.
     pub(super) fn draw(&mut self) -> bool {
-        let drawn = self.home.arena.draw();
+        let drawn = self.home.arena.draw(self.stripe);
         drawn.map(|index| self.stack.push_front(index)).is_some()
     }
 
