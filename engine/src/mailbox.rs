@@ -48,3 +48,20 @@ impl<T> Mailbox<T> {
         &self.waker
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mail_wakes_the_core_and_keeps_its_order_and_a_full_box_hands_it_back() {
+        let mailbox = Mailbox::new(2, Waker::new().unwrap());
+        assert_eq!((mailbox.post('a'), mailbox.room()), (Ok(()), 1));
+        assert!(mailbox.waker().take());
+
+        assert_eq!((mailbox.post('b'), mailbox.post('c')), (Ok(()), Err('c')));
+
+        assert_eq!((mailbox.take(), mailbox.take()), (Some('a'), Some('b')));
+        assert!(mailbox.is_empty());
+    }
+}

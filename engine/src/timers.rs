@@ -42,3 +42,22 @@ impl<At: Ord + Copy, K: Ord> Default for Timers<At, K> {
         Self::with_capacity(0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timers_fall_due_by_time_then_key_and_never_early() {
+        let mut timers = Timers::default();
+        for (at, key) in [(30, 'a'), (20, 'c'), (10, 'd'), (20, 'b')] {
+            timers.set(at, key);
+        }
+        assert_eq!(timers.pop_due(9), None);
+
+        let due = Vec::from_iter(std::iter::from_fn(|| timers.pop_due(20)));
+
+        assert_eq!(due, [(10, 'd'), (20, 'b'), (20, 'c')]);
+        assert_eq!(timers.next(), Some(30));
+    }
+}

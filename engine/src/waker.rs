@@ -79,3 +79,38 @@ impl fmt::Debug for Waker {
         f.debug_tuple("Waker").field(&self.fd()).finish()
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    /// Resets the eventfd, and gives how often it was written.
+    fn writes(waker: &Waker) -> u64 {
+        let mut count = 0;
+        // SAFETY: the pointer is to a live value of the right type.
+        unsafe { libc::eventfd_read(waker.fd().as_raw_fd(), &raw mut count) };
+        count
+    }
+
+    #[test]
+    fn waking_a_running_core_makes_no_call_and_keeps_it_from_sleeping() {
+        let waker = Waker::new().unwrap();
+        waker.wake();
+
+        assert_eq!(writes(&waker), 0);
+        assert!(!waker.begin_sleep());
+        assert!(waker.take() && !waker.take());
+    }
+
+    #[test]
+    fn a_sleeping_core_is_signalled_once_and_the_wake_outlasts_the_sleep() {
+        let waker = Waker::new().unwrap();
+        assert!(waker.begin_sleep());
+        waker.wake();
+        waker.wake();
+        waker.end_sleep();
+
+        assert_eq!(writes(&waker), 1);
+        assert!(waker.take());
+    }
+}
