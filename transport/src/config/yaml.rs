@@ -1,13 +1,14 @@
 //! Reads a Flink-style YAML file: flat or nested, and mostly about other things.
 
 use std::collections::HashMap;
+use std::error::Error;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, UserMessageFormatter};
 
 use super::keys::Key;
 use super::table::KEYS;
@@ -69,12 +70,8 @@ impl Config {
             non_finite_float_policy: NonFiniteFloatPolicy::AsString,
             with_snippet: false,
         };
-        let root = serde_saphyr::from_reader_with_options(yaml, options).map_err(|error| {
-            match error.location() {
-                Some(_) => ConfigError::unreadable(origin, format!("{error}. It must be {SYNTAX}")),
-                None => ConfigError::unreadable(origin, error),
-            }
-        })?;
+        let root = serde_saphyr::from_reader_with_options(yaml, options)
+            .map_err(|error| ConfigError::unreadable(origin, explain(&error)))?;
         let mut entries = Vec::new();
         match root {
             Node::Empty => {}
@@ -132,6 +129,16 @@ impl Config {
 
     fn warn(&mut self, key: String, reason: String) {
         self.warnings.push(ConfigWarning { key, reason });
+    }
+}
+
+fn explain(error: &serde_saphyr::Error) -> String {
+    match error.source() {
+        Some(cause) => format!("{error}: {cause}"),
+        None => format!(
+            "{}. It must be {SYNTAX}",
+            error.render_with_formatter(&UserMessageFormatter)
+        ),
     }
 }
 
