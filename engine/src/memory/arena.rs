@@ -15,6 +15,10 @@ use crate::sync::atomic::AtomicUsize;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Mutex, MutexGuard};
 
+/// Simulations make arenas this small by the thousand and touch little of each, so faulting them in
+/// would be most of their cost.
+const TINY_BYTES: usize = 2 << 20;
+
 /// One mapping, cut into equal segments. It never grows.
 ///
 /// Clones share it. It is unmapped once the last clone, [`Pools`](crate::Pools),
@@ -67,7 +71,8 @@ pub enum ArenaError {
 }
 
 impl Arena {
-    /// Maps `segments` zeroed segments and faults them in. A forked child does not inherit them.
+    /// Maps `segments` zeroed segments and, if they come to more than 2 MiB, faults them in.
+    /// A forked child does not inherit them.
     ///
     /// With `huge_pages` the arena is aligned to 2 MiB and asks for transparent huge pages, which
     /// the kernel gives if it can. Without, it declines them.
@@ -86,7 +91,9 @@ impl Arena {
             let start = mapping.at(first * segment_bytes);
             numa::prefer(node, start.as_ptr(), len * segment_bytes);
         }
-        mapping.fault_in().map_err(refused)?;
+        if bytes > TINY_BYTES {
+            mapping.fault_in().map_err(refused)?;
+        }
 
         let headers: Box<[Header]> = (0..segments)
             .map(|i| Header::new(i as u32, mapping.at(i * segment_bytes), segment_bytes))

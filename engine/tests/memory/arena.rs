@@ -40,20 +40,16 @@ fn segments_tile_one_page_aligned_range() {
 
 #[test]
 fn it_is_faulted_in_and_kept_from_forked_children() {
-    let arena = Arena::new(64 << 10, 4, false).unwrap();
+    let arena = Arena::new(1 << 20, 4, false).unwrap();
     let base = addresses(&arena)[0];
-    let mut pages = [0; 64];
+    let mut pages = [0; 1024];
     // SAFETY: the range is mapped, and `pages` has a byte for each of its pages.
-    let status = unsafe { libc::mincore(base as _, 256 << 10, pages.as_mut_ptr()) };
+    let status = unsafe { libc::mincore(base as _, 4 << 20, pages.as_mut_ptr()) };
     // SAFETY: the call takes no pointer.
     let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
 
     assert_eq!(status, 0);
-    assert!(
-        pages[..(256 << 10) / page_bytes]
-            .iter()
-            .all(|it| it & 1 == 1)
-    );
+    assert!(pages[..(4 << 20) / page_bytes].iter().all(|it| it & 1 == 1));
     assert!(has_kernel_flag(base, "dc"));
 }
 
