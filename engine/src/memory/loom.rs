@@ -47,6 +47,16 @@ impl Core {
         self.pools.take(self.pool, tag)
     }
 
+    /// Unlike a join, this orders nothing that the return list itself does not.
+    fn await_return(&mut self) -> u32 {
+        loop {
+            match self.pools.next_returned() {
+                Some(tag) => return tag,
+                None => thread::yield_now(),
+            }
+        }
+    }
+
     fn returned(&mut self) -> Vec<u32> {
         iter::from_fn(|| self.pools.next_returned()).collect()
     }
@@ -122,14 +132,11 @@ fn the_last_reader_sends_a_segment_home_once_and_after_every_read() {
             })
         });
 
-        let mut tags = core.returned();
-        if !tags.is_empty() {
-            bytes.write();
-        }
+        assert_eq!(core.await_return(), 7);
+        bytes.write();
 
         readers.into_iter().for_each(|it| it.join().unwrap());
-        tags.extend(core.returned());
-        assert_eq!(tags, [7]);
+        assert_eq!(core.returned(), []);
     });
 }
 
@@ -157,7 +164,7 @@ fn segments_dropped_at_once_all_come_home() {
         let mut core = Core::new(&arena(2), 2, 2);
         let droppers = [core.take(1), core.take(2)].map(|it| thread::spawn(move || drop(it)));
 
-        let mut tags = core.returned();
+        let mut tags = vec![core.await_return()];
 
         droppers.into_iter().for_each(|it| it.join().unwrap());
         tags.extend(core.returned());
