@@ -1,0 +1,122 @@
+//! The command line.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand, value_parser};
+
+use crate::backend::Backend;
+use crate::placement::Cores;
+use crate::scenario::Scenario;
+use crate::trial::Wait;
+
+/// Measures Ringweir side by side with the bare socket and its peers.
+///
+/// With no command, tours every scenario in under a minute.
+#[derive(Parser)]
+#[command(name = "ringweir-bench", version)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    Measure(Scenario),
+    /// Be the far end for another host, which adds --peer ADDR. It trusts whoever connects
+    Serve {
+        /// Where to wait for the near end; each trial also opens a free port on that address
+        #[arg(long, value_name = "ADDR")]
+        listen: String,
+        /// Exit after the first near end
+        #[arg(long)]
+        once: bool,
+    },
+}
+
+#[derive(clap::Args, Clone)]
+pub struct Options {
+    /// The backends to compare [default: all that are built]
+    #[arg(long, global = true, value_name = "A,B", value_delimiter = ',')]
+    pub backends: Vec<Backend>,
+    /// Busy channels; in `links`, connections
+    #[arg(long, global = true, value_name = "N")]
+    pub channels: Option<usize>,
+    /// Channels that are open and carry nothing; adds `idle_ratio`, against a run without them
+    #[arg(long, global = true, value_name = "N")]
+    pub idle_channels: Option<usize>,
+    /// The size of a message, such as 64 or 32kb
+    #[arg(long, global = true, value_name = "BYTES", value_parser = bytes)]
+    pub size: Option<usize>,
+    /// Messages a second over all channels, or a share of epoll-mux's top rate, such as 50%
+    #[arg(long, global = true, value_name = "PER_S")]
+    pub rate: Option<Rate>,
+    /// Make a flat-out producer poll after every N messages, not only when it is refused
+    #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub poll_every: Option<u32>,
+    /// In `stall`, stop the consumer this long in every 100 ms, not for good
+    #[arg(long, global = true, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub pause: Option<Duration>,
+    /// How both ends wait [default: spin, or block if they share a CPU]
+    #[arg(long, global = true)]
+    pub wait: Option<Wait>,
+    /// The length of one round, after a warm-up a quarter as long [default: 0.2]
+    #[arg(long, global = true, value_name = "S", value_parser = seconds)]
+    pub seconds: Option<Duration>,
+    /// How many rounds [default: about 5 s a backend]
+    #[arg(long, global = true, value_name = "R", value_parser = value_parser!(u32).range(1..))]
+    pub rounds: Option<u32>,
+    /// The CPUs of the near and the far end, or `none` [default: the first two allowed]
+    #[arg(long, global = true, value_name = "A,B")]
+    pub cores: Option<Cores>,
+    /// The address of a far end that runs `serve` [default: a child process, on loopback]
+    #[arg(long, global = true, value_name = "ADDR")]
+    pub peer: Option<String>,
+    /// Write and check only each message's number, to compare with tools such as iperf3
+    #[arg(long, global = true)]
+    pub no_payload: bool,
+    /// The bytes that tcp-floor and epoll-mux gather for one call, to find their best on a host
+    #[arg(long, global = true, value_name = "BYTES", value_parser = bytes)]
+    pub batch: Option<usize>,
+    /// Print one JSON object a line, one per backend
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+/// The pace of an open loop.
+#[derive(Clone, Copy)]
+pub enum Rate {
+    PerSecond(f64),
+    /// A fraction of what `epoll-mux` carries flat out, with the same channels and size.
+    ShareOfMux(f64),
+}
+
+impl FromStr for Rate {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let percent = text.strip_suffix('%');
+        match (percent.unwrap_or(text).parse::<f64>(), percent) {
+            (Ok(rate), None) if (1.0..=1e9).contains(&rate) => Ok(Self::PerSecond(rate)),
+            (Ok(share), Some(_)) if share > 0.0 && share <= 200.0 => {
+                Ok(Self::ShareOfMux(share / 100.0))
+            }
+            _ => Err("give 1 to 1e9 messages a second, or a share of up to 200%"),
+        }
+    }
+}
+
+fn bytes(text: &str) -> Result<usize, parse_size::Error> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text)?;
+    usize::try_from(bytes).map_err(|_| parse_size::Error::PosOverflow)
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    match text.parse() {
+        Ok(seconds) if (0.001..=3600.0).contains(&seconds) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err("give a number of seconds from 0.001 to 3600"),
+    }
+}

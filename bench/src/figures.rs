@@ -1,0 +1,173 @@
+//! The figures of one round, from the tallies of its trials, and their statistics over rounds.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::meter::{Reading, Tally};
+use crate::scenario::Scenario;
+use crate::trial::{Trial, Variant};
+
+/// Values by their names in the JSON. One that does not apply is absent.
+pub type Figures = BTreeMap<String, f64>;
+
+pub fn of_trial(trial: &Trial, ends: &[Tally; 2]) -> Figures {
+    let [near, far] = ends;
+    let mut figures: Figures = ends.iter().flat_map(|end| end.figures.clone()).collect();
+    let mut set = |name, value| set(&mut figures, name, value);
+    let cpu = |reading: &Reading| Some(reading.cpu);
+
+    if trial.scenario == Scenario::Idle {
+        let busier = near
+            .per_second(cpu)
+            .zip(far.per_second(cpu))
+            .map(|(near, far)| near.max(far));
+        set("idle_cpu_share", busier.map(|nanos| nanos / 1e9));
+        return figures;
+    }
+
+    let growth =
+        |total: fn(&Reading) -> Option<u64>| Some(near.growth(total)? + far.growth(total)?);
+    let rate =
+        |total: fn(&Reading) -> Option<u64>| Some(near.per_second(total)? + far.per_second(total)?);
+    let records = far.per_second(|reading| Some(reading.records));
+    let bytes = records.map(|records| records * trial.size as f64);
+    let syscalls = rate(|reading| reading.counters.syscalls);
+    set("records_per_s", records);
+    set("bytes_per_s", bytes);
+    set("cpu_s_per_gb", divide(rate(cpu), bytes));
+    set(
+        "syscalls_per_gb",
+        divide(syscalls, bytes).map(|per_byte| per_byte * 1e9),
+    );
+    set("syscalls_per_record", divide(syscalls, records));
+    set(
+        "copied_bytes",
+        growth(|reading| reading.counters.copied_bytes),
+    );
+    set(
+        "fixed_share",
+        divide(
+            growth(|reading| reading.counters.fixed_bytes),
+            growth(|reading| reading.counters.moved_bytes),
+        ),
+    );
+    figures
+}
+
+/// The figures of `trial`, and those that come of comparing it with its twin.
+pub fn against_twin(
+    trial: &Trial,
+    ends: &[Tally; 2],
+    twin: &Trial,
+    twin_ends: &[Tally; 2],
+) -> Figures {
+    let mut figures = of_trial(trial, ends);
+    if trial.scenario == Scenario::Idle {
+        let added = |end: usize| {
+            Some(
+                ends[end]
+                    .heap_bytes?
+                    .saturating_sub(twin_ends[end].heap_bytes?),
+            )
+        };
+        let larger = added(0).max(added(1)).map(|bytes| bytes as f64);
+        set(
+            &mut figures,
+            "heap_bytes_per_channel",
+            divide(larger, Some(trial.idle_channels as f64)),
+        );
+    } else {
+        let name = if twin.variant == Variant::WithoutStall {
+            "healthy_ratio"
+        } else {
+            "idle_ratio"
+        };
+        let ratio = ratio(&figures, &of_trial(twin, twin_ends), "records_per_s");
+        set(&mut figures, name, ratio);
+    }
+    figures
+}
+
+fn set(figures: &mut Figures, name: &str, value: Option<f64>) {
+    figures.extend(value.map(|value| (name.to_owned(), value)));
+}
+
+fn divide(dividend: Option<f64>, divisor: Option<f64>) -> Option<f64> {
+    Some(dividend? / divisor?).filter(|quotient| quotient.is_finite())
+}
+
+fn ratio(ours: &Figures, theirs: &Figures, name: &str) -> Option<f64> {
+    divide(ours.get(name).copied(), theirs.get(name).copied())
+}
+
+/// One figure over the rounds. Each value is some round's own, never a mean of two.
+#[derive(Clone, Copy, Serialize)]
+pub struct Spread {
+    pub min: f64,
+    pub q1: f64,
+    pub median: f64,
+    pub q3: f64,
+    pub max: f64,
+}
+
+impl Spread {
+    pub fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
+        let mut values: Vec<f64> = values.collect();
+        values.sort_by(f64::total_cmp);
+        let last = values.len().checked_sub(1)?;
+        Some(Self {
+            min: values[0],
+            q1: values[last / 4],
+            median: values[last / 2],
+            q3: values[last - last / 4],
+            max: values[last],
+        })
+    }
+
+    pub fn over(rounds: &[Figures], name: &str) -> Option<Self> {
+        Self::of(rounds.iter().filter_map(|round| round.get(name).copied()))
+    }
+}
+
+/// The median of the per-round ratios. The two sides of a round ran moments apart, so whatever
+/// the host was doing then cancels out.
+pub fn median_ratio(ours: &[Figures], theirs: &[Figures], name: &str) -> Option<f64> {
+    let ratios = ours
+        .iter()
+        .zip(theirs)
+        .filter_map(|(ours, theirs)| ratio(ours, theirs, name));
+    Spread::of(ratios).map(|spread| spread.median)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rounds(values: &[f64]) -> Vec<Figures> {
+        values
+            .iter()
+            .map(|&value| Figures::from([("x".to_owned(), value)]))
+            .collect()
+    }
+
+    #[test]
+    fn a_ratio_pairs_the_rounds_instead_of_dividing_the_medians() {
+        let (ours, theirs) = (rounds(&[1.0, 2.0, 30.0]), rounds(&[2.0, 50.0, 60.0]));
+        assert_eq!(median_ratio(&ours, &theirs, "x"), Some(0.5));
+    }
+
+    #[test]
+    fn there_is_no_ratio_to_zero() {
+        assert_eq!(median_ratio(&rounds(&[1.0]), &rounds(&[0.0]), "x"), None);
+    }
+
+    #[test]
+    fn a_spread_is_made_of_the_rounds_own_values() {
+        let spread = Spread::over(&rounds(&[5.0, 1.0, 90.0, 2.0, 3.0]), "x").unwrap();
+        assert_eq!(
+            [spread.min, spread.q1, spread.median, spread.q3, spread.max],
+            [1.0, 2.0, 3.0, 5.0, 90.0]
+        );
+    }
+}

@@ -1,0 +1,46 @@
+//! What the operating system knows about this process: the time, its CPU time and its heap.
+
+use std::time::Duration;
+
+pub type Nanos = u64;
+
+pub fn nanos(duration: Duration) -> Nanos {
+    duration.as_nanos() as Nanos
+}
+
+/// Unlike an `Instant`, this means the same in every process of a host.
+#[inline]
+pub fn now() -> Nanos {
+    read(libc::CLOCK_MONOTONIC)
+}
+
+/// The CPU time of all threads, so that a library's helper threads count.
+pub fn cpu_time() -> Nanos {
+    read(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+#[inline]
+fn read(clock: libc::clockid_t) -> Nanos {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is valid for the write, and Linux has both clocks.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as Nanos * 1_000_000_000 + time.tv_nsec as Nanos
+}
+
+/// The bytes allocated and not freed. Asking the allocator sees a C library's share too, and
+/// spares the backends that allocate the cost of being counted.
+#[cfg(target_env = "gnu")]
+pub fn heap_bytes() -> Option<u64> {
+    // SAFETY: the call has no preconditions.
+    let heap = unsafe { libc::mallinfo2() };
+    Some((heap.uordblks + heap.hblkhd) as u64)
+}
+
+/// Only glibc's allocator tells.
+#[cfg(not(target_env = "gnu"))]
+pub fn heap_bytes() -> Option<u64> {
+    None
+}

@@ -1,0 +1,181 @@
+//! The description of one trial, which both ends work from.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use crate::backend::Backend;
+use crate::host::{self, Nanos};
+use crate::payload;
+use crate::scenario::Scenario;
+
+/// The channel that stalls in `stall` and has priority in `mixed`.
+pub const ODD_ONE: usize = 0;
+/// With `--pause`, the consumer stops once in each such period.
+pub const PAUSE_PERIOD: Duration = Duration::from_millis(100);
+/// How long an end waits for something that should be prompt before it gives up.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+const PING_SIZE: usize = 64;
+const MAX_BYTES: usize = 16 << 20;
+const MAX_CHANNELS: usize = 1 << 16;
+
+#[derive(ValueEnum, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Wait {
+    Spin,
+    Block,
+}
+
+/// Some figures compare a trial with its twin, which lacks one thing.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Variant {
+    Whole,
+    WithoutStall,
+    WithoutIdleChannels,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Trial {
+    pub scenario: Scenario,
+    pub backend: Backend,
+    pub variant: Variant,
+    /// The busy channels. They are numbered from 0, and the idle ones follow.
+    pub channels: usize,
+    pub idle_channels: usize,
+    pub size: usize,
+    pub rate: Option<f64>,
+    pub poll_every: Option<u32>,
+    pub pause: Option<Duration>,
+    pub wait: Wait,
+    pub length: Duration,
+    pub payload: bool,
+    pub batch: Option<usize>,
+    pub cubic: bool,
+}
+
+impl Trial {
+    pub fn check(&self) -> Result<()> {
+        let least = if matches!(self.scenario, Scenario::Stall | Scenario::Mixed) {
+            2
+        } else {
+            1
+        };
+        ensure!(
+            self.channels >= least,
+            "`{}` needs --channels {least} or more",
+            self.scenario.name()
+        );
+        ensure!(
+            self.channels.saturating_add(self.idle_channels) <= MAX_CHANNELS,
+            "--channels and --idle-channels may add up to {MAX_CHANNELS} at most"
+        );
+        ensure!(
+            (payload::HEAD..=MAX_BYTES).contains(&self.size),
+            "--size must be from {} to {MAX_BYTES} bytes",
+            payload::HEAD
+        );
+        ensure!(
+            self.batch
+                .is_none_or(|batch| (1..=MAX_BYTES).contains(&batch)),
+            "--batch must be from 1 to {MAX_BYTES} bytes"
+        );
+        ensure!(
+            self.pause.is_none_or(|pause| pause < PAUSE_PERIOD),
+            "--pause must be under {PAUSE_PERIOD:?}; leave it out to stop the consumer for good"
+        );
+        ensure!(
+            self.scenario != Scenario::Links || self.idle_channels == 0,
+            "`links` has one channel a connection: leave out --idle-channels"
+        );
+        Ok(())
+    }
+
+    pub fn links(&self) -> usize {
+        if self.scenario == Scenario::Links {
+            self.channels
+        } else {
+            1
+        }
+    }
+
+    /// The busy and the idle channels together.
+    pub fn open_channels(&self) -> usize {
+        match self.variant {
+            Variant::WithoutIdleChannels => self.channels,
+            _ => self.channels + self.idle_channels,
+        }
+    }
+
+    pub fn link_of(&self, channel: usize) -> usize {
+        if self.scenario == Scenario::Links {
+            channel
+        } else {
+            0
+        }
+    }
+
+    /// The far end answers every message on the channels below this number.
+    pub fn echoed_channels(&self) -> usize {
+        match self.scenario {
+            Scenario::Pingpong | Scenario::Links => self.channels,
+            Scenario::Mixed => ODD_ONE + 1,
+            _ => 0,
+        }
+    }
+
+    /// Throughput and one-way latency count the channels from this number on.
+    pub fn first_counted_channel(&self) -> usize {
+        match self.scenario {
+            Scenario::Stall | Scenario::Mixed => ODD_ONE + 1,
+            _ => 0,
+        }
+    }
+
+    pub fn size_on(&self, channel: usize) -> usize {
+        if self.scenario == Scenario::Mixed && channel == ODD_ONE {
+            PING_SIZE
+        } else {
+            self.size
+        }
+    }
+
+    /// How long an end with nothing to do may sleep, if it must be awake `within` that time.
+    pub fn nap(&self, within: Nanos) -> Duration {
+        // A timeout that is nearly always the same lets a blocking socket keep its setting.
+        const USUAL: Nanos = 20_000_000;
+        match (self.wait, self.scenario) {
+            (Wait::Spin, _) => Duration::ZERO,
+            (Wait::Block, Scenario::Idle) => Duration::from_nanos(within),
+            (Wait::Block, _) => Duration::from_nanos(within.min(USUAL)),
+        }
+    }
+}
+
+/// When a trial runs. The warm-up is from `start` to `from`, and what counts from there to `until`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Window {
+    pub start: Nanos,
+    pub from: Nanos,
+    pub until: Nanos,
+}
+
+impl Window {
+    pub fn starting_soon(length: Duration) -> Self {
+        // Time for the far end to hear of it.
+        const NOTICE: Nanos = 3_000_000;
+        let start = host::now() + NOTICE;
+        let from = start + host::nanos(length / 4);
+        Self {
+            start,
+            from,
+            until: from + host::nanos(length),
+        }
+    }
+
+    pub fn contains(&self, time: Nanos) -> bool {
+        (self.from..self.until).contains(&time)
+    }
+}

@@ -1,0 +1,205 @@
+//! Runs every scenario on every built backend for a moment. Each trial checks the count, order and
+//! sum of its messages and fails the command otherwise. Nothing here depends on speed.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+
+const BENCH: &str = env!("CARGO_BIN_EXE_ringweir-bench");
+const BRIEFLY: &str = "--seconds 0.02 --rounds 1 --cores none";
+const PERCENTILES: &[&str] = &["p50_ns", "p99_ns", "p999_ns"];
+
+fn bench(args: &str) -> Output {
+    Command::new(BENCH)
+        .args(args.split_whitespace())
+        .output()
+        .unwrap()
+}
+
+fn stdout(args: &str) -> String {
+    let output = bench(args);
+    assert!(
+        output.status.success(),
+        "{args}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn lines(args: &str) -> Vec<Value> {
+    let json = stdout(&format!("{args} --json"));
+    json.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+/// Runs `args` in both wait modes, and returns the lines of the backends that took part.
+fn briefly(args: &str) -> Vec<Value> {
+    let mut lines = ["spin", "block"]
+        .map(|wait| lines(&format!("{args} {BRIEFLY} --wait {wait}")))
+        .concat();
+    lines.retain(|line| line["unsupported"].is_null());
+    assert!(lines.iter().any(|line| line["backend"] == "epoll-mux"));
+    lines
+}
+
+fn assert_reports(args: &str, figures: &[&str]) {
+    for line in briefly(args) {
+        assert_eq!(line["rounds"].as_array().unwrap().len(), 1);
+        for figure in figures {
+            assert!(line[figure].is_number(), "no {figure} in {line}");
+        }
+        // On a loaded machine no message may fall within so short a window.
+        let percentiles: Vec<_> = PERCENTILES
+            .iter()
+            .map(|figure| line[figure].as_u64())
+            .collect();
+        assert!(percentiles.is_sorted(), "{line}");
+    }
+}
+
+#[test]
+fn bulk_arrives_whole() {
+    assert_reports("bulk --channels 3", &["bytes_per_s"]);
+}
+
+#[test]
+fn records_of_an_odd_size_arrive_whole_however_often_the_producer_polls() {
+    assert_reports("records --channels 7 --size 61", &["records_per_s"]);
+    assert_reports("records --poll-every 1", &["records_per_s"]);
+}
+
+#[test]
+fn every_ping_is_answered() {
+    assert_reports("pingpong", &["records_per_s"]);
+    assert_reports("links --channels 8", &["records_per_s"]);
+    assert_reports("mixed", &["bytes_per_s"]);
+}
+
+#[test]
+fn an_open_loop_times_what_it_sends() {
+    for line in briefly("load --rate 2000 --channels 3") {
+        assert_eq!(line["rate"], 2000.0);
+        assert!(line["unsent"] != 0 || line["p50_ns"].is_number(), "{line}");
+    }
+}
+
+#[test]
+fn a_stalled_channel_loses_nothing() {
+    assert_reports("stall --channels 4", &["bytes_per_s"]);
+    assert_reports(
+        "stall --channels 4 --pause 10ms --rate 2000",
+        &["bytes_per_s", "unsent"],
+    );
+}
+
+#[test]
+fn a_stopped_consumer_gets_the_producer_refused() {
+    assert_reports(
+        "backpressure --size 16kb",
+        &["propagation_ns", "taken_bytes"],
+    );
+}
+
+#[test]
+fn idle_channels_are_costed() {
+    assert_reports(
+        "idle --channels 300",
+        &["idle_cpu_share", "heap_bytes_per_channel"],
+    );
+    assert_reports("records --idle-channels 20", &["records_per_s"]);
+}
+
+#[test]
+fn each_backend_is_compared_with_the_other_round_by_round() {
+    let lines = lines(
+        "load --backends tcp-floor,epoll-mux --rate 1000 --seconds 0.2 --rounds 3 --cores none --wait block",
+    );
+    let p50s = |line: &Value| -> Vec<Option<f64>> {
+        line["rounds"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|round| round["p50_ns"].as_f64())
+            .collect()
+    };
+    let pairs = p50s(&lines[0]).into_iter().zip(p50s(&lines[1]));
+    let mut ratios: Vec<f64> = pairs
+        .filter_map(|(mux, floor)| Some(mux? / floor?))
+        .collect();
+    ratios.sort_by(f64::total_cmp);
+
+    let reported = lines[0]["ratios"]["tcp-floor"]["p50_ns"].as_f64().unwrap();
+    assert!((reported / ratios[(ratios.len() - 1) / 2] - 1.0).abs() < 1e-9);
+}
+
+#[test]
+fn a_backend_that_cannot_do_a_scenario_says_why() {
+    let lines = lines(&format!("stall --backends tcp-floor {BRIEFLY}"));
+    assert!(
+        lines[0]["unsupported"]
+            .as_str()
+            .unwrap()
+            .contains("no channels")
+    );
+    assert!(lines[0]["bytes_per_s"].is_null());
+}
+
+#[test]
+fn the_tour_shows_every_scenario_even_on_one_cpu() {
+    let cpu = core_affinity::get_core_ids().unwrap()[0];
+    assert!(core_affinity::set_for_current(cpu));
+    let table = stdout("--backends epoll-mux,tcp-floor --seconds 0.01 --rounds 1");
+    let headings = table.lines().filter(|line| line.contains("blocking"));
+    let scenarios: Vec<_> = headings.filter_map(|line| line.split(':').next()).collect();
+    assert_eq!(
+        scenarios.join(" "),
+        "bulk records pingpong load stall backpressure mixed links idle"
+    );
+}
+
+#[test]
+fn a_far_end_started_by_hand_serves_a_near_end() {
+    let mut far = Command::new(BENCH)
+        .args([
+            "serve",
+            "--listen",
+            "127.0.0.1:0",
+            "--once",
+            "--cores",
+            "none",
+        ])
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut log = BufReader::new(far.stderr.take().unwrap()).lines();
+    let line = log.next().unwrap().unwrap();
+    let address = line.strip_prefix("listening on ").unwrap();
+
+    let lines = lines(&format!("records --peer {address} {BRIEFLY} --wait block"));
+
+    assert!(lines.iter().any(|line| line["records_per_s"].is_number()));
+    assert!(far.wait().unwrap().success());
+}
+
+#[test]
+fn bad_usage_names_the_flag() {
+    for (args, flag) in [
+        ("bulk --size 8", "--size"),
+        ("bulk --rate 5", "--rate"),
+        ("load --rate 0", "--rate"),
+        ("stall --channels 1", "--channels"),
+        ("stall --pause 1s", "--pause"),
+        ("pingpong --poll-every 1", "--poll-every"),
+        ("bulk --seconds nan", "--seconds"),
+        ("bulk --cores a,b", "--cores"),
+    ] {
+        let output = bench(args);
+        assert_eq!(output.status.code(), Some(2), "{args}");
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains(flag),
+            "{args}"
+        );
+    }
+}
