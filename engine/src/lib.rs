@@ -3,11 +3,15 @@
 pub mod host;
 mod mailbox;
 mod memory;
+mod reactor;
 mod sync;
 mod timers;
 mod waker;
 
 pub use mailbox::Mailbox;
 pub use memory::{Arena, ArenaError, Insufficient, PoolCounts, PoolId, Pools, Segment, Slice};
+pub use reactor::{
+    Completion, Driver, DriverError, IoCounts, Mode, Reactor, ReactorOptions, SocketId, ZeroCopy,
+};
 pub use timers::Timers;
 pub use waker::Waker;

@@ -68,7 +68,7 @@ impl Waker {
         let _ = state.compare_exchange(ASLEEP, AWAKE, Relaxed, Relaxed);
     }
 
-    /// The non-blocking eventfd, for the reactor to watch and reset.
+    /// The non-blocking eventfd, for the reactor to watch.
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
         self.0.eventfd.as_fd()
     }

@@ -1,0 +1,143 @@
+//! The one place that knows which driver a reactor runs.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use super::driver::Choice;
+use super::epoll::Epoll;
+use super::socket::Socket;
+use super::sockets::Sockets;
+use super::uring::Uring;
+use super::{Driver, DriverError, Mode};
+use crate::Waker;
+
+/// Whether the caller will poll again at once, or may go to sleep.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pace {
+    Spinning,
+    Sleeping,
+}
+
+pub(super) enum Backend {
+    Uring(Box<Uring>),
+    Epoll(Epoll),
+}
+
+impl Backend {
+    pub(super) fn new(
+        driver: &Driver,
+        waker: &Waker,
+        choice: &mut Choice,
+    ) -> Result<Self, DriverError> {
+        let backend = match Self::uring(driver, waker, choice)? {
+            Some(uring) => Self::Uring(Box::new(uring)),
+            None => Self::Epoll(Epoll::new(waker).map_err(|error| DriverError::no_epoll(&error))?),
+        };
+        if let Some(time) = driver.options.busy_poll {
+            let micros = time.as_micros().min(i32::MAX as u128) as u32;
+            match &backend {
+                Self::Uring(uring) => uring.busy_poll(micros),
+                Self::Epoll(epoll) => epoll.busy_poll(micros),
+            }
+            .map_err(|error| DriverError::no_busy_poll(&error))?;
+        }
+        Ok(backend)
+    }
+
+    fn uring(
+        driver: &Driver,
+        waker: &Waker,
+        choice: &mut Choice,
+    ) -> Result<Option<Uring>, DriverError> {
+        if choice.mode == Mode::Epoll {
+            return Ok(None);
+        }
+        let mut uring = match Uring::new(&driver.options, driver.features, waker) {
+            Ok(uring) => uring,
+            Err(error) => {
+                choice.step_down_to(Mode::Epoll, DriverError::no_ring(&error))?;
+                return Ok(None);
+            }
+        };
+        if let Some(registration) = &driver.registration
+            && let Err(cause) = uring.register(registration)
+        {
+            choice.step_down_to(Mode::UringUnregistered, cause)?;
+        }
+        Ok(Some(uring))
+    }
+
+    pub(super) fn watch(&self, socket: &Socket) -> io::Result<()> {
+        match self {
+            Self::Uring(_) => Ok(()),
+            Self::Epoll(epoll) => epoll.watch(socket.id, socket.fd.as_fd()),
+        }
+    }
+
+    pub(super) fn unwatch(&self, socket: &Socket) {
+        if let Self::Epoll(epoll) = self {
+            epoll.unwatch(socket.fd.as_fd());
+        }
+    }
+
+    /// Sets the due operations going. `collect` or `wait` must follow.
+    #[inline]
+    pub(super) fn start(&mut self, sockets: &mut Sockets, pace: Pace) -> io::Result<()> {
+        match self {
+            Self::Uring(uring) => return uring.start(sockets, pace),
+            Self::Epoll(epoll) => epoll.start(sockets, pace),
+        }
+        Ok(())
+    }
+
+    /// Gathers what has finished, with no system call that can be put off.
+    #[inline]
+    pub(super) fn collect(&mut self, sockets: &mut Sockets) -> io::Result<()> {
+        match self {
+            Self::Uring(uring) => uring.collect(sockets),
+            Self::Epoll(epoll) => epoll.collect(sockets),
+        }
+    }
+
+    /// Waits for something to finish and gathers it. May end early with nothing to show.
+    pub(super) fn wait(
+        &mut self,
+        sockets: &mut Sockets,
+        timeout: Option<Duration>,
+    ) -> io::Result<()> {
+        match self {
+            Self::Uring(uring) => uring.wait(sockets, timeout),
+            Self::Epoll(epoll) => epoll.wait(sockets, timeout),
+        }
+    }
+
+    /// True if `fd` will announce whatever happens next.
+    pub(super) fn begin_outer_wait(&mut self, sockets: &mut Sockets) -> io::Result<bool> {
+        match self {
+            Self::Uring(uring) => uring.begin_outer_wait(sockets),
+            Self::Epoll(epoll) => epoll.begin_outer_wait(sockets),
+        }
+    }
+
+    pub(super) fn end_outer_wait(&mut self) {
+        match self {
+            Self::Uring(uring) => uring.end_outer_wait(),
+            Self::Epoll(epoll) => epoll.end_outer_wait(),
+        }
+    }
+
+    pub(super) fn fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Uring(uring) => uring.fd(),
+            Self::Epoll(epoll) => epoll.fd(),
+        }
+    }
+
+    /// Gives back now what closing would give back only later.
+    pub(super) fn wind_up(&mut self) {
+        if let Self::Uring(uring) = self {
+            uring.wind_up();
+        }
+    }
+}

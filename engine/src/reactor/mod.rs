@@ -1,0 +1,281 @@
+//! One core's I/O: operations go in with their buffers, and completions bring the buffers back.
+//!
+//! This file holds the interface and the rules of waiting. `sockets` holds what both drivers
+//! share, and `uring` and `epoll` hold how each talks to the kernel.
+
+mod backend;
+mod completion;
+mod conversation;
+mod driver;
+mod epoll;
+mod establish;
+mod loans;
+mod socket;
+mod sockets;
+mod sys;
+mod transfer;
+mod uring;
+
+use std::io;
+use std::marker::PhantomData;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use backend::{Backend, Pace};
+pub use completion::{Completion, IoCounts, SocketId};
+use driver::Choice;
+pub use driver::{Driver, DriverError, Mode, ReactorOptions, ZeroCopy};
+use socket::{Op, Role};
+use sockets::Sockets;
+use transfer::{Sink, Source};
+
+use crate::{Segment, Slice, Waker};
+
+/// How long a dropped reactor lets zero-copy sends reach their peers before it resets them.
+const DROP_GRACE: Duration = Duration::from_millis(250);
+
+/// How long it then waits for the kernel, before it leaks what the kernel still holds.
+const DROP_LIMIT: Duration = Duration::from_secs(5);
+
+/// The sockets of one core. Each can have one send and one receive in flight.
+///
+/// Nothing is sent or received outside [`poll`](Self::poll) and
+/// [`prepare_to_wait`](Self::prepare_to_wait). Dropping the reactor cancels every operation, and
+/// waits until the kernel has let go of the buffers.
+pub struct Reactor {
+    backend: Backend,
+    sockets: Sockets,
+    waker: Waker,
+    choice: Choice,
+    is_in_outer_wait: bool,
+    owner: sys::Owner,
+    /// A ring answers only to the thread that made it.
+    not_send: PhantomData<*const ()>,
+}
+
+impl Reactor {
+    /// Makes the calling thread's reactor, which steps down further if its ring cannot be had.
+    pub fn new(driver: &Driver, waker: Waker) -> Result<Self, DriverError> {
+        let mut choice = driver.choice.clone();
+        Ok(Self {
+            backend: Backend::new(driver, &waker, &mut choice)?,
+            sockets: Sockets::default(),
+            waker,
+            choice,
+            is_in_outer_wait: false,
+            owner: sys::Owner::this_process(),
+            not_send: PhantomData,
+        })
+    }
+
+    /// The mode in use.
+    pub fn mode(&self) -> Mode {
+        self.choice.mode
+    }
+
+    /// Why the mode is not the best that was asked for, with the figures and the remedy.
+    pub fn step_down(&self) -> Option<&str> {
+        self.choice.step_down.as_deref()
+    }
+
+    /// Accepts until closed. When descriptors run out it pauses, and resumes by itself.
+    pub fn listen(&mut self, listener: TcpListener) -> io::Result<SocketId> {
+        listener.set_nonblocking(true)?;
+        let id = self.adopt(listener.into(), Role::Listener)?;
+        self.sockets.make_due(id, Op::Establish);
+        Ok(id)
+    }
+
+    /// Always ends in [`Completion::Connected`]. The caller closes the socket if that is an error.
+    pub fn connect(&mut self, socket: socket2::Socket, addr: SocketAddr) -> SocketId {
+        let dialled =
+            socket
+                .set_nonblocking(true)
+                .and_then(|()| match socket.connect(&addr.into()) {
+                    Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => Ok(()),
+                    result => result,
+                });
+        let id = self.sockets.insert(socket, Role::Connecting);
+        match dialled.and_then(|()| self.backend.watch(&self.sockets[id])) {
+            Ok(()) => self.sockets.make_due(id, Op::Establish),
+            Err(error) => self.sockets.finish_connect(id, Err(error)),
+        }
+        id
+    }
+
+    /// Takes over a connected stream.
+    pub fn attach(&mut self, stream: TcpStream) -> io::Result<SocketId> {
+        stream.set_nonblocking(false)?;
+        self.adopt(stream.into(), Role::Stream)
+    }
+
+    fn adopt(&mut self, fd: socket2::Socket, role: Role) -> io::Result<SocketId> {
+        let id = self.sockets.insert(fd, role);
+        self.backend
+            .watch(&self.sockets[id])
+            .inspect_err(|_| drop(self.sockets.remove(id)))?;
+        Ok(id)
+    }
+
+    /// Hands a stream back, in blocking mode. Fails while it has an operation in flight.
+    pub fn detach(&mut self, socket: SocketId) -> io::Result<TcpStream> {
+        let stream = self.sockets.stream(socket)?;
+        if !stream.is_idle() {
+            let cause = "cannot detach a socket with an operation in flight: await its completion";
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, cause));
+        }
+        self.backend.unwatch(stream);
+        Ok(self.sockets.remove(socket).into())
+    }
+
+    /// Writes all of `slices`, in order, and ends in [`Completion::Sent`].
+    ///
+    /// # Panics
+    /// If the socket has a send in flight.
+    pub fn send(&mut self, socket: SocketId, slices: Vec<Slice>) {
+        self.sockets.send(socket, Source::Slices(slices));
+    }
+
+    /// Reads once into the targets' spare bytes, in order, and ends in [`Completion::Received`].
+    /// That is an error if they have none at all.
+    ///
+    /// # Panics
+    /// If the socket has a receive in flight.
+    pub fn receive(&mut self, socket: SocketId, targets: Vec<Segment>) {
+        self.sockets.receive(socket, Sink::Segments(targets));
+    }
+
+    /// Like [`send`](Self::send), from the heap. Ends in [`Completion::SentBytes`].
+    pub fn send_bytes(&mut self, socket: SocketId, bytes: Vec<u8>) {
+        self.sockets.send(socket, Source::Bytes(bytes));
+    }
+
+    /// Like [`receive`](Self::receive), appending to `bytes`. Ends in [`Completion::ReceivedBytes`].
+    pub fn receive_bytes(&mut self, socket: SocketId, bytes: Vec<u8>, at_most: usize) {
+        self.sockets.receive(socket, Sink::Bytes { bytes, at_most });
+    }
+
+    /// Ends the connection, with a reset if `abort`, and cancels its operations. Each of them still
+    /// gets its completion. Closing a stale handle does nothing.
+    pub fn close(&mut self, socket: SocketId, abort: bool) {
+        if let Some(open) = self.sockets.get_open(socket) {
+            self.backend.unwatch(open);
+            self.sockets.close(socket, abort);
+        }
+    }
+
+    /// Submits operations and gathers completions.
+    ///
+    /// A zero `wait` never blocks. Any other sleeps until there is a completion, a wake is pending
+    /// or the time is up, whatever signals arrive; `None` sets no time.
+    #[inline]
+    pub fn poll(&mut self, wait: Option<Duration>) -> io::Result<()> {
+        self.end_outer_wait();
+        if wait == Some(Duration::ZERO) {
+            self.backend.start(&mut self.sockets, Pace::Spinning)?;
+            return self.backend.collect(&mut self.sockets);
+        }
+        self.sleep(wait)
+    }
+
+    fn sleep(&mut self, wait: Option<Duration>) -> io::Result<()> {
+        let mut asleep_since = None;
+        loop {
+            self.backend.start(&mut self.sockets, Pace::Sleeping)?;
+            if !self.sockets.completions.is_empty() || !self.waker.begin_sleep() {
+                return self.backend.collect(&mut self.sockets);
+            }
+            let left = wait.map(|wait| {
+                let now = Instant::now();
+                wait.saturating_sub(now - *asleep_since.get_or_insert(now))
+            });
+            // The longest wait is a day, so that no sum in the kernel overflows.
+            let timeout = match self.sockets.has_work() {
+                true => Some(Duration::ZERO),
+                false => left.map(|left| left.min(Duration::from_secs(86_400))),
+            };
+            let waited = self.backend.wait(&mut self.sockets, timeout);
+            self.waker.end_sleep();
+            waited?;
+            if !self.sockets.completions.is_empty() || left == Some(Duration::ZERO) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The oldest completion not yet taken.
+    #[inline]
+    pub fn next_completion(&mut self) -> Option<Completion> {
+        self.sockets.completions.pop_front()
+    }
+
+    /// Submits operations for an outer event loop. True if that may now wait for [`fd`](Self::fd)
+    /// to be readable; false if there is more to do first. The next `poll` ends the wait.
+    pub fn prepare_to_wait(&mut self) -> io::Result<bool> {
+        self.end_outer_wait();
+        self.backend.start(&mut self.sockets, Pace::Sleeping)?;
+        let is_quiet = self.backend.begin_outer_wait(&mut self.sockets)?;
+        self.is_in_outer_wait = true;
+        Ok(is_quiet
+            && self.sockets.completions.is_empty()
+            && !self.sockets.has_work()
+            && self.waker.begin_sleep())
+    }
+
+    #[inline]
+    fn end_outer_wait(&mut self) {
+        if self.is_in_outer_wait {
+            self.is_in_outer_wait = false;
+            self.waker.end_sleep();
+            self.backend.end_outer_wait();
+        }
+    }
+
+    /// Becomes readable when a wait that [`prepare_to_wait`](Self::prepare_to_wait) allowed is over.
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.backend.fd()
+    }
+
+    /// The totals so far.
+    pub fn counts(&self) -> IoCounts {
+        self.sockets.counts
+    }
+
+    /// True if the kernel let go of every socket and buffer in time.
+    fn drain(&mut self, limit: Duration) -> bool {
+        let deadline = Instant::now() + limit;
+        while !self.sockets.is_empty() {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let turn = self
+                .backend
+                .start(&mut self.sockets, Pace::Sleeping)
+                .and_then(|()| self.backend.wait(&mut self.sockets, Some(left)));
+            if turn.is_err() || left.is_zero() {
+                break;
+            }
+        }
+        self.sockets.is_empty()
+    }
+}
+
+impl Drop for Reactor {
+    fn drop(&mut self) {
+        if !self.owner.is_this_process() {
+            return self.sockets.leak();
+        }
+        self.end_outer_wait();
+        for socket in self.sockets.ids() {
+            self.close(socket, false);
+        }
+        if !self.drain(DROP_GRACE) {
+            for socket in self.sockets.ids() {
+                self.sockets.close(socket, true);
+            }
+            if !self.drain(DROP_LIMIT) {
+                return self.sockets.leak();
+            }
+        }
+        self.backend.wind_up();
+    }
+}

@@ -1,0 +1,113 @@
+//! One socket: its descriptor, its operations and how far each has come.
+
+use std::ops::{Index, IndexMut};
+
+use super::SocketId;
+use super::loans::LoanId;
+use super::transfer::{Incoming, Outgoing};
+
+/// What a socket can have in flight, one of each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Op {
+    Send,
+    Receive,
+    /// Accepting or connecting.
+    Establish,
+}
+
+impl Op {
+    pub(super) const ALL: [Self; 3] = [Self::Send, Self::Receive, Self::Establish];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    Idle,
+    /// Queued for the driver's next turn.
+    Due,
+    /// Waiting for epoll or the alarm. The kernel holds no buffer.
+    Parked,
+    /// The kernel's, buffers and all, until its completion is reaped.
+    InRing {
+        user_data: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Listener,
+    Connecting,
+    Stream,
+}
+
+/// What is known of the bytes that wait to be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Input {
+    Likely,
+    /// The last read came up short, so another would be wasted.
+    Drained,
+    /// An end, an error or urgent data is queued, and a short read may have stopped before it.
+    Unbounded,
+}
+
+pub(super) struct Socket {
+    pub(super) id: SocketId,
+    /// A stream stays in blocking mode, as the ring needs; direct calls pass `MSG_DONTWAIT`.
+    pub(super) fd: socket2::Socket,
+    pub(super) role: Role,
+    stages: [Stage; 3],
+    /// Closed by the caller, and kept only until the kernel lets go.
+    pub(super) closed: bool,
+    pub(super) outgoing: Outgoing,
+    pub(super) incoming: Incoming,
+    pub(super) input: Input,
+    /// Spinning polls left in which the receive may be tried directly.
+    pub(super) patience: u32,
+    /// Whether zero-copy sends are worth it; `None` until the first large send.
+    pub(super) zero_copy: Option<bool>,
+    /// The loan of the send in flight.
+    pub(super) loan: Option<LoanId>,
+    pub(super) open_loans: u32,
+}
+
+impl Socket {
+    pub(super) fn new(id: SocketId, fd: socket2::Socket, role: Role) -> Self {
+        Self {
+            id,
+            fd,
+            role,
+            stages: [Stage::Idle; 3],
+            closed: false,
+            outgoing: Outgoing::default(),
+            incoming: Incoming::default(),
+            input: Input::Likely,
+            patience: 0,
+            zero_copy: None,
+            loan: None,
+            open_loans: 0,
+        }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.stages == [Stage::Idle; 3]
+    }
+
+    pub(super) fn expect_input(&mut self, input: Input) {
+        if self.input != Input::Unbounded {
+            self.input = input;
+        }
+    }
+}
+
+impl Index<Op> for Socket {
+    type Output = Stage;
+
+    fn index(&self, op: Op) -> &Stage {
+        &self.stages[op as usize]
+    }
+}
+
+impl IndexMut<Op> for Socket {
+    fn index_mut(&mut self, op: Op) -> &mut Stage {
+        &mut self.stages[op as usize]
+    }
+}

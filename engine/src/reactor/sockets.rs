@@ -1,0 +1,360 @@
+//! The table of sockets, and the life of a send, a receive and a close on either driver.
+//!
+//! Operations queue here as due. A driver takes each, hands it to the kernel in its own way, and
+//! reports back. A slot is reused only once the kernel has let go of it, so a late completion never
+//! meets a new socket.
+
+use std::collections::VecDeque;
+use std::net::Shutdown;
+use std::ops::{Index, IndexMut};
+use std::os::fd::AsFd;
+use std::time::Duration;
+use std::{io, mem};
+
+use slab::Slab;
+
+use super::completion::Path;
+use super::conversation::{Conversation, PATIENCE_POLLS};
+use super::loans::{LoanId, Loans};
+use super::socket::{Input, Op, Role, Socket, Stage};
+use super::transfer::{Sink, Source};
+use super::{Completion, IoCounts, SocketId, sys};
+
+/// How long a peer that has stopped reading may keep a closed socket's slices on loan.
+const LOAN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How a direct call went.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Attempt {
+    Made,
+    WouldBlock,
+}
+
+#[derive(Default)]
+pub(super) struct Sockets {
+    table: Slab<Socket>,
+    generation: u32,
+    due: [VecDeque<SocketId>; 3],
+    conversation: Conversation,
+    /// Operations of closed sockets that the ring has yet to be told to cancel.
+    pub(super) cancellations: Vec<(SocketId, Op)>,
+    pub(super) loans: Loans,
+    pub(super) completions: VecDeque<Completion>,
+    pub(super) counts: IoCounts,
+}
+
+impl Sockets {
+    pub(super) fn insert(&mut self, fd: socket2::Socket, role: Role) -> SocketId {
+        self.generation = self.generation.wrapping_add(1);
+        let id = SocketId::new(self.table.vacant_key() as u32, self.generation);
+        self.table.insert(Socket::new(id, fd, role));
+        id
+    }
+
+    pub(super) fn remove(&mut self, id: SocketId) -> socket2::Socket {
+        assert!(self[id].is_idle());
+        self.table.remove(id.index()).fd
+    }
+
+    /// The socket, closed or not, unless its slot has been given up.
+    pub(super) fn get(&mut self, id: SocketId) -> Option<&mut Socket> {
+        self.at(id.index()).filter(|socket| socket.id == id)
+    }
+
+    pub(super) fn get_open(&mut self, id: SocketId) -> Option<&mut Socket> {
+        self.get(id).filter(|socket| !socket.closed)
+    }
+
+    pub(super) fn at(&mut self, index: usize) -> Option<&mut Socket> {
+        self.table.get_mut(index)
+    }
+
+    pub(super) fn stream(&mut self, id: SocketId) -> io::Result<&mut Socket> {
+        self.get_open(id)
+            .filter(|socket| socket.role == Role::Stream)
+            .ok_or_else(|| io::ErrorKind::NotConnected.into())
+    }
+
+    pub(super) fn ids(&self) -> Vec<SocketId> {
+        self.table.iter().map(|(_, socket)| socket.id).collect()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.table.is_empty() && self.loans.is_empty()
+    }
+
+    /// Gives up for ever whatever the kernel may still touch.
+    pub(super) fn leak(&mut self) {
+        mem::forget(mem::take(&mut self.table));
+        self.loans.leak();
+    }
+
+    pub(super) fn make_due(&mut self, id: SocketId, op: Op) {
+        self[id][op] = Stage::Due;
+        self.due[op as usize].push_back(id);
+    }
+
+    pub(super) fn unpark(&mut self, id: SocketId, op: Op) {
+        if self
+            .get(id)
+            .is_some_and(|socket| socket[op] == Stage::Parked)
+        {
+            self.make_due(id, op);
+        }
+    }
+
+    /// A driver takes no more than this in a turn, as an operation can become due again at once.
+    pub(super) fn due(&self, op: Op) -> usize {
+        self.due[op as usize].len()
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.due.iter().any(|queue| !queue.is_empty()) || !self.cancellations.is_empty()
+    }
+
+    /// Takes the oldest due operation; `None` if it was cancelled meanwhile.
+    pub(super) fn take_due(&mut self, op: Op) -> Option<SocketId> {
+        let id = self.due[op as usize].pop_front()?;
+        (self.get(id)?[op] == Stage::Due).then_some(id)
+    }
+
+    pub(super) fn send(&mut self, id: SocketId, source: Source) {
+        match self.stream(id) {
+            Err(error) => self.completions.push_back(source.complete(id, Err(error))),
+            Ok(socket) => {
+                socket.outgoing.begin(source);
+                match socket.outgoing.vectors.bytes() {
+                    0 => self.finish_send(id, Ok(())),
+                    _ => self.make_due(id, Op::Send),
+                }
+            }
+        }
+    }
+
+    pub(super) fn is_send_conversational(&self, id: SocketId) -> bool {
+        self.conversation
+            .includes(id, self[id].outgoing.vectors.bytes())
+    }
+
+    pub(super) fn send_directly(&mut self, id: SocketId) -> Attempt {
+        self.counts.syscalls += 1;
+        let socket = &mut self[id];
+        match socket.outgoing.write_to(socket.fd.as_fd()) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Attempt::WouldBlock,
+            result => self.on_sent(id, result, Path::Direct),
+        }
+        Attempt::Made
+    }
+
+    /// Takes the result of one call, which may have written only a part.
+    pub(super) fn on_sent(&mut self, id: SocketId, result: io::Result<usize>, path: Path) {
+        match result {
+            Ok(0) => self.finish_send(id, Err(io::ErrorKind::WriteZero.into())),
+            Ok(bytes) => {
+                self.counts.add(path, bytes);
+                self.conversation.record(id, bytes);
+                let vectors = &mut self[id].outgoing.vectors;
+                vectors.advance(bytes);
+                match vectors.bytes() {
+                    0 => self.finish_send(id, Ok(())),
+                    _ => self.repeat(id, Op::Send),
+                }
+            }
+            Err(error) if is_transient(&error) => self.repeat(id, Op::Send),
+            Err(error) => self.finish_send(id, Err(error)),
+        }
+    }
+
+    fn finish_send(&mut self, id: SocketId, result: io::Result<()>) {
+        let socket = &mut self[id];
+        socket[Op::Send] = Stage::Idle;
+        let mut source = socket.outgoing.finish();
+        if let (Some(loan), Source::Slices(slices)) = (socket.loan.take(), &mut source) {
+            self.loans.keep(loan, slices);
+            self.release_loan(loan);
+        }
+        self.completions.push_back(source.complete(id, result));
+    }
+
+    /// Puts the send's slices on loan for one more zero-copy call.
+    pub(super) fn claim_loan(&mut self, id: SocketId) -> LoanId {
+        let socket = &mut self.table[id.index()];
+        let loan = *socket.loan.get_or_insert_with(|| {
+            socket.open_loans += 1;
+            self.loans.open(id)
+        });
+        self.loans.claim(loan);
+        loan
+    }
+
+    pub(super) fn release_loan(&mut self, loan: LoanId) {
+        let id = self.loans.socket(loan);
+        if self.loans.release(loan)
+            && let Some(socket) = self.get(id)
+        {
+            socket.open_loans -= 1;
+        }
+    }
+
+    pub(super) fn receive(&mut self, id: SocketId, sink: Sink) {
+        match self.stream(id) {
+            Err(error) => self.completions.push_back(sink.complete(id, Err(error))),
+            Ok(socket) => {
+                socket.incoming.begin(sink);
+                socket.patience = PATIENCE_POLLS;
+                match socket.incoming.vectors.bytes() {
+                    // Reading nothing would look like the end of the stream.
+                    0 => self.finish_receive(id, Err(io::ErrorKind::InvalidInput.into())),
+                    _ => self.make_due(id, Op::Receive),
+                }
+            }
+        }
+    }
+
+    /// Serves a receive for one spinning poll by asking the socket itself, if it is part of a
+    /// conversation. False if the driver has to see to it.
+    pub(super) fn spin_on_receive(&mut self, id: SocketId) -> bool {
+        let socket = &mut self.table[id.index()];
+        if socket.patience == 0
+            || !self
+                .conversation
+                .includes(id, socket.incoming.vectors.bytes())
+        {
+            return false;
+        }
+        socket.patience -= 1;
+        if self.receive_directly(id) == Attempt::WouldBlock {
+            self.make_due(id, Op::Receive);
+        }
+        true
+    }
+
+    pub(super) fn receive_directly(&mut self, id: SocketId) -> Attempt {
+        self.counts.syscalls += 1;
+        let socket = &mut self[id];
+        match socket.incoming.read_from(socket.fd.as_fd()) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                socket.expect_input(Input::Drained);
+                return Attempt::WouldBlock;
+            }
+            result => self.on_received(id, result, Path::Direct),
+        }
+        Attempt::Made
+    }
+
+    pub(super) fn on_received(&mut self, id: SocketId, result: io::Result<usize>, path: Path) {
+        match result {
+            Ok(bytes) => {
+                self.counts.add(path, bytes);
+                self.conversation.record(id, bytes);
+                let socket = &mut self[id];
+                let is_short = (1..socket.incoming.vectors.window_bytes()).contains(&bytes);
+                socket.expect_input(if is_short {
+                    Input::Drained
+                } else {
+                    Input::Likely
+                });
+                self.finish_receive(id, Ok(bytes));
+            }
+            Err(error) if is_transient(&error) => self.repeat(id, Op::Receive),
+            Err(error) => {
+                self[id].input = Input::Unbounded;
+                self.finish_receive(id, Err(error));
+            }
+        }
+    }
+
+    fn finish_receive(&mut self, id: SocketId, result: io::Result<usize>) {
+        let socket = &mut self[id];
+        socket[Op::Receive] = Stage::Idle;
+        let sink = socket.incoming.finish(*result.as_ref().unwrap_or(&0));
+        self.completions.push_back(sink.complete(id, result));
+    }
+
+    pub(super) fn finish_connect(&mut self, id: SocketId, result: io::Result<()>) {
+        let socket = &mut self[id];
+        socket[Op::Establish] = Stage::Idle;
+        socket.role = Role::Stream;
+        let result = result.and_then(|()| socket.fd.set_nonblocking(false));
+        self.completions
+            .push_back(Completion::Connected { socket: id, result });
+    }
+
+    /// Goes on with an operation that the kernel has handed back unfinished.
+    pub(super) fn repeat(&mut self, id: SocketId, op: Op) {
+        if self[id].closed {
+            self.cancel(id, op);
+        } else {
+            self.make_due(id, op);
+        }
+    }
+
+    fn cancel(&mut self, id: SocketId, op: Op) {
+        let cancelled = io::Error::from_raw_os_error(libc::ECANCELED);
+        match (op, self[id].role) {
+            (Op::Send, _) => self.finish_send(id, Err(cancelled)),
+            (Op::Receive, _) => self.finish_receive(id, Err(cancelled)),
+            (Op::Establish, Role::Listener) => self[id][op] = Stage::Idle,
+            (Op::Establish, _) => self.finish_connect(id, Err(cancelled)),
+        }
+    }
+
+    pub(super) fn close(&mut self, id: SocketId, abort: bool) {
+        let socket = &mut self[id];
+        socket.closed = true;
+        if abort && socket.role != Role::Listener {
+            sys::reset(&socket.fd);
+        } else if socket.open_loans > 0 {
+            // Without the limit the loans last longer, and nothing worse.
+            let _ = socket.fd.set_tcp_user_timeout(Some(LOAN_TIMEOUT));
+        }
+        for op in Op::ALL {
+            match self[id][op] {
+                Stage::Idle => {}
+                Stage::Due | Stage::Parked => self.cancel(id, op),
+                Stage::InRing { .. } => self.cancellations.push((id, op)),
+            }
+        }
+        self.retire_if_drained(id);
+    }
+
+    /// Ends a closed socket's stream once nothing is in flight, and its descriptor once nothing is
+    /// on loan either: until then a reset may be needed to get the slices back.
+    pub(super) fn retire_if_drained(&mut self, id: SocketId) {
+        let Some(socket) = self
+            .get(id)
+            .filter(|socket| socket.closed && socket.is_idle())
+        else {
+            return;
+        };
+        if socket.role == Role::Stream {
+            // Closing alone would tell the peer nothing while a forked child has the socket too.
+            // This fails only if the connection is gone already.
+            let _ = socket.fd.shutdown(Shutdown::Write);
+        }
+        if socket.open_loans == 0 {
+            self.remove(id);
+        }
+    }
+}
+
+fn is_transient(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock
+    )
+}
+
+impl Index<SocketId> for Sockets {
+    type Output = Socket;
+
+    fn index(&self, id: SocketId) -> &Socket {
+        &self.table[id.index()]
+    }
+}
+
+impl IndexMut<SocketId> for Sockets {
+    fn index_mut(&mut self, id: SocketId) -> &mut Socket {
+        &mut self.table[id.index()]
+    }
+}

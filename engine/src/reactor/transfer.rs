@@ -1,0 +1,246 @@
+//! The buffers of one send or one receive, and the I/O vectors that describe them to the kernel.
+//!
+//! The vectors point into buffers that the same value owns, and both live on the heap. So they stay
+//! valid from `begin` to `finish`, wherever the value moves.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::{io, mem};
+
+use super::{Completion, SocketId, sys};
+use crate::{Segment, Slice};
+
+/// The kernel's `UIO_MAXIOV`.
+const VECTORS_PER_CALL: usize = 1024;
+
+/// The kernel cuts a call short near 2 GiB, and a ring entry's length has 32 bits.
+const BYTES_PER_VECTOR: usize = 1 << 30;
+
+/// The memory that a transfer has yet to move.
+pub(super) struct Vectors {
+    all: Vec<libc::iovec>,
+    next: usize,
+    bytes: usize,
+    header: Box<libc::msghdr>,
+}
+
+impl Default for Vectors {
+    fn default() -> Self {
+        Self {
+            all: Vec::new(),
+            next: 0,
+            bytes: 0,
+            // SAFETY: a header of null pointers and zero lengths is valid.
+            header: Box::new(unsafe { mem::zeroed() }),
+        }
+    }
+}
+
+impl Vectors {
+    fn clear(&mut self) {
+        self.all.clear();
+        self.next = 0;
+        self.bytes = 0;
+    }
+
+    /// Leaves out an empty range, which a fixed operation refuses, and merges neighbours.
+    pub(super) fn push(&mut self, mut start: *mut u8, mut len: usize) {
+        self.bytes += len;
+        if let Some(last) = self.all.last_mut()
+            && last.iov_base.addr() + last.iov_len == start.addr()
+            && last.iov_len + len <= BYTES_PER_VECTOR
+        {
+            last.iov_len += len;
+            return;
+        }
+        while len > 0 {
+            let iov_len = len.min(BYTES_PER_VECTOR);
+            let iov_base = start.cast();
+            self.all.push(libc::iovec { iov_base, iov_len });
+            start = start.wrapping_add(iov_len);
+            len -= iov_len;
+        }
+    }
+
+    pub(super) fn advance(&mut self, mut bytes: usize) {
+        self.bytes -= bytes;
+        while bytes > 0 {
+            let vector = &mut self.all[self.next];
+            let step = bytes.min(vector.iov_len);
+            vector.iov_base = vector.iov_base.wrapping_byte_add(step);
+            vector.iov_len -= step;
+            bytes -= step;
+            self.next += usize::from(vector.iov_len == 0);
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// As many as one call takes.
+    pub(super) fn window(&self) -> &[libc::iovec] {
+        let rest = &self.all[self.next..];
+        &rest[..rest.len().min(VECTORS_PER_CALL)]
+    }
+
+    pub(super) fn window_bytes(&self) -> usize {
+        match self.all.len() - self.next {
+            ..=VECTORS_PER_CALL => self.bytes,
+            _ => self.window().iter().map(|vector| vector.iov_len).sum(),
+        }
+    }
+
+    /// The window as a message header.
+    pub(super) fn header(&mut self) -> *mut libc::msghdr {
+        self.header.msg_iovlen = self.window().len() as _;
+        self.header.msg_iov = self.all.as_mut_ptr().wrapping_add(self.next);
+        &raw mut *self.header
+    }
+}
+
+/// What a send reads from.
+pub(super) enum Source {
+    Slices(Vec<Slice>),
+    Bytes(Vec<u8>),
+}
+
+impl Source {
+    pub(super) fn complete(self, socket: SocketId, result: io::Result<()>) -> Completion {
+        match self {
+            Self::Slices(mut slices) => {
+                slices.clear();
+                Completion::Sent {
+                    socket,
+                    result,
+                    slices,
+                }
+            }
+            Self::Bytes(mut bytes) => {
+                bytes.clear();
+                Completion::SentBytes {
+                    socket,
+                    result,
+                    bytes,
+                }
+            }
+        }
+    }
+}
+
+/// A socket's one send.
+#[derive(Default)]
+pub(super) struct Outgoing {
+    source: Option<Source>,
+    pub(super) vectors: Vectors,
+}
+
+impl Outgoing {
+    pub(super) fn begin(&mut self, source: Source) {
+        assert!(self.source.is_none(), "a send is already in flight");
+        let mut push = |bytes: &[u8]| self.vectors.push(bytes.as_ptr().cast_mut(), bytes.len());
+        match self.source.insert(source) {
+            Source::Slices(slices) => slices.iter().for_each(|slice| push(slice)),
+            Source::Bytes(bytes) => push(bytes),
+        }
+    }
+
+    pub(super) fn is_of_slices(&self) -> bool {
+        matches!(self.source, Some(Source::Slices(_)))
+    }
+
+    /// One call that never blocks.
+    pub(super) fn write_to(&mut self, fd: BorrowedFd<'_>) -> io::Result<usize> {
+        let (fd, flags) = (fd.as_raw_fd(), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+        // SAFETY: the vectors describe bytes that `source` owns.
+        sys::length(unsafe {
+            match *self.vectors.window() {
+                [only] => libc::send(fd, only.iov_base, only.iov_len, flags),
+                _ => libc::sendmsg(fd, self.vectors.header(), flags),
+            }
+        })
+    }
+
+    pub(super) fn finish(&mut self) -> Source {
+        self.vectors.clear();
+        self.source.take().expect("a send is in flight")
+    }
+}
+
+/// What a receive writes to.
+pub(super) enum Sink {
+    Segments(Vec<Segment>),
+    Bytes { bytes: Vec<u8>, at_most: usize },
+}
+
+impl Sink {
+    pub(super) fn complete(self, socket: SocketId, result: io::Result<usize>) -> Completion {
+        match self {
+            Self::Segments(targets) => Completion::Received {
+                socket,
+                result,
+                targets,
+            },
+            Self::Bytes { bytes, .. } => Completion::ReceivedBytes {
+                socket,
+                result,
+                bytes,
+            },
+        }
+    }
+}
+
+/// A socket's one receive.
+#[derive(Default)]
+pub(super) struct Incoming {
+    sink: Option<Sink>,
+    pub(super) vectors: Vectors,
+}
+
+impl Incoming {
+    pub(super) fn begin(&mut self, sink: Sink) {
+        assert!(self.sink.is_none(), "a receive is already in flight");
+        match self.sink.insert(sink) {
+            Sink::Segments(targets) => {
+                for target in targets {
+                    self.vectors.push(target.spare_ptr(), target.spare_len());
+                }
+            }
+            Sink::Bytes { bytes, at_most } => {
+                bytes.reserve(*at_most);
+                let spare = bytes.spare_capacity_mut().as_mut_ptr();
+                self.vectors.push(spare.cast(), *at_most);
+            }
+        }
+    }
+
+    /// One call that never blocks.
+    pub(super) fn read_from(&mut self, fd: BorrowedFd<'_>) -> io::Result<usize> {
+        let (fd, flags) = (fd.as_raw_fd(), libc::MSG_DONTWAIT);
+        // SAFETY: the vectors describe spare bytes that only `sink` can reach.
+        sys::length(unsafe {
+            match *self.vectors.window() {
+                [only] => libc::recv(fd, only.iov_base, only.iov_len, flags),
+                _ => libc::recvmsg(fd, self.vectors.header(), flags),
+            }
+        })
+    }
+
+    /// Ends the receive. `received` is the kernel's count of what it wrote through the vectors.
+    pub(super) fn finish(&mut self, mut received: usize) -> Sink {
+        assert!(received <= self.vectors.bytes());
+        self.vectors.clear();
+        let mut sink = self.sink.take().expect("a receive is in flight");
+        match &mut sink {
+            Sink::Segments(targets) => {
+                for target in targets {
+                    let share = received.min(target.spare_len());
+                    target.advance(share);
+                    received -= share;
+                }
+            }
+            // SAFETY: the kernel initialised that many bytes of the capacity that `begin` reserved.
+            Sink::Bytes { bytes, .. } => unsafe { bytes.set_len(bytes.len() + received) },
+        }
+        sink
+    }
+}

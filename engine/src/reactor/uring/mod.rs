@@ -1,0 +1,317 @@
+//! The io_uring driver: due operations become ring entries, and one call a turn submits them all
+//! and brings back what has finished.
+
+mod entries;
+mod features;
+mod registration;
+mod ring;
+mod token;
+mod zero_copy;
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, mem};
+
+pub(super) use features::Features;
+use io_uring::types::{Fd, Napi};
+use io_uring::{cqueue, opcode, squeue};
+pub(super) use registration::Registration;
+use ring::Ring;
+use token::Token;
+use zero_copy::ZeroCopyPolicy;
+
+use super::establish::Establisher;
+use super::socket::{Input, Op, Role, Stage};
+use super::sockets::{Attempt, Sockets};
+use super::transfer::Vectors;
+use super::{DriverError, Pace, ReactorOptions, SocketId};
+use crate::Waker;
+
+pub(super) struct Uring {
+    ring: Ring,
+    features: Features,
+    registration: Option<Arc<Registration>>,
+    zero_copy: ZeroCopyPolicy,
+    establisher: Establisher,
+    waker: Waker,
+    /// The waker and the alarm, while the ring is not watching them.
+    unwatched: Vec<Token>,
+    /// The turn's sends were all direct, so the caller will be back before it sleeps, and the
+    /// receives can be submitted by the call that waits for them.
+    may_put_off: bool,
+    has_put_off: bool,
+}
+
+impl Uring {
+    pub(super) fn new(
+        options: &ReactorOptions,
+        features: Features,
+        waker: &Waker,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            ring: Ring::new(options.ring_entries)?,
+            features,
+            registration: None,
+            zero_copy: ZeroCopyPolicy::new(options.zero_copy, features),
+            establisher: Establisher::new()?,
+            waker: waker.clone(),
+            unwatched: vec![Token::Waker, Token::Alarm],
+            may_put_off: false,
+            has_put_off: false,
+        })
+    }
+
+    pub(super) fn register(&mut self, registration: &Arc<Registration>) -> Result<(), DriverError> {
+        registration.share_with(&self.ring.io)?;
+        self.registration = Some(Arc::clone(registration));
+        Ok(())
+    }
+
+    pub(super) fn busy_poll(&self, micros: u32) -> io::Result<()> {
+        let mut napi = Napi::new().set_busy_poll_timeout(micros);
+        self.ring.io.submitter().register_napi(&mut napi)
+    }
+
+    pub(super) fn wind_up(&mut self) {
+        if self.registration.is_some() {
+            registration::unregister(&self.ring.io);
+        }
+    }
+
+    /// Turns due operations into entries, or makes their calls directly.
+    #[inline]
+    pub(super) fn start(&mut self, sockets: &mut Sockets, pace: Pace) -> io::Result<()> {
+        if sockets.has_work() || !self.unwatched.is_empty() {
+            self.start_work(sockets, pace)?;
+        }
+        Ok(())
+    }
+
+    fn start_work(&mut self, sockets: &mut Sockets, pace: Pace) -> io::Result<()> {
+        while !self.unwatched.is_empty() && self.make_room(sockets)? {
+            self.watch_next();
+        }
+        while !sockets.cancellations.is_empty() && self.make_room(sockets)? {
+            self.cancel_next(sockets);
+        }
+        // Sends go first, as a peer is waiting for them.
+        for op in Op::ALL {
+            let finished = sockets.completions.len();
+            for _ in 0..sockets.due(op) {
+                if !self.make_room(sockets)? {
+                    return Ok(());
+                }
+                let Some(id) = sockets.take_due(op) else {
+                    continue;
+                };
+                match op {
+                    Op::Send => self.start_send(sockets, id),
+                    Op::Receive => self.start_receive(sockets, id, pace),
+                    Op::Establish => self.start_establish(sockets, id),
+                }
+            }
+            if op == Op::Send {
+                self.may_put_off = pace == Pace::Sleeping
+                    && sockets.completions.len() > finished
+                    && !self.ring.has_submissions();
+            }
+        }
+        Ok(())
+    }
+
+    /// False if the queue is full and the kernel takes nothing, so the rest must stay due.
+    fn make_room(&mut self, sockets: &mut Sockets) -> io::Result<bool> {
+        if self.ring.room() == 0 {
+            self.wait(sockets, Some(Duration::ZERO))?;
+        }
+        Ok(self.ring.room() > 0)
+    }
+
+    fn watch_next(&mut self) {
+        let Some(token) = self.unwatched.pop() else {
+            return;
+        };
+        let fd = match token {
+            Token::Waker => self.waker.fd(),
+            _ => self.establisher.alarm(),
+        };
+        // It completes at every write or expiry, so neither descriptor ever has to be read.
+        let watch = opcode::PollAdd::new(Fd(fd.as_raw_fd()), libc::POLLIN as u32).multi(true);
+        // SAFETY: the entry points to nothing.
+        unsafe { self.ring.push(watch.build(), token) };
+    }
+
+    fn cancel_next(&mut self, sockets: &mut Sockets) {
+        if let Some((id, op)) = sockets.cancellations.pop()
+            && let Some(socket) = sockets.get(id)
+            && let Stage::InRing { user_data } = socket[op]
+        {
+            // SAFETY: the entry points to nothing.
+            unsafe {
+                self.ring.push(
+                    opcode::AsyncCancel::new(user_data).build(),
+                    Token::Cancellation,
+                )
+            };
+        }
+    }
+
+    fn start_send(&mut self, sockets: &mut Sockets, id: SocketId) {
+        if sockets.is_send_conversational(id) && sockets.send_directly(id) == Attempt::Made {
+            return;
+        }
+        let socket = &mut sockets[id];
+        let is_zero_copy = self.zero_copy.suits(socket);
+        let (fd, vectors) = (Fd(socket.fd.as_raw_fd()), &mut socket.outgoing.vectors);
+        let piece = self.piece_of(vectors);
+        let (entry, token) = if is_zero_copy {
+            let entry = entries::send_zero_copy(fd, vectors, piece, self.features);
+            (entry, Token::ZeroCopy(sockets.claim_loan(id)))
+        } else {
+            let (entry, path) = entries::send(fd, vectors, piece, self.features);
+            (
+                entry,
+                Token::Send {
+                    slot: id.index() as u32,
+                    path,
+                },
+            )
+        };
+        self.hand_over(&mut sockets[id][Op::Send], entry, token);
+    }
+
+    fn start_receive(&mut self, sockets: &mut Sockets, id: SocketId, pace: Pace) {
+        if pace == Pace::Spinning && sockets.spin_on_receive(id) {
+            return;
+        }
+        let socket = &mut sockets[id];
+        let (fd, vectors) = (Fd(socket.fd.as_raw_fd()), &mut socket.incoming.vectors);
+        let piece = self.piece_of(vectors);
+        let is_drained = socket.input == Input::Drained;
+        let (entry, path) = entries::receive(fd, vectors, piece, self.features, is_drained);
+        let token = Token::Receive {
+            slot: id.index() as u32,
+            path,
+        };
+        self.hand_over(&mut socket[Op::Receive], entry, token);
+    }
+
+    fn start_establish(&mut self, sockets: &mut Sockets, id: SocketId) {
+        if self.establisher.attempt(sockets, id) == Attempt::Made {
+            return;
+        }
+        let socket = &mut sockets[id];
+        let event = if socket.role == Role::Listener {
+            libc::POLLIN
+        } else {
+            libc::POLLOUT
+        };
+        let entry = opcode::PollAdd::new(Fd(socket.fd.as_raw_fd()), event as u32).build();
+        let token = Token::Establish {
+            slot: id.index() as u32,
+        };
+        self.hand_over(&mut socket[Op::Establish], entry, token);
+    }
+
+    fn piece_of(&self, vectors: &Vectors) -> Option<u16> {
+        self.registration.as_ref()?.piece_of(vectors.window())
+    }
+
+    /// `entry` must be built from the operation that `stage` belongs to.
+    fn hand_over(&mut self, stage: &mut Stage, entry: squeue::Entry, token: Token) {
+        *stage = Stage::InRing {
+            user_data: token.into(),
+        };
+        // SAFETY: an operation in the ring keeps its descriptor, vectors and buffers, all on the
+        // heap, until its completion is reaped, and a loan keeps slices until their notification.
+        // A dropped reactor waits for both, or leaks them.
+        unsafe { self.ring.push(entry, token) };
+    }
+
+    /// Submits and reaps, entering the kernel only if there is a reason to.
+    #[inline]
+    pub(super) fn collect(&mut self, sockets: &mut Sockets) -> io::Result<()> {
+        self.has_put_off = mem::take(&mut self.may_put_off) && !self.has_put_off;
+        if self.ring.has_completions() || (self.ring.has_submissions() && !self.has_put_off) {
+            return self.wait(sockets, Some(Duration::ZERO));
+        }
+        Ok(())
+    }
+
+    /// Submits, waits and reaps, all in one call. May end early with nothing to show.
+    pub(super) fn wait(
+        &mut self,
+        sockets: &mut Sockets,
+        timeout: Option<Duration>,
+    ) -> io::Result<()> {
+        (self.may_put_off, self.has_put_off) = (false, false);
+        sockets.counts.syscalls += 1;
+        let entered = self.ring.enter(timeout);
+        // Each is taken off the ring before it is acted on, so that a panic cannot repeat it.
+        while let Some(completion) = { self.ring.io.completion().next() } {
+            self.reap(sockets, &completion);
+        }
+        entered
+    }
+
+    fn reap(&mut self, sockets: &mut Sockets, completion: &cqueue::Entry) {
+        let result = || {
+            usize::try_from(completion.result())
+                .map_err(|_| io::Error::from_raw_os_error(-completion.result()))
+        };
+        let mut occupant = |slot: u32| {
+            sockets
+                .at(slot as usize)
+                .expect("the ring holds the slot")
+                .id
+        };
+        let id = match Token::from(completion.user_data()) {
+            Token::Send { slot, path } => {
+                let id = occupant(slot);
+                sockets.on_sent(id, result(), path);
+                id
+            }
+            Token::Receive { slot, path } => {
+                let id = occupant(slot);
+                sockets.on_received(id, result(), path);
+                id
+            }
+            Token::Establish { slot } => {
+                let id = occupant(slot);
+                sockets.repeat(id, Op::Establish);
+                id
+            }
+            Token::ZeroCopy(loan) => self.zero_copy.reap(sockets, loan, completion),
+            Token::Cancellation => return,
+            watched @ (Token::Waker | Token::Alarm) => {
+                if matches!(watched, Token::Alarm) {
+                    self.establisher.resume(sockets);
+                }
+                if !cqueue::more(completion.flags()) {
+                    self.unwatched.push(watched);
+                }
+                return;
+            }
+        };
+        sockets.retire_if_drained(id);
+    }
+
+    pub(super) fn fd(&self) -> BorrowedFd<'_> {
+        self.ring.doorbell()
+    }
+
+    pub(super) fn begin_outer_wait(&mut self, sockets: &mut Sockets) -> io::Result<bool> {
+        self.may_put_off = false;
+        self.collect(sockets)?;
+        sockets.counts.syscalls += 1;
+        self.ring.arm_doorbell()?;
+        Ok(!self.ring.has_completions()
+            && !self.ring.has_submissions()
+            && self.unwatched.is_empty())
+    }
+
+    pub(super) fn end_outer_wait(&mut self) {
+        self.ring.disarm_doorbell();
+    }
+}

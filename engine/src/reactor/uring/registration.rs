@@ -1,0 +1,152 @@
+//! The arena as registered buffers: pinned once, and shared by every core's ring.
+
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use io_uring::IoUring;
+
+use crate::reactor::{DriverError, sys};
+use crate::{Arena, host};
+
+/// The largest buffer that every kernel takes.
+const PORTABLE_PIECE_BYTES: usize = 1 << 30;
+
+/// How long a closed ring's locked memory is waited for.
+const RELEASE_LIMIT: Duration = Duration::from_millis(500);
+
+/// Repeats an `attempt` to lock `bytes` that fails although the limit has room for them. The kernel
+/// frees a closed ring's share only some time later, which a quick restart would run into.
+pub(super) fn despite_late_release<T>(
+    bytes: usize,
+    mut attempt: impl FnMut() -> io::Result<T>,
+) -> io::Result<T> {
+    let deadline = Instant::now() + RELEASE_LIMIT;
+    let could_fit = || host::locked_memory_limit().is_some_and(|limit| (bytes as u64) < limit);
+    loop {
+        match attempt() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error)
+                if error.raw_os_error() == Some(libc::ENOMEM)
+                    && could_fit()
+                    && Instant::now() < deadline =>
+            {
+                thread::sleep(Duration::from_millis(5));
+            }
+            result => return result,
+        }
+    }
+}
+
+pub(in crate::reactor) struct Registration {
+    /// Never entered. It has no single issuer, so that any thread may clone its buffers.
+    holder: IoUring,
+    pieces: Pieces,
+    owner: sys::Owner,
+}
+
+/// The arena, cut into buffers of whole segments.
+struct Pieces {
+    arena: Arena,
+    piece_bytes: usize,
+}
+
+impl Pieces {
+    fn new(arena: &Arena, at_most_bytes: usize) -> Self {
+        let segments = (at_most_bytes / arena.segment_bytes())
+            .min(arena.segments())
+            .max(1);
+        Self {
+            arena: arena.clone(),
+            piece_bytes: segments * arena.segment_bytes(),
+        }
+    }
+
+    fn total_bytes(&self) -> usize {
+        self.arena.segments() * self.arena.segment_bytes()
+    }
+
+    fn register_with(&self, ring: &IoUring) -> io::Result<()> {
+        let total = self.total_bytes();
+        let buffers: Vec<_> = (0..total)
+            .step_by(self.piece_bytes)
+            .map(|offset| libc::iovec {
+                iov_base: self.arena.base().wrapping_add(offset).cast(),
+                iov_len: self.piece_bytes.min(total - offset),
+            })
+            .collect();
+        // SAFETY: whoever operates on these buffers holds the registration, and so the arena.
+        despite_late_release(total, || unsafe {
+            ring.submitter().register_buffers(&buffers)
+        })
+    }
+
+    fn refusal(&self, error: &io::Error) -> DriverError {
+        DriverError::no_registration(self.total_bytes(), error)
+    }
+}
+
+impl Registration {
+    /// Uses as few pieces as the kernel allows, because a fixed operation can name only one.
+    pub(in crate::reactor) fn new(arena: &Arena, piece_bytes: usize) -> Result<Self, DriverError> {
+        let mut pieces = Pieces::new(arena, piece_bytes);
+        let holder =
+            despite_late_release(0, || IoUring::new(1)).map_err(|error| pieces.refusal(&error))?;
+        let mut registered = pieces.register_with(&holder);
+        if registered.is_err() && pieces.piece_bytes > PORTABLE_PIECE_BYTES {
+            pieces = Pieces::new(arena, PORTABLE_PIECE_BYTES);
+            registered = pieces.register_with(&holder);
+        }
+        registered.map_err(|error| pieces.refusal(&error))?;
+        Ok(Self {
+            holder,
+            pieces,
+            owner: sys::Owner::this_process(),
+        })
+    }
+
+    pub(super) fn share_with(&self, ring: &IoUring) -> Result<(), DriverError> {
+        if ring
+            .submitter()
+            .register_buffers_clone(self.holder.as_raw_fd())
+            .is_ok()
+        {
+            return Ok(());
+        }
+        // Without cloning each ring is charged for the arena, so the holder's share is wasted.
+        unregister(&self.holder);
+        self.pieces
+            .register_with(ring)
+            .map_err(|error| self.pieces.refusal(&error))
+    }
+
+    /// The one buffer that holds all of `vectors`, if there is one.
+    pub(super) fn piece_of(&self, vectors: &[libc::iovec]) -> Option<u16> {
+        let Pieces { arena, piece_bytes } = &self.pieces;
+        let offset =
+            |vector: &libc::iovec| vector.iov_base.addr().wrapping_sub(arena.base().addr());
+        let piece = offset(vectors.first()?) / piece_bytes;
+        let start = piece * piece_bytes;
+        let end = start
+            .saturating_add(*piece_bytes)
+            .min(self.pieces.total_bytes());
+        let is_inside = |vector| {
+            (start..end).contains(&offset(vector)) && vector.iov_len <= end - offset(vector)
+        };
+        vectors.iter().all(is_inside).then_some(piece as u16)
+    }
+}
+
+/// Frees a ring's locked memory at once, which closing it does not.
+pub(super) fn unregister(ring: &IoUring) {
+    // If there are no buffers, or the call fails, closing the ring does all that is left to do.
+    let _ = ring.submitter().unregister_buffers();
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if self.owner.is_this_process() {
+            unregister(&self.holder);
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! One io_uring instance: how it is set up, entered and announced to an outer event loop.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::atomic::{Ordering, fence};
+use std::time::Duration;
+
+use io_uring::squeue::Entry;
+use io_uring::types::{SubmitArgs, Timespec};
+use io_uring::{EnterFlags, IoUring};
+
+use super::registration::despite_late_release;
+use super::token::Token;
+use crate::reactor::sys;
+
+/// Completions are made only when the thread asks for them, so the kernel never interrupts it. A
+/// flag in shared memory says when there are some to ask for.
+pub(super) fn open(entries: u32) -> io::Result<IoUring> {
+    let entries = entries.clamp(2, 1 << 15);
+    despite_late_release(0, || {
+        IoUring::builder()
+            .setup_single_issuer()
+            .setup_defer_taskrun()
+            .setup_taskrun_flag()
+            .setup_submit_all()
+            .setup_cqsize(entries * 4)
+            .setup_clamp()
+            .build(entries)
+    })
+}
+
+pub(super) struct Ring {
+    pub(super) io: IoUring,
+    enter_flags: EnterFlags,
+    /// The ring's own descriptor does not become readable for deferred completions; this does.
+    doorbell: File,
+    is_doorbell_registered: bool,
+}
+
+impl Ring {
+    pub(super) fn new(entries: u32) -> io::Result<Self> {
+        let io = open(entries)?;
+        let mut enter_flags = EnterFlags::GETEVENTS | EnterFlags::EXT_ARG;
+        // Waiting for a peer is idleness, and must not show as a wait for a disk.
+        enter_flags.set(EnterFlags::NO_IOWAIT, io.params().is_feature_no_iowait());
+        // SAFETY: the call takes no pointer and opens a descriptor.
+        let doorbell =
+            unsafe { sys::descriptor(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) }?;
+        Ok(Self {
+            io,
+            enter_flags,
+            doorbell: doorbell.into(),
+            is_doorbell_registered: false,
+        })
+    }
+
+    pub(super) fn room(&mut self) -> usize {
+        let queue = self.io.submission();
+        queue.capacity() - queue.len()
+    }
+
+    /// # Safety
+    /// What the entry points to must stay valid, and untouched, until its last completion.
+    pub(super) unsafe fn push(&mut self, entry: Entry, token: Token) {
+        // SAFETY: the caller's promise.
+        unsafe { self.io.submission().push(&entry.user_data(token.into())) }
+            .expect("room was made");
+    }
+
+    pub(super) fn has_submissions(&mut self) -> bool {
+        !self.io.submission().is_empty()
+    }
+
+    /// Whether there are completions to reap, or that entering would bring out.
+    #[inline]
+    pub(super) fn has_completions(&mut self) -> bool {
+        let (_, submissions, completions) = self.io.split();
+        submissions.taskrun() || submissions.cq_overflow() || !completions.is_empty()
+    }
+
+    /// Submits, and waits for one completion. Entries that the kernel does not take stay queued.
+    pub(super) fn enter(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let queued = self.io.submission().len() as u32;
+        let timespec = timeout
+            .filter(|timeout| !timeout.is_zero())
+            .map(Timespec::from);
+        let arguments = match &timespec {
+            Some(timespec) => SubmitArgs::new().timespec(timespec),
+            None => SubmitArgs::new(),
+        };
+        let wanted = u32::from(timeout != Some(Duration::ZERO));
+        let flags = self.enter_flags.bits();
+        // SAFETY: `arguments` is what `EXT_ARG` calls for, and `push` vouches for the entries.
+        match unsafe {
+            self.io
+                .submitter()
+                .enter(queued, wanted, flags, Some(&arguments))
+        } {
+            Err(error) => match error.raw_os_error() {
+                Some(libc::ETIME | libc::EINTR | libc::EBUSY | libc::EAGAIN) => Ok(()),
+                _ => Err(error),
+            },
+            Ok(_) => Ok(()),
+        }
+    }
+
+    pub(super) fn doorbell(&self) -> BorrowedFd<'_> {
+        self.doorbell.as_fd()
+    }
+
+    /// Has the doorbell ring for whatever happens from now on.
+    pub(super) fn arm_doorbell(&mut self) -> io::Result<()> {
+        if !self.is_doorbell_registered {
+            self.io
+                .submitter()
+                .register_eventfd(self.doorbell.as_raw_fd())?;
+            self.is_doorbell_registered = true;
+        }
+        match self.doorbell.read(&mut [0; 8]) {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+            _ => self.io.completion().enable_eventfd(),
+        }
+        // Either the kernel sees the doorbell armed, or the caller sees what it has withheld.
+        fence(Ordering::SeqCst);
+        Ok(())
+    }
+
+    pub(super) fn disarm_doorbell(&mut self) {
+        self.io.completion().disable_eventfd();
+    }
+}

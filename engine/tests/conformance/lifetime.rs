@@ -1,0 +1,122 @@
+//! Memory is the kernel's until it lets go, and descriptors are closed, whatever ends a reactor.
+
+use std::io::{Read, Write};
+use std::panic::{self, AssertUnwindSafe};
+use std::{mem, thread};
+
+use crate::child;
+use crate::connections::listen;
+use crate::rig::{self, LOOPBACKS, MOMENT, Rig, SEGMENT_BYTES, SEGMENTS, Setup, pattern};
+
+on_every_setup!(
+    a_drop_takes_everything_back_from_the_kernel,
+    a_panic_takes_everything_back_from_the_kernel,
+    a_forgotten_reactor_keeps_what_the_kernel_has,
+    sent_bytes_survive_the_reuse_of_their_segment,
+    no_descriptor_outlives_its_reactor,
+);
+
+/// Leaves a blocked send, a receive and a listener in flight, and gives the peer.
+fn busy(rig: &mut Rig) -> std::net::TcpStream {
+    let (socket, far) = rig.blocked_pair();
+    rig.start_receive(socket);
+    listen(rig, LOOPBACKS[0]);
+    rig.expect_nothing();
+    far
+}
+
+fn a_drop_takes_everything_back_from_the_kernel(setup: Setup) {
+    let mut rig = setup.rig();
+    let mut far = busy(&mut rig);
+
+    drop(rig.reactor);
+
+    assert_eq!(rig.stock.in_use(), 0);
+    let mut segments: Vec<_> = (0..SEGMENTS).map(|_| rig.stock.segment()).collect();
+    segments
+        .iter_mut()
+        .for_each(|segment| segment.extend_from_slice(&[0; SEGMENT_BYTES]));
+    let _ = far.write_all(b"too late");
+    thread::sleep(MOMENT);
+    assert!(
+        segments
+            .iter()
+            .all(|segment| segment.filled() == [0; SEGMENT_BYTES])
+    );
+}
+
+fn a_panic_takes_everything_back_from_the_kernel(setup: Setup) {
+    let mut rig = setup.rig();
+    let (socket, _far) = rig.blocked_pair();
+    let second = rig.stock.slices(b"one send too many");
+    let mut reactor = rig.reactor;
+
+    panic::catch_unwind(AssertUnwindSafe(move || reactor.send(socket, second))).unwrap_err();
+
+    assert_eq!(rig.stock.in_use(), 0);
+}
+
+fn a_forgotten_reactor_keeps_what_the_kernel_has(setup: Setup) {
+    // What is forgotten stays locked for as long as the process lives.
+    if !child::enter(setup) {
+        return;
+    }
+    let mut rig = setup.rig();
+    let mut far = busy(&mut rig);
+
+    mem::forget(rig.reactor);
+
+    assert_eq!(rig.stock.in_use(), 2);
+    drop(rig.stock);
+    far.write_all(b"still welcome").unwrap();
+    let mut sent = vec![0; SEGMENT_BYTES];
+    far.read_exact(&mut sent).unwrap();
+    assert!(sent == pattern(SEGMENT_BYTES));
+}
+
+fn sent_bytes_survive_the_reuse_of_their_segment(setup: Setup) {
+    let mut rig = setup.rig();
+    let (near, far) = rig::streams(LOOPBACKS[0]);
+    socket2::SockRef::from(&near)
+        .set_send_buffer_size(1 << 20)
+        .unwrap();
+    let socket = rig.reactor.attach(near).unwrap();
+    // More than the peer's window, so that the rest waits in the sender's queue.
+    let message = pattern(200_000);
+
+    rig.send(socket, &message).unwrap();
+    let free = SEGMENTS - rig.stock.in_use();
+    let mut segments: Vec<_> = (0..free).map(|_| rig.stock.segment()).collect();
+    segments
+        .iter_mut()
+        .for_each(|segment| segment.extend_from_slice(&[0; SEGMENT_BYTES]));
+    drop(segments);
+    rig.reactor.close(socket, false);
+
+    assert!(rig::read_to_end(&far).unwrap() == message);
+    rig.poll_until_segments_are_home();
+}
+
+fn no_descriptor_outlives_its_reactor(setup: Setup) {
+    if !child::enter(setup) {
+        return;
+    }
+    let at_start = child::open_descriptors();
+    let mut rig = setup.rig();
+    let when_empty = child::open_descriptors();
+
+    for round in 0..50 {
+        let (socket, _far) = rig.pair();
+        rig.send(socket, &pattern(2000)).unwrap();
+        rig.start_receive(socket);
+        rig.reactor.poll(rig::SPIN).unwrap();
+        rig.reactor.close(socket, round % 2 == 0);
+        rig.received().0.unwrap_err();
+    }
+    rig.poll_until_segments_are_home();
+    assert_eq!(child::open_descriptors(), when_empty);
+
+    let far = busy(&mut rig);
+    drop((rig, far));
+    assert_eq!(child::open_descriptors(), at_start);
+}

@@ -1,0 +1,145 @@
+//! A wait ends when it should, and not before.
+
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::child;
+use crate::rig::{MOMENT, PATIENCE, Rig, SPIN, Setup};
+
+on_every_setup!(
+    a_timeout_is_slept_through,
+    no_wake_is_lost,
+    nothing_sleeps_on_a_completion_or_a_wake,
+    signals_neither_shorten_nor_stretch_a_wait,
+    an_outer_loop_hears_of_data_and_wakes,
+);
+
+fn a_timeout_is_slept_through(setup: Setup) {
+    let mut rig = setup.rig();
+    let (socket, _far) = rig.pair();
+    rig.start_receive(socket);
+    let start = Instant::now();
+
+    rig.reactor.poll(Some(MOMENT)).unwrap();
+
+    assert!(start.elapsed() >= MOMENT);
+    assert!(rig.reactor.counts().syscalls < 8);
+}
+
+fn no_wake_is_lost(setup: Setup) {
+    let mut rig = setup.rig();
+    let (ask, asked) = std::sync::mpsc::channel();
+    let waker = rig.waker.clone();
+    let waking = thread::spawn(move || asked.iter().for_each(|()| waker.wake()));
+
+    for wait in [None, Some(Duration::MAX)].repeat(200) {
+        ask.send(()).unwrap();
+        rig.reactor.poll(wait).unwrap();
+        assert!(rig.waker.take());
+    }
+
+    drop(ask);
+    waking.join().unwrap();
+    let before = rig.reactor.counts().syscalls;
+    rig.expect_nothing();
+    assert!(
+        rig.reactor.counts().syscalls - before < 8,
+        "old wakes keep it up"
+    );
+}
+
+fn nothing_sleeps_on_a_completion_or_a_wake(setup: Setup) {
+    let mut rig = setup.rig();
+    let (socket, _far) = rig.pair();
+    let start = Instant::now();
+
+    rig.waker.wake();
+    rig.reactor.poll(Some(PATIENCE)).unwrap();
+    assert!(!rig.reactor.prepare_to_wait().unwrap());
+    assert!(rig.waker.take());
+
+    rig.reactor.send_bytes(socket, b"done at once".to_vec());
+    rig.reactor.poll(Some(PATIENCE)).unwrap();
+    rig.reactor.poll(Some(PATIENCE)).unwrap();
+    assert!(!rig.reactor.prepare_to_wait().unwrap());
+
+    assert!(start.elapsed() < PATIENCE);
+}
+
+fn signals_neither_shorten_nor_stretch_a_wait(setup: Setup) {
+    static SIGNALS: AtomicU32 = AtomicU32::new(0);
+    extern "C" fn count(_: libc::c_int) {
+        SIGNALS.fetch_add(1, SeqCst);
+    }
+    if !child::enter(setup) {
+        return;
+    }
+    let mut rig = setup.rig();
+    // SAFETY: the handler touches only an atomic.
+    let sleeper = unsafe {
+        libc::signal(libc::SIGUSR1, count as *const () as libc::sighandler_t);
+        libc::pthread_self() as usize
+    };
+    let (wait, is_over) = (10 * MOMENT, AtomicBool::new(false));
+    let start = Instant::now();
+
+    thread::scope(|scope| {
+        // A wait that began anew at each signal would last as long as they do.
+        scope.spawn(|| {
+            while !is_over.load(SeqCst) && start.elapsed() < PATIENCE {
+                // SAFETY: the sleeping thread outlives the scope.
+                unsafe { libc::pthread_kill(sleeper as _, libc::SIGUSR1) };
+                thread::sleep(Duration::from_millis(1));
+            }
+        });
+        rig.reactor.poll(Some(wait)).unwrap();
+        is_over.store(true, SeqCst);
+    });
+
+    assert!((wait..PATIENCE).contains(&start.elapsed()));
+    assert!(SIGNALS.load(SeqCst) > 0);
+}
+
+pub fn is_readable_within(rig: &Rig, time: Duration) -> bool {
+    let mut watch = libc::pollfd {
+        fd: rig.reactor.fd().as_raw_fd(),
+        events: libc::POLLIN,
+        revents: 0,
+    };
+    loop {
+        // SAFETY: `watch` is one entry, and outlives the call.
+        let ready = unsafe { libc::poll(&mut watch, 1, time.as_millis() as i32) };
+        if ready >= 0 {
+            return ready == 1;
+        }
+    }
+}
+
+fn an_outer_loop_hears_of_data_and_wakes(setup: Setup) {
+    let mut rig = setup.rig();
+    let (socket, mut far) = rig.pair();
+    let settle = |rig: &mut Rig| {
+        assert!((0..4).any(|_| rig.reactor.prepare_to_wait().unwrap()));
+        assert!(!is_readable_within(rig, Duration::from_millis(2)));
+    };
+
+    // Enough rounds for the exchange to be taken for a conversation.
+    for _ in 0..12 {
+        rig.start_receive(socket);
+        rig.reactor.poll(SPIN).unwrap();
+        settle(&mut rig);
+        far.write_all(b"data").unwrap();
+        assert!(is_readable_within(&rig, PATIENCE));
+        rig.reactor.poll(SPIN).unwrap();
+        assert!(rig.reactor.next_completion().is_some());
+
+        settle(&mut rig);
+        rig.waker.wake();
+        assert!(is_readable_within(&rig, PATIENCE));
+        rig.reactor.poll(SPIN).unwrap();
+        assert!(rig.waker.take());
+    }
+}
