@@ -63,6 +63,13 @@ def _parser() -> argparse.ArgumentParser:
             "--dry-run", action="store_true", help="print the changes and make none"
         )
     sweeper.add_argument("scenario", choices=sweep.FIGURES)
+    # Left to itself, the benchmark would block on one CPU and spin on two.
+    sweeper.add_argument(
+        "--wait",
+        choices=["block", "spin"],
+        default="block",
+        help="how the ends wait, in every placement (default: block)",
+    )
     sweeper.add_argument(
         "--bench", help="the benchmark (default: the release build, else from PATH)"
     )
@@ -121,12 +128,12 @@ def _sweep(args: argparse.Namespace) -> None:
             "`cargo build --release -p ringweir-bench`, or name it with --bench."
         )
     trials, lacking = sweep.trials(read_cpus(args.root))
+    flags = ["--wait", args.wait, *args.bench_flags]
     results, failures = {}, []
     for trial in trials:
         print(f"measuring {trial.placement}", file=sys.stderr)
         try:
-            value = sweep.measure(bench, args.scenario, trial, args.bench_flags)
-            results[trial] = value
+            results[trial] = sweep.measure(bench, args.scenario, trial, flags)
         except PinError as error:
             failures.append(f"{trial.placement}: {error}")
     if results:

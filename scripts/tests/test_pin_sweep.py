@@ -47,9 +47,9 @@ class Sweep(unittest.TestCase):
 
     def test_other_flags_go_to_the_benchmark(self) -> None:
         host = Host(self, sockets=1, cores=1, threads=1)
-        sweep(host, {"none": 1, "0,0": 2}, "bulk", "--wait", "block")
+        sweep(host, {"none": 1, "0,0": 2}, "bulk", "--size", "64")
         self.assertIn(
-            "bulk --backends uring --cores 0,0 --json --wait block",
+            "bulk --backends uring --cores 0,0 --json --wait block --size 64",
             host.read("bench.log")[0],
         )
 
