@@ -134,6 +134,10 @@ impl Trial {
         }
     }
 
+    pub fn stalls_for_good(&self) -> bool {
+        self.scenario == Scenario::Stall && self.variant == Variant::Whole && self.pause.is_none()
+    }
+
     pub fn size_on(&self, channel: usize) -> usize {
         if self.scenario == Scenario::Mixed && channel == ODD_ONE {
             PING_SIZE
@@ -163,10 +167,10 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn starting_soon(length: Duration) -> Self {
-        // Time for the far end to hear of it.
-        const NOTICE: Nanos = 3_000_000;
-        let start = host::now() + NOTICE;
+    pub fn starting_soon(trial: &Trial) -> Self {
+        // Time for the far end to hear of it, and for a stalled channel to be filled.
+        let notice = Duration::from_millis(if trial.stalls_for_good() { 20 } else { 3 });
+        let (start, length) = (host::now() + host::nanos(notice), trial.length);
         let from = start + host::nanos(length / 4);
         Self {
             start,

@@ -16,7 +16,7 @@ use crate::scenario::Scenario;
 use crate::socket::{self, unless_blocked};
 use crate::trial::Trial;
 
-/// The best in a sweep with `--batch`.
+/// The best in a sweep with `--batch`. Reads are best at half of it.
 const BATCH: usize = 512 << 10;
 
 pub struct Floor {
@@ -41,7 +41,7 @@ impl Floor {
         Ok(Self {
             socket,
             outgoing: Buffer::new(batch, trial.size),
-            incoming: Buffer::new(batch, trial.size),
+            incoming: Buffer::new(batch.div_ceil(2), trial.size),
             size: trial.size,
             channels: trial.channels,
             next_channel: 0,

@@ -16,9 +16,10 @@ use super::buffer::Buffer;
 use super::{QUEUE_BYTES, frame};
 use crate::endpoint::{Counters, Endpoint, Offer};
 use crate::socket::{self, unless_blocked};
-use crate::trial::Trial;
+use crate::trial::{ODD_ONE, Trial};
 
-/// The best in a sweep with `--batch`.
+/// The best in a sweep with `--batch`. Reads are best at half of it, which leaves the queues room
+/// in the cache.
 const BATCH: usize = 512 << 10;
 
 pub struct Mux {
@@ -85,12 +86,8 @@ impl Queues {
 impl Mux {
     fn new(trial: &Trial, sockets: Vec<std::net::TcpStream>) -> Result<Self> {
         let poll = Poll::new()?;
-        let buffer = || {
-            Buffer::new(
-                trial.batch.unwrap_or(BATCH),
-                frame::HEADER + trial.size.max(trial.size_on(0)),
-            )
-        };
+        let batch = trial.batch.unwrap_or(BATCH);
+        let largest_frame = frame::HEADER + trial.size.max(trial.size_on(ODD_ONE));
         let mut links = Vec::new();
         for socket in sockets {
             socket.set_nonblocking(true)?;
@@ -102,8 +99,8 @@ impl Mux {
             )?;
             links.push(Link {
                 socket,
-                outgoing: buffer(),
-                incoming: buffer(),
+                outgoing: Buffer::new(batch, largest_frame),
+                incoming: Buffer::new(batch.div_ceil(2), largest_frame),
                 refused: false,
                 socket_full: false,
                 readable: false,

@@ -10,12 +10,12 @@ use std::net::SocketAddr;
 use anyhow::Result;
 
 use crate::control::{Control, Message, out_of_turn};
-use crate::endpoint::Endpoint;
+use crate::endpoint::{Endpoint, Offer};
 use crate::host::{self, Nanos};
 use crate::meter::{Meter, Tally};
 use crate::payload::Producer;
 use crate::scenario::Scenario;
-use crate::trial::{Trial, Window};
+use crate::trial::{ODD_ONE, Trial, Window};
 
 struct Near<'a, E> {
     trial: &'a Trial,
@@ -41,7 +41,7 @@ pub fn run<E: Endpoint>(
     let Message::Ready = control.receive_polling(&mut endpoint)? else {
         return Err(out_of_turn());
     };
-    let window = Window::starting_soon(trial.length);
+    let window = Window::starting_soon(trial);
     control.send(&Message::Go { window, clock_lead })?;
 
     let mut near = Near {
@@ -66,7 +66,12 @@ pub fn run<E: Endpoint>(
 impl<E: Endpoint> Near<'_, E> {
     fn produce(&mut self) -> Result<()> {
         while let Some(early) = self.window.start.checked_sub(host::now()) {
-            self.endpoint.poll(self.trial.nap(early))?;
+            // With only its share of the traffic, the channel might not fill within a round.
+            let filling = self.trial.stalls_for_good()
+                && self.producer.offer(&mut self.endpoint, ODD_ONE, |_| 0)? == Offer::Taken;
+            if !filling {
+                self.endpoint.poll(self.trial.nap(early))?;
+            }
         }
         match (self.trial.scenario, self.trial.rate) {
             (Scenario::Idle, _) => self.idle(),

@@ -92,7 +92,9 @@ pub fn write(out: &mut dyn Write, results: &Results) -> Result<()> {
     }));
     table.extend(medians(main));
     table.extend(cells("spread".into(), &|ours| {
-        spread(ours, main).and_then(half_range)
+        spread(ours, main)
+            .filter(|_| rounds > 1)
+            .and_then(half_range)
     }));
     table.extend(others.iter().filter_map(medians));
     table.extend(ran.iter().filter_map(|theirs| {
