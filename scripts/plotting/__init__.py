@@ -1,0 +1,5 @@
+"""Pictures of the benchmark's results."""
+
+
+class PlotError(Exception):
+    """Bad input, with its cause and remedy."""
