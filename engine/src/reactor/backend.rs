@@ -2,8 +2,8 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
 
+use super::alarm::Alarm;
 use super::driver::Choice;
 use super::epoll::Epoll;
 use super::socket::Socket;
@@ -19,6 +19,13 @@ pub(super) enum Pace {
     Sleeping,
 }
 
+/// Whether a driver sleeps until something happens. The alarm sets the limit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wait {
+    Block,
+    No,
+}
+
 pub(super) enum Backend {
     Uring(Box<Uring>),
     Epoll(Epoll),
@@ -28,11 +35,14 @@ impl Backend {
     pub(super) fn new(
         driver: &Driver,
         waker: &Waker,
+        alarm: &Alarm,
         choice: &mut Choice,
     ) -> Result<Self, DriverError> {
         let backend = match Self::uring(driver, waker, choice)? {
             Some(uring) => Self::Uring(Box::new(uring)),
-            None => Self::Epoll(Epoll::new(waker).map_err(|error| DriverError::no_epoll(&error))?),
+            None => Self::Epoll(
+                Epoll::new(waker, alarm).map_err(|error| DriverError::no_descriptor(&error))?,
+            ),
         };
         if let Some(time) = driver.options.busy_poll {
             let micros = time.as_micros().min(i32::MAX as u128) as u32;
@@ -101,14 +111,10 @@ impl Backend {
     }
 
     /// Waits for something to finish and gathers it. May end early with nothing to show.
-    pub(super) fn wait(
-        &mut self,
-        sockets: &mut Sockets,
-        timeout: Option<Duration>,
-    ) -> io::Result<()> {
+    pub(super) fn wait(&mut self, sockets: &mut Sockets, wait: Wait) -> io::Result<()> {
         match self {
-            Self::Uring(uring) => uring.wait(sockets, timeout),
-            Self::Epoll(epoll) => epoll.wait(sockets, timeout),
+            Self::Uring(uring) => uring.wait(sockets, wait),
+            Self::Epoll(epoll) => epoll.wait(sockets, wait),
         }
     }
 

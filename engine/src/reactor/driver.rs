@@ -107,8 +107,10 @@ impl DriverError {
         ))
     }
 
-    pub(super) fn no_epoll(error: &io::Error) -> Self {
-        Self(format!("cannot use epoll: {error}. {OPEN_FILES_ADVICE}"))
+    pub(super) fn no_descriptor(error: &io::Error) -> Self {
+        Self(format!(
+            "cannot make a core's reactor: {error}. {OPEN_FILES_ADVICE}"
+        ))
     }
 
     pub(super) fn no_busy_poll(error: &io::Error) -> Self {

@@ -1,10 +1,10 @@
 //! The epoll driver: direct calls, with edge-triggered readiness to say when one is worth making.
 
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
-use std::{io, ptr};
 
-use super::establish::Establisher;
+use super::alarm::Alarm;
+use super::backend::Wait;
 use super::socket::{Input, Op, Stage};
 use super::sockets::{Attempt, Sockets};
 use super::{Pace, SocketId, sys};
@@ -28,33 +28,24 @@ const SET_PARAMETERS: u32 = 0x4008_8A01;
 pub(super) struct Epoll {
     fd: OwnedFd,
     events: Box<[libc::epoll_event; EVENTS_PER_WAIT]>,
-    establisher: Establisher,
-    has_fine_timeouts: bool,
     pace: Pace,
     made_calls: bool,
     turns_without_asking: u32,
 }
 
 impl Epoll {
-    pub(super) fn new(waker: &Waker) -> io::Result<Self> {
+    pub(super) fn new(waker: &Waker, alarm: &Alarm) -> io::Result<Self> {
         let epoll = Self {
             // SAFETY: the call takes no pointer and opens a descriptor.
             fd: unsafe { sys::descriptor(libc::epoll_create1(libc::EPOLL_CLOEXEC)) }?,
             events: Box::new([libc::epoll_event { events: 0, u64: 0 }; EVENTS_PER_WAIT]),
-            establisher: Establisher::new()?,
-            has_fine_timeouts: true,
             pace: Pace::Sleeping,
             made_calls: false,
             turns_without_asking: 0,
         };
         // Each write to an eventfd is an edge, so it never has to be read.
         epoll.control(libc::EPOLL_CTL_ADD, waker.fd(), libc::EPOLLIN, WAKER)?;
-        epoll.control(
-            libc::EPOLL_CTL_ADD,
-            epoll.establisher.alarm(),
-            libc::EPOLLIN,
-            ALARM,
-        )?;
+        epoll.control(libc::EPOLL_CTL_ADD, alarm.as_fd(), libc::EPOLLIN, ALARM)?;
         Ok(epoll)
     }
 
@@ -105,7 +96,7 @@ impl Epoll {
                     }
                     Op::Receive if sockets[id].input == Input::Drained => Attempt::WouldBlock,
                     Op::Receive => sockets.receive_directly(id),
-                    Op::Establish => self.establisher.attempt(sockets, id),
+                    Op::Establish => sockets.establish(id),
                 };
                 if attempt == Attempt::WouldBlock {
                     sockets[id][op] = Stage::Parked;
@@ -121,29 +112,25 @@ impl Epoll {
             self.turns_without_asking += 1;
             return Ok(());
         }
-        self.wait(sockets, Some(Duration::ZERO))
+        self.wait(sockets, Wait::No)
     }
 
     /// Waits for readiness and serves it. May end early with nothing to show.
-    pub(super) fn wait(
-        &mut self,
-        sockets: &mut Sockets,
-        timeout: Option<Duration>,
-    ) -> io::Result<()> {
-        self.serve(sockets, timeout).map(drop)
+    pub(super) fn wait(&mut self, sockets: &mut Sockets, wait: Wait) -> io::Result<()> {
+        self.serve(sockets, wait).map(drop)
     }
 
-    fn serve(&mut self, sockets: &mut Sockets, timeout: Option<Duration>) -> io::Result<usize> {
+    fn serve(&mut self, sockets: &mut Sockets, wait: Wait) -> io::Result<usize> {
         self.turns_without_asking = 0;
         sockets.counts.syscalls += 1;
-        let ready = match self.fetch_events(timeout) {
+        let ready = match self.fetch_events(wait) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
             ready => ready?,
         };
         for event in &self.events[..ready] {
             match event.u64 {
                 WAKER => {}
-                ALARM => self.establisher.resume(sockets),
+                ALARM => sockets.on_alarm(),
                 index => note_readiness(sockets, index as usize, event.events as i32),
             }
         }
@@ -155,48 +142,19 @@ impl Epoll {
 
     /// An outer loop may be edge-triggered itself, so no event may be left behind.
     pub(super) fn begin_outer_wait(&mut self, sockets: &mut Sockets) -> io::Result<bool> {
-        Ok(self.serve(sockets, Some(Duration::ZERO))? < EVENTS_PER_WAIT)
+        Ok(self.serve(sockets, Wait::No)? < EVENTS_PER_WAIT)
     }
 
     pub(super) fn end_outer_wait(&mut self) {
         self.turns_without_asking = TURNS_WITHOUT_ASKING;
     }
 
-    fn fetch_events(&mut self, timeout: Option<Duration>) -> io::Result<usize> {
+    fn fetch_events(&mut self, wait: Wait) -> io::Result<usize> {
         let (fd, events) = (self.fd.as_raw_fd(), self.events.as_mut_ptr());
-        if let Some(timeout) =
-            timeout.filter(|timeout| self.has_fine_timeouts && !timeout.is_zero())
-        {
-            // The kernel's own timespec has 64-bit fields everywhere.
-            let timespec = [timeout.as_secs() as i64, timeout.subsec_nanos().into()];
-            let no_mask = ptr::null::<libc::sigset_t>();
-            // SAFETY: `events` has room for that many, and `timespec` outlives the call.
-            let ready = unsafe {
-                libc::syscall(
-                    libc::SYS_epoll_pwait2,
-                    fd,
-                    events,
-                    EVENTS_PER_WAIT,
-                    &timespec,
-                    no_mask,
-                    0usize,
-                )
-            };
-            match sys::length(ready as isize) {
-                // Sandboxes that forbid io_uring often predate this call too.
-                Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => {
-                    self.has_fine_timeouts = false;
-                }
-                ready => return ready,
-            }
-        }
-        let millis = timeout.map_or(-1, |timeout| {
-            i32::try_from(timeout.as_nanos().div_ceil(1_000_000)).unwrap_or(i32::MAX)
-        });
+        let millis = if wait == Wait::Block { -1 } else { 0 };
         // SAFETY: `events` has room for that many.
-        sys::length(
-            unsafe { libc::epoll_wait(fd, events, EVENTS_PER_WAIT as i32, millis) } as isize,
-        )
+        let ready = unsafe { libc::epoll_wait(fd, events, EVENTS_PER_WAIT as i32, millis) };
+        sys::length(ready as isize)
     }
 }
 

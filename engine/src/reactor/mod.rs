@@ -3,6 +3,7 @@
 //! This file holds the interface and the rules of waiting. `sockets` holds what both drivers
 //! share, and `uring` and `epoll` hold how each talks to the kernel.
 
+mod alarm;
 mod backend;
 mod completion;
 mod conversation;
@@ -22,7 +23,8 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use backend::{Backend, Pace};
+use alarm::Alarm;
+use backend::{Backend, Pace, Wait};
 pub use completion::{Completion, IoCounts, SocketId};
 use driver::Choice;
 pub use driver::{Driver, DriverError, Mode, ReactorOptions, ZeroCopy};
@@ -31,6 +33,9 @@ use sockets::Sockets;
 use transfer::{Sink, Source};
 
 use crate::{Segment, Slice, Waker};
+
+/// Keeps a deadline within what a clock can hold. A longer wait sets the alarm again.
+const LONGEST_ALARM: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// How long a dropped reactor lets zero-copy sends reach their peers before it resets them.
 const DROP_GRACE: Duration = Duration::from_millis(250);
@@ -58,9 +63,10 @@ impl Reactor {
     /// Makes the calling thread's reactor, which steps down further if its ring cannot be had.
     pub fn new(driver: &Driver, waker: Waker) -> Result<Self, DriverError> {
         let mut choice = driver.choice.clone();
+        let alarm = Alarm::new().map_err(|error| DriverError::no_descriptor(&error))?;
         Ok(Self {
-            backend: Backend::new(driver, &waker, &mut choice)?,
-            sockets: Sockets::default(),
+            backend: Backend::new(driver, &waker, &alarm, &mut choice)?,
+            sockets: Sockets::new(alarm),
             waker,
             choice,
             is_in_outer_wait: false,
@@ -179,29 +185,49 @@ impl Reactor {
         self.sleep(wait)
     }
 
-    fn sleep(&mut self, wait: Option<Duration>) -> io::Result<()> {
-        let mut asleep_since = None;
+    fn sleep(&mut self, limit: Option<Duration>) -> io::Result<()> {
+        let mut since = None;
         loop {
             self.backend.start(&mut self.sockets, Pace::Sleeping)?;
-            if !self.sockets.completions.is_empty() || !self.waker.begin_sleep() {
+            if !self.sockets.completions.is_empty()
+                || !self.limit_wait(limit, &mut since)?
+                || !self.waker.begin_sleep()
+            {
                 return self.backend.collect(&mut self.sockets);
             }
-            let left = wait.map(|wait| {
-                let now = Instant::now();
-                wait.saturating_sub(now - *asleep_since.get_or_insert(now))
-            });
-            // The longest wait is a day, so that no sum in the kernel overflows.
-            let timeout = match self.sockets.has_work() {
-                true => Some(Duration::ZERO),
-                false => left.map(|left| left.min(Duration::from_secs(86_400))),
-            };
-            let waited = self.backend.wait(&mut self.sockets, timeout);
+            let waited = self.wait();
             self.waker.end_sleep();
             waited?;
-            if !self.sockets.completions.is_empty() || left == Some(Duration::ZERO) {
+            if !self.sockets.completions.is_empty() {
                 return Ok(());
             }
         }
+    }
+
+    /// Has the alarm end the next wait at `limit` after `since`. False if that time has come.
+    fn limit_wait(
+        &mut self,
+        limit: Option<Duration>,
+        since: &mut Option<Instant>,
+    ) -> io::Result<bool> {
+        let Some(limit) = limit else { return Ok(true) };
+        let now = Instant::now();
+        let left = limit.saturating_sub(now - *since.get_or_insert(now));
+        if !left.is_zero() {
+            self.sockets
+                .alarm
+                .ring_within(left.min(LONGEST_ALARM), now)?;
+        }
+        Ok(!left.is_zero())
+    }
+
+    fn wait(&mut self) -> io::Result<()> {
+        let wait = if self.sockets.has_work() {
+            Wait::No
+        } else {
+            Wait::Block
+        };
+        self.backend.wait(&mut self.sockets, wait)
     }
 
     /// The oldest completion not yet taken.
@@ -242,20 +268,20 @@ impl Reactor {
         self.sockets.counts
     }
 
-    /// True if the kernel let go of every socket and buffer in time.
-    fn drain(&mut self, limit: Duration) -> bool {
-        let deadline = Instant::now() + limit;
-        while !self.sockets.is_empty() {
-            let left = deadline.saturating_duration_since(Instant::now());
-            let turn = self
-                .backend
-                .start(&mut self.sockets, Pace::Sleeping)
-                .and_then(|()| self.backend.wait(&mut self.sockets, Some(left)));
-            if turn.is_err() || left.is_zero() {
-                break;
-            }
+    /// Closes every socket. True if the kernel let go of them and of every buffer in time.
+    fn drain(&mut self, abort: bool, limit: Duration) -> io::Result<bool> {
+        for socket in self.sockets.ids() {
+            self.backend.unwatch(&self.sockets[socket]);
+            self.sockets.close(socket, abort);
         }
-        self.sockets.is_empty()
+        let mut since = None;
+        loop {
+            self.backend.start(&mut self.sockets, Pace::Sleeping)?;
+            if self.sockets.is_empty() || !self.limit_wait(Some(limit), &mut since)? {
+                return Ok(self.sockets.is_empty());
+            }
+            self.wait()?;
+        }
     }
 }
 
@@ -265,16 +291,9 @@ impl Drop for Reactor {
             return self.sockets.leak();
         }
         self.end_outer_wait();
-        for socket in self.sockets.ids() {
-            self.close(socket, false);
-        }
-        if !self.drain(DROP_GRACE) {
-            for socket in self.sockets.ids() {
-                self.sockets.close(socket, true);
-            }
-            if !self.drain(DROP_LIMIT) {
-                return self.sockets.leak();
-            }
+        let mut is_drained = |abort, limit| self.drain(abort, limit).unwrap_or(false);
+        if !is_drained(false, DROP_GRACE) && !is_drained(true, DROP_LIMIT) {
+            return self.sockets.leak();
         }
         self.backend.wind_up();
     }

@@ -39,7 +39,7 @@ pub(super) enum Role {
     Stream,
 }
 
-/// What is known of the bytes that wait to be read.
+/// What is known of the bytes that wait to be read, so that epoll can spare a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Input {
     Likely,

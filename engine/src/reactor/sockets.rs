@@ -13,6 +13,7 @@ use std::{io, mem};
 
 use slab::Slab;
 
+use super::alarm::Alarm;
 use super::completion::Path;
 use super::conversation::{Conversation, PATIENCE_POLLS};
 use super::loans::{LoanId, Loans};
@@ -30,7 +31,6 @@ pub(super) enum Attempt {
     WouldBlock,
 }
 
-#[derive(Default)]
 pub(super) struct Sockets {
     table: Slab<Socket>,
     generation: u32,
@@ -38,12 +38,29 @@ pub(super) struct Sockets {
     conversation: Conversation,
     /// Operations of closed sockets that the ring has yet to be told to cancel.
     pub(super) cancellations: Vec<(SocketId, Op)>,
+    pub(super) paused_listeners: Vec<SocketId>,
+    pub(super) alarm: Alarm,
     pub(super) loans: Loans,
     pub(super) completions: VecDeque<Completion>,
     pub(super) counts: IoCounts,
 }
 
 impl Sockets {
+    pub(super) fn new(alarm: Alarm) -> Self {
+        Self {
+            table: Slab::new(),
+            generation: 0,
+            due: Default::default(),
+            conversation: Conversation::default(),
+            cancellations: Vec::new(),
+            paused_listeners: Vec::new(),
+            alarm,
+            loans: Loans::default(),
+            completions: VecDeque::new(),
+            counts: IoCounts::default(),
+        }
+    }
+
     pub(super) fn insert(&mut self, fd: socket2::Socket, role: Role) -> SocketId {
         self.generation = self.generation.wrapping_add(1);
         let id = SocketId::new(self.table.vacant_key() as u32, self.generation);
@@ -108,6 +125,7 @@ impl Sockets {
         self.due[op as usize].len()
     }
 
+    #[inline]
     pub(super) fn has_work(&self) -> bool {
         self.due.iter().any(|queue| !queue.is_empty()) || !self.cancellations.is_empty()
     }
@@ -269,15 +287,6 @@ impl Sockets {
         socket[Op::Receive] = Stage::Idle;
         let sink = socket.incoming.finish(*result.as_ref().unwrap_or(&0));
         self.completions.push_back(sink.complete(id, result));
-    }
-
-    pub(super) fn finish_connect(&mut self, id: SocketId, result: io::Result<()>) {
-        let socket = &mut self[id];
-        socket[Op::Establish] = Stage::Idle;
-        socket.role = Role::Stream;
-        let result = result.and_then(|()| socket.fd.set_nonblocking(false));
-        self.completions
-            .push_back(Completion::Connected { socket: id, result });
     }
 
     /// Goes on with an operation that the kernel has handed back unfinished.

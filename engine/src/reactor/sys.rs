@@ -1,8 +1,8 @@
 //! The system calls of both drivers that neither `std` nor `socket2` offers.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::time::Duration;
-use std::{io, ptr};
 
 pub(super) fn length(returned: isize) -> io::Result<usize> {
     usize::try_from(returned).map_err(|_| io::Error::last_os_error())
@@ -32,36 +32,6 @@ pub(super) fn reset(socket: &socket2::Socket) {
     if dissolved != 0 {
         // A sandbox may refuse that; the reset then waits for the close.
         let _ = socket.set_linger(Some(Duration::ZERO));
-    }
-}
-
-/// A one-shot timer that a driver watches, so that it ends an outer event loop's wait as well.
-pub(super) struct Alarm(OwnedFd);
-
-impl Alarm {
-    pub(super) fn new() -> io::Result<Self> {
-        let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
-        // SAFETY: the call takes no pointer and opens a descriptor.
-        unsafe { descriptor(libc::timerfd_create(libc::CLOCK_MONOTONIC, flags)) }.map(Self)
-    }
-
-    pub(super) fn set(&self, after: Duration) -> io::Result<()> {
-        let timespec = |time: Duration| libc::timespec {
-            tv_sec: time.as_secs() as _,
-            tv_nsec: time.subsec_nanos() as _,
-        };
-        let once = libc::itimerspec {
-            it_interval: timespec(Duration::ZERO),
-            it_value: timespec(after),
-        };
-        // SAFETY: `once` outlives the call, and the old value may be null.
-        status(unsafe { libc::timerfd_settime(self.0.as_raw_fd(), 0, &once, ptr::null_mut()) })
-    }
-}
-
-impl AsFd for Alarm {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }
 

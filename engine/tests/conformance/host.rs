@@ -181,10 +181,7 @@ fn a_sandbox_without_io_uring_gets_epoll(setup: Setup) {
     if !child::enter(setup) {
         return;
     }
-    child::forbid(
-        &[libc::SYS_io_uring_setup, libc::SYS_epoll_pwait2],
-        libc::EPERM,
-    );
+    child::forbid(&[libc::SYS_io_uring_setup], libc::EPERM);
 
     let mut rig = Rig::new(&rig::arena(), may_step_down(setup));
 

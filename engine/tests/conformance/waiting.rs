@@ -11,6 +11,7 @@ use crate::rig::{MOMENT, PATIENCE, Rig, SPIN, Setup};
 
 on_every_setup!(
     a_timeout_is_slept_through,
+    an_earlier_wait_does_not_move_a_timeout,
     no_wake_is_lost,
     nothing_sleeps_on_a_completion_or_a_wake,
     signals_neither_shorten_nor_stretch_a_wait,
@@ -27,6 +28,19 @@ fn a_timeout_is_slept_through(setup: Setup) {
 
     assert!(start.elapsed() >= MOMENT);
     assert!(rig.reactor.counts().syscalls < 8);
+}
+
+fn an_earlier_wait_does_not_move_a_timeout(setup: Setup) {
+    let mut rig = setup.rig();
+    let (socket, far) = rig.pair();
+
+    for earlier in [MOMENT / 2, 2 * PATIENCE] {
+        rig.wait = Some(earlier);
+        rig.echo(socket, &far);
+        let start = Instant::now();
+        rig.expect_nothing();
+        assert!((MOMENT..PATIENCE).contains(&start.elapsed()));
+    }
 }
 
 fn no_wake_is_lost(setup: Setup) {

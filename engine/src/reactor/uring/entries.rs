@@ -10,7 +10,6 @@ use super::Features;
 use crate::reactor::completion::Path;
 use crate::reactor::transfer::Vectors;
 
-const POLL_FIRST: u16 = 1 << 0;
 const FIXED_BUFFER: u16 = 1 << 2;
 const REPORT_USAGE: u16 = 1 << 3;
 
@@ -69,23 +68,20 @@ pub(super) fn send_zero_copy(
     }
 }
 
-/// If the socket `is_drained`, the kernel is told to wait before it tries, where it can be told.
 pub(super) fn receive(
     fd: Fd,
     vectors: &mut Vectors,
     piece: Option<u16>,
     features: Features,
-    is_drained: bool,
 ) -> (Entry, Path) {
-    let when = if is_drained { POLL_FIRST } else { 0 };
-    let single =
-        |only: &libc::iovec| opcode::Recv::new(fd, only.iov_base.cast(), only.iov_len as u32);
     match (vectors.window(), piece) {
         ([only], Some(piece)) if features.fixed_receive => {
-            let receive = single(only).ioprio(when | FIXED_BUFFER).buf_group(piece);
+            let receive = single_receive(fd, only)
+                .ioprio(FIXED_BUFFER)
+                .buf_group(piece);
             (receive.build(), Path::Fixed)
         }
-        ([only], Some(piece)) if !is_drained => {
+        ([only], Some(piece)) => {
             let read = opcode::ReadFixed::new(fd, only.iov_base.cast(), only.iov_len as u32, piece);
             (read.build(), Path::Fixed)
         }
@@ -93,12 +89,14 @@ pub(super) fn receive(
             let read = opcode::ReadvFixed::new(fd, window.as_ptr(), window.len() as u32, piece);
             (read.build(), Path::Fixed)
         }
-        ([only], _) => (single(only).ioprio(when).build(), Path::Ring),
+        ([only], _) => (single_receive(fd, only).build(), Path::Ring),
         _ => (
-            opcode::RecvMsg::new(fd, vectors.header())
-                .ioprio(when)
-                .build(),
+            opcode::RecvMsg::new(fd, vectors.header()).build(),
             Path::Ring,
         ),
     }
+}
+
+fn single_receive(fd: Fd, vector: &libc::iovec) -> opcode::Recv {
+    opcode::Recv::new(fd, vector.iov_base.cast(), vector.iov_len as u32)
 }

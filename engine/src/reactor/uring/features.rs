@@ -58,17 +58,16 @@ impl Features {
         // A Unix socket cannot send without a copy, but the kernel says so only of an entry that it
         // has understood.
         let is_understood = |result: i32| result > 0 || result == -libc::EOPNOTSUPP;
-        let found = Self {
+        Ok(Self {
             fixed_send: run(entries::send(fd, &mut one, piece, all).0)? == 1,
-            fixed_receive: run(entries::receive(fd, &mut one, piece, all, false).0)? == 1,
+            fixed_receive: run(entries::receive(fd, &mut one, piece, all).0)? == 1,
             fixed_writev: run(entries::send(fd, &mut two, piece, all).0)? == 2,
-            fixed_readv: run(entries::receive(fd, &mut two, piece, all, false).0)? == 2,
+            fixed_readv: run(entries::receive(fd, &mut two, piece, all).0)? == 2,
             zero_copy_report: is_understood(run(entries::send_zero_copy(fd, &mut one, None, all))?),
             fixed_zero_copy_vectors: is_understood(run(entries::send_zero_copy(
                 fd, &mut two, piece, all,
             ))?),
-        };
-        Ok(found)
+        })
     }
 }
 

@@ -8,9 +8,8 @@ mod ring;
 mod token;
 mod zero_copy;
 
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::Duration;
 use std::{io, mem};
 
 pub(super) use features::Features;
@@ -21,8 +20,8 @@ use ring::Ring;
 use token::Token;
 use zero_copy::ZeroCopyPolicy;
 
-use super::establish::Establisher;
-use super::socket::{Input, Op, Role, Stage};
+use super::backend::Wait;
+use super::socket::{Op, Role, Stage};
 use super::sockets::{Attempt, Sockets};
 use super::transfer::Vectors;
 use super::{DriverError, Pace, ReactorOptions, SocketId};
@@ -33,7 +32,6 @@ pub(super) struct Uring {
     features: Features,
     registration: Option<Arc<Registration>>,
     zero_copy: ZeroCopyPolicy,
-    establisher: Establisher,
     waker: Waker,
     /// The waker and the alarm, while the ring is not watching them.
     unwatched: Vec<Token>,
@@ -54,7 +52,6 @@ impl Uring {
             features,
             registration: None,
             zero_copy: ZeroCopyPolicy::new(options.zero_copy, features),
-            establisher: Establisher::new()?,
             waker: waker.clone(),
             unwatched: vec![Token::Waker, Token::Alarm],
             may_put_off: false,
@@ -90,7 +87,7 @@ impl Uring {
 
     fn start_work(&mut self, sockets: &mut Sockets, pace: Pace) -> io::Result<()> {
         while !self.unwatched.is_empty() && self.make_room(sockets)? {
-            self.watch_next();
+            self.watch_next(sockets);
         }
         while !sockets.cancellations.is_empty() && self.make_room(sockets)? {
             self.cancel_next(sockets);
@@ -123,18 +120,18 @@ impl Uring {
     /// False if the queue is full and the kernel takes nothing, so the rest must stay due.
     fn make_room(&mut self, sockets: &mut Sockets) -> io::Result<bool> {
         if self.ring.room() == 0 {
-            self.wait(sockets, Some(Duration::ZERO))?;
+            self.wait(sockets, Wait::No)?;
         }
         Ok(self.ring.room() > 0)
     }
 
-    fn watch_next(&mut self) {
+    fn watch_next(&mut self, sockets: &Sockets) {
         let Some(token) = self.unwatched.pop() else {
             return;
         };
         let fd = match token {
             Token::Waker => self.waker.fd(),
-            _ => self.establisher.alarm(),
+            _ => sockets.alarm.as_fd(),
         };
         // It completes at every write or expiry, so neither descriptor ever has to be read.
         let watch = opcode::PollAdd::new(Fd(fd.as_raw_fd()), libc::POLLIN as u32).multi(true);
@@ -182,14 +179,14 @@ impl Uring {
     }
 
     fn start_receive(&mut self, sockets: &mut Sockets, id: SocketId, pace: Pace) {
-        if pace == Pace::Spinning && sockets.spin_on_receive(id) {
+        // A direct call would delay the entries that are waiting, and their call can take this too.
+        if pace == Pace::Spinning && !self.ring.has_submissions() && sockets.spin_on_receive(id) {
             return;
         }
         let socket = &mut sockets[id];
         let (fd, vectors) = (Fd(socket.fd.as_raw_fd()), &mut socket.incoming.vectors);
         let piece = self.piece_of(vectors);
-        let is_drained = socket.input == Input::Drained;
-        let (entry, path) = entries::receive(fd, vectors, piece, self.features, is_drained);
+        let (entry, path) = entries::receive(fd, vectors, piece, self.features);
         let token = Token::Receive {
             slot: id.index() as u32,
             path,
@@ -198,7 +195,7 @@ impl Uring {
     }
 
     fn start_establish(&mut self, sockets: &mut Sockets, id: SocketId) {
-        if self.establisher.attempt(sockets, id) == Attempt::Made {
+        if sockets.establish(id) == Attempt::Made {
             return;
         }
         let socket = &mut sockets[id];
@@ -234,20 +231,22 @@ impl Uring {
     pub(super) fn collect(&mut self, sockets: &mut Sockets) -> io::Result<()> {
         self.has_put_off = mem::take(&mut self.may_put_off) && !self.has_put_off;
         if self.ring.has_completions() || (self.ring.has_submissions() && !self.has_put_off) {
-            return self.wait(sockets, Some(Duration::ZERO));
+            return self.wait(sockets, Wait::No);
         }
         Ok(())
     }
 
     /// Submits, waits and reaps, all in one call. May end early with nothing to show.
-    pub(super) fn wait(
-        &mut self,
-        sockets: &mut Sockets,
-        timeout: Option<Duration>,
-    ) -> io::Result<()> {
+    pub(super) fn wait(&mut self, sockets: &mut Sockets, wait: Wait) -> io::Result<()> {
         (self.may_put_off, self.has_put_off) = (false, false);
+        // Asleep, it would not hear of a wake or the alarm that it has yet to watch.
+        let wait = if self.unwatched.is_empty() {
+            wait
+        } else {
+            Wait::No
+        };
         sockets.counts.syscalls += 1;
-        let entered = self.ring.enter(timeout);
+        let entered = self.ring.enter(wait);
         // Each is taken off the ring before it is acted on, so that a panic cannot repeat it.
         while let Some(completion) = { self.ring.io.completion().next() } {
             self.reap(sockets, &completion);
@@ -286,7 +285,7 @@ impl Uring {
             Token::Cancellation => return,
             watched @ (Token::Waker | Token::Alarm) => {
                 if matches!(watched, Token::Alarm) {
-                    self.establisher.resume(sockets);
+                    sockets.on_alarm();
                 }
                 if !cqueue::more(completion.flags()) {
                     self.unwatched.push(watched);

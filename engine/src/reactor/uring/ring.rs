@@ -4,14 +4,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{Ordering, fence};
-use std::time::Duration;
 
 use io_uring::squeue::Entry;
-use io_uring::types::{SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring};
 
 use super::registration::despite_late_release;
 use super::token::Token;
+use crate::reactor::backend::Wait;
 use crate::reactor::sys;
 
 /// Completions are made only when the thread asks for them, so the kernel never interrupts it. A
@@ -41,7 +40,7 @@ pub(super) struct Ring {
 impl Ring {
     pub(super) fn new(entries: u32) -> io::Result<Self> {
         let io = open(entries)?;
-        let mut enter_flags = EnterFlags::GETEVENTS | EnterFlags::EXT_ARG;
+        let mut enter_flags = EnterFlags::GETEVENTS;
         // Waiting for a peer is idleness, and must not show as a wait for a disk.
         enter_flags.set(EnterFlags::NO_IOWAIT, io.params().is_feature_no_iowait());
         // SAFETY: the call takes no pointer and opens a descriptor.
@@ -68,6 +67,7 @@ impl Ring {
             .expect("room was made");
     }
 
+    #[inline]
     pub(super) fn has_submissions(&mut self) -> bool {
         !self.io.submission().is_empty()
     }
@@ -79,26 +79,19 @@ impl Ring {
         submissions.taskrun() || submissions.cq_overflow() || !completions.is_empty()
     }
 
-    /// Submits, and waits for one completion. Entries that the kernel does not take stay queued.
-    pub(super) fn enter(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+    /// Submits and completes what it can. Entries that the kernel does not take stay queued.
+    pub(super) fn enter(&mut self, wait: Wait) -> io::Result<()> {
         let queued = self.io.submission().len() as u32;
-        let timespec = timeout
-            .filter(|timeout| !timeout.is_zero())
-            .map(Timespec::from);
-        let arguments = match &timespec {
-            Some(timespec) => SubmitArgs::new().timespec(timespec),
-            None => SubmitArgs::new(),
-        };
-        let wanted = u32::from(timeout != Some(Duration::ZERO));
+        let wanted = u32::from(wait == Wait::Block);
         let flags = self.enter_flags.bits();
-        // SAFETY: `arguments` is what `EXT_ARG` calls for, and `push` vouches for the entries.
+        // SAFETY: `push` vouches for the entries.
         match unsafe {
             self.io
                 .submitter()
-                .enter(queued, wanted, flags, Some(&arguments))
+                .enter(queued, wanted, flags, None::<&libc::sigset_t>)
         } {
             Err(error) => match error.raw_os_error() {
-                Some(libc::ETIME | libc::EINTR | libc::EBUSY | libc::EAGAIN) => Ok(()),
+                Some(libc::EINTR | libc::EBUSY | libc::EAGAIN) => Ok(()),
                 _ => Err(error),
             },
             Ok(_) => Ok(()),
