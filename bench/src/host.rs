@@ -1,4 +1,4 @@
-//! What the operating system knows about this process: the time, its CPU time and its heap.
+//! This process's clocks and heap.
 
 use std::time::Duration;
 
@@ -43,4 +43,15 @@ pub fn heap_bytes() -> Option<u64> {
 #[cfg(not(target_env = "gnu"))]
 pub fn heap_bytes() -> Option<u64> {
     None
+}
+
+/// glibc hands freed memory back to the kernel and then faults it in again, which can halve the
+/// speed of a backend that allocates. Its users would choose an allocator that does not.
+pub fn keep_freed_memory() {
+    // SAFETY: the calls have no preconditions.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 30);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+    }
 }

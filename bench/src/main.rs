@@ -35,6 +35,7 @@ use crate::session::Session;
 
 fn main() -> ExitCode {
     let args = Args::parse();
+    host::keep_freed_memory();
     let outcome = match &args.command {
         Some(Command::Serve { listen, once }) => serve::serve(listen, *once, &args.options),
         Some(Command::Measure(scenario)) => Run::new(*scenario, &args.options)
