@@ -3,6 +3,7 @@
 pub mod host;
 mod mailbox;
 mod memory;
+mod process;
 mod reactor;
 mod sync;
 mod timers;

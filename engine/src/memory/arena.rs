@@ -11,6 +11,7 @@ use super::mapping::{Mapping, PAGE_BYTES};
 use super::stripes::{Stripes, Striping};
 use super::waiters::Waiters;
 use crate::host::numa;
+use crate::process::Process;
 use crate::sync::atomic::AtomicUsize;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Mutex, MutexGuard};
@@ -72,7 +73,8 @@ pub enum ArenaError {
 
 impl Arena {
     /// Maps `segments` zeroed segments and, if they come to more than 2 MiB, faults them in.
-    /// A forked child does not inherit them.
+    /// A forked child does not inherit them: it may drop the arena and its views, and must not read
+    /// or write through them.
     ///
     /// With `huge_pages` the arena is aligned to 2 MiB and asks for transparent huge pages, which
     /// the kernel gives if it can. Without, it declines them.
@@ -135,6 +137,11 @@ impl Arena {
     /// The first byte, as a pointer good for the whole arena.
     pub(crate) fn base(&self) -> *mut u8 {
         self.0.mapping.at(0).as_ptr()
+    }
+
+    /// The only process that has the mapping.
+    pub(crate) fn process(&self) -> Process {
+        self.0.mapping.process
     }
 
     #[inline]

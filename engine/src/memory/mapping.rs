@@ -1,16 +1,20 @@
 //! The arena's bytes: one anonymous mapping, which is never borrowed as a whole.
 
 use std::io;
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
+
+use crate::process::Process;
 
 /// The smallest page of any supported machine.
 pub(super) const PAGE_BYTES: usize = 4 << 10;
 pub(super) const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 pub(super) struct Mapping {
-    map: MmapRaw,
+    map: ManuallyDrop<MmapRaw>,
+    pub(super) process: Process,
     /// Where the arena starts: past zero if it had to be aligned for huge pages.
     offset: usize,
     bytes: usize,
@@ -32,7 +36,12 @@ impl Mapping {
         let _ = map.advise(pages);
         let start = map.as_ptr().addr();
         let offset = start.next_multiple_of(alignment) - start;
-        Ok(Mapping { map, offset, bytes })
+        Ok(Mapping {
+            map: ManuallyDrop::new(map),
+            process: Process::current(),
+            offset,
+            bytes,
+        })
     }
 
     /// Puts memory behind every page, so that the data path takes no fault.
@@ -56,5 +65,15 @@ impl Mapping {
         assert!(offset < self.bytes);
         let byte = self.map.as_mut_ptr().wrapping_add(self.offset + offset);
         NonNull::new(byte).expect("nothing is mapped at address zero")
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // A forked child never had the mapping, and may have put another at the same address.
+        if self.process.is_current() {
+            // SAFETY: the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.map) };
+        }
     }
 }

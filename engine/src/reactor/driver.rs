@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{error, fmt, io};
 
 use super::uring::{Features, Registration};
+use crate::process::Process;
 use crate::{Arena, host};
 
 /// A way to do I/O, from the best down.
@@ -70,6 +71,21 @@ impl Default for ReactorOptions {
 pub struct DriverError(String);
 
 impl DriverError {
+    #[inline]
+    pub(super) fn unless_current(process: Process) -> Result<(), Self> {
+        if process.is_current() {
+            return Ok(());
+        }
+        Err(Self::forked())
+    }
+
+    #[cold]
+    fn forked() -> Self {
+        let cause = "cannot use a node that was made before this process was forked: its memory and \
+                     its sockets are the parent's. Make a new node after the fork.";
+        Self(cause.to_owned())
+    }
+
     pub(super) fn no_ring(error: &io::Error) -> Self {
         let advice = match error.raw_os_error() {
             Some(libc::EPERM | libc::EACCES) => {
@@ -169,11 +185,14 @@ pub struct Driver {
     pub(super) choice: Choice,
     pub(super) features: Features,
     pub(super) registration: Option<Arc<Registration>>,
+    pub(super) process: Process,
 }
 
 impl Driver {
     /// Settles on the best mode that works here, from `options.best` down to `options.worst`.
     pub fn probe(arena: &Arena, options: ReactorOptions) -> Result<Self, DriverError> {
+        let process = arena.process();
+        DriverError::unless_current(process)?;
         let mut choice = Choice {
             mode: options.best,
             step_down: None,
@@ -198,6 +217,7 @@ impl Driver {
             choice,
             features,
             registration,
+            process,
         })
     }
 

@@ -3,8 +3,6 @@
 //! The kernel reads them until the peer acknowledges their bytes, long after the send completes.
 //! One loan covers one send, however many calls that takes.
 
-use std::mem;
-
 use slab::Slab;
 
 use super::SocketId;
@@ -65,9 +63,5 @@ impl Loans {
 
     pub(super) fn is_empty(&self) -> bool {
         self.open.is_empty()
-    }
-
-    pub(super) fn leak(&mut self) {
-        mem::forget(mem::take(&mut self.open));
     }
 }

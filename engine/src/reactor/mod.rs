@@ -32,6 +32,7 @@ use socket::{Op, Role};
 use sockets::Sockets;
 use transfer::{Sink, Source};
 
+use crate::process::Process;
 use crate::{Segment, Slice, Waker};
 
 /// Keeps a deadline within what a clock can hold. A longer wait sets the alarm again.
@@ -48,13 +49,16 @@ const DROP_LIMIT: Duration = Duration::from_secs(5);
 /// Nothing is sent or received outside [`poll`](Self::poll) and
 /// [`prepare_to_wait`](Self::prepare_to_wait). Dropping the reactor cancels every operation, and
 /// waits until the kernel has let go of the buffers.
+///
+/// In a forked child, an inherited reactor refuses all I/O, and closing or dropping it leaves the
+/// parent's connections as they are.
 pub struct Reactor {
     backend: Backend,
     sockets: Sockets,
     waker: Waker,
     choice: Choice,
     is_in_outer_wait: bool,
-    owner: sys::Owner,
+    process: Process,
     /// A ring answers only to the thread that made it.
     not_send: PhantomData<*const ()>,
 }
@@ -62,6 +66,7 @@ pub struct Reactor {
 impl Reactor {
     /// Makes the calling thread's reactor, which steps down further if its ring cannot be had.
     pub fn new(driver: &Driver, waker: Waker) -> Result<Self, DriverError> {
+        DriverError::unless_current(driver.process)?;
         let mut choice = driver.choice.clone();
         let alarm = Alarm::new().map_err(|error| DriverError::no_descriptor(&error))?;
         Ok(Self {
@@ -70,7 +75,7 @@ impl Reactor {
             waker,
             choice,
             is_in_outer_wait: false,
-            owner: sys::Owner::this_process(),
+            process: driver.process,
             not_send: PhantomData,
         })
     }
@@ -103,7 +108,7 @@ impl Reactor {
                     result => result,
                 });
         let id = self.sockets.insert(socket, Role::Connecting);
-        match dialled.and_then(|()| self.backend.watch(&self.sockets[id])) {
+        match dialled.and_then(|()| self.watch(id)) {
             Ok(()) => self.sockets.make_due(id, Op::Establish),
             Err(error) => self.sockets.finish_connect(id, Err(error)),
         }
@@ -118,14 +123,26 @@ impl Reactor {
 
     fn adopt(&mut self, fd: socket2::Socket, role: Role) -> io::Result<SocketId> {
         let id = self.sockets.insert(fd, role);
-        self.backend
-            .watch(&self.sockets[id])
+        self.watch(id)
             .inspect_err(|_| drop(self.sockets.remove(id)))?;
         Ok(id)
     }
 
+    fn watch(&self, socket: SocketId) -> io::Result<()> {
+        self.check_process()?;
+        self.backend.watch(&self.sockets[socket])
+    }
+
+    /// A forked child shares the ring. An entry that it queued would have the kernel write to the
+    /// child's addresses in the parent.
+    #[inline]
+    fn check_process(&self) -> io::Result<()> {
+        DriverError::unless_current(self.process).map_err(io::Error::other)
+    }
+
     /// Hands a stream back, in blocking mode. Fails while it has an operation in flight.
     pub fn detach(&mut self, socket: SocketId) -> io::Result<TcpStream> {
+        self.check_process()?;
         let stream = self.sockets.stream(socket)?;
         if !stream.is_idle() {
             let cause = "cannot detach a socket with an operation in flight: await its completion";
@@ -165,7 +182,9 @@ impl Reactor {
     /// Ends the connection, with a reset if `abort`, and cancels its operations. Each of them still
     /// gets its completion. Closing a stale handle does nothing.
     pub fn close(&mut self, socket: SocketId, abort: bool) {
-        if let Some(open) = self.sockets.get_open(socket) {
+        if self.process.is_current()
+            && let Some(open) = self.sockets.get_open(socket)
+        {
             self.backend.unwatch(open);
             self.sockets.close(socket, abort);
         }
@@ -177,6 +196,7 @@ impl Reactor {
     /// or the time is up, whatever signals arrive; `None` sets no time.
     #[inline]
     pub fn poll(&mut self, wait: Option<Duration>) -> io::Result<()> {
+        self.check_process()?;
         self.end_outer_wait();
         if wait == Some(Duration::ZERO) {
             self.backend.start(&mut self.sockets, Pace::Spinning)?;
@@ -239,6 +259,7 @@ impl Reactor {
     /// Submits operations for an outer event loop. True if that may now wait for [`fd`](Self::fd)
     /// to be readable; false if there is more to do first. The next `poll` ends the wait.
     pub fn prepare_to_wait(&mut self) -> io::Result<bool> {
+        self.check_process()?;
         self.end_outer_wait();
         self.backend.start(&mut self.sockets, Pace::Sleeping)?;
         let is_quiet = self.backend.begin_outer_wait(&mut self.sockets)?;
@@ -287,14 +308,14 @@ impl Reactor {
 
 impl Drop for Reactor {
     fn drop(&mut self) {
-        if !self.owner.is_this_process() {
-            return self.sockets.leak();
+        if !self.process.is_current() {
+            // The kernel works on the parent's buffers, never on these copies.
+            return self.sockets.discard();
         }
         self.end_outer_wait();
         let mut is_drained = |abort, limit| self.drain(abort, limit).unwrap_or(false);
-        if !is_drained(false, DROP_GRACE) && !is_drained(true, DROP_LIMIT) {
-            return self.sockets.leak();
+        if is_drained(false, DROP_GRACE) || is_drained(true, DROP_LIMIT) {
+            self.backend.wind_up();
         }
-        self.backend.wind_up();
     }
 }

@@ -100,10 +100,10 @@ impl Sockets {
         self.table.is_empty() && self.loans.is_empty()
     }
 
-    /// Gives up for ever whatever the kernel may still touch.
-    pub(super) fn leak(&mut self) {
-        mem::forget(mem::take(&mut self.table));
-        self.loans.leak();
+    /// Frees every buffer and descriptor, in flight or not. Only a forked child may.
+    pub(super) fn discard(&mut self) {
+        self.table.clear();
+        self.loans = Loans::default();
     }
 
     pub(super) fn make_due(&mut self, id: SocketId, op: Op) {
@@ -313,8 +313,10 @@ impl Sockets {
         socket.closed = true;
         if abort && socket.role != Role::Listener {
             sys::reset(&socket.fd);
-        } else if socket.open_loans > 0 {
-            // Without the limit the loans last longer, and nothing worse.
+        }
+        if socket.open_loans > 0 {
+            // A reset may have been refused. Without the limit the loans last longer, and nothing
+            // worse.
             let _ = socket.fd.set_tcp_user_timeout(Some(LOAN_TIMEOUT));
         }
         for op in Op::ALL {
@@ -343,6 +345,17 @@ impl Sockets {
         }
         if socket.open_loans == 0 {
             self.remove(id);
+        }
+    }
+}
+
+impl Drop for Sockets {
+    /// Whatever is left was not drained, because of an error, a panic or a kernel that took too
+    /// long. The kernel may still touch it, so it is given up for ever.
+    fn drop(&mut self) {
+        if !self.is_empty() {
+            mem::forget(mem::take(&mut self.table));
+            mem::forget(mem::take(&mut self.loans));
         }
     }
 }

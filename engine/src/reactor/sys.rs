@@ -34,18 +34,3 @@ pub(super) fn reset(socket: &socket2::Socket) {
         let _ = socket.set_linger(Some(Duration::ZERO));
     }
 }
-
-/// The process that made a value. A forked child shares its kernel objects, and must not wind
-/// them up.
-#[derive(Clone, Copy)]
-pub(super) struct Owner(u32);
-
-impl Owner {
-    pub(super) fn this_process() -> Self {
-        Self(std::process::id())
-    }
-
-    pub(super) fn is_this_process(self) -> bool {
-        self.0 == std::process::id()
-    }
-}

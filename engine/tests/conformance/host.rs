@@ -1,4 +1,4 @@
-//! A reactor lives with its host's signals, limits, sandbox and forks.
+//! A reactor lives with its host's signals, limits and sandbox.
 
 use std::io::ErrorKind;
 use std::net::TcpStream;
@@ -19,7 +19,6 @@ on_every_setup!(
     an_ordinary_user_can_restart_in_a_tight_loop,
     a_sandbox_without_io_uring_gets_epoll,
     a_sandbox_without_registration_keeps_the_ring,
-    a_fork_disturbs_nothing,
 );
 
 fn may_step_down(setup: Setup) -> ReactorOptions {
@@ -33,7 +32,7 @@ fn arena_of(mebibytes: usize) -> Arena {
     Arena::new(SEGMENT_BYTES, (mebibytes << 20) / SEGMENT_BYTES, false).unwrap()
 }
 
-fn assert_works(rig: &mut Rig) {
+pub fn assert_works(rig: &mut Rig) {
     let (socket, far) = rig.pair();
     rig.echo(socket, &far);
     let reader = rig::read_in_background(far);
@@ -178,11 +177,23 @@ fn an_ordinary_user_can_restart_in_a_tight_loop(setup: Setup) {
 }
 
 fn a_sandbox_without_io_uring_gets_epoll(setup: Setup) {
-    if !child::enter(setup) {
-        return;
+    if child::enter(setup) {
+        // A filter stays with its thread.
+        for (call, errno, remedy) in [
+            (libc::SYS_io_uring_setup, libc::EPERM, "seccomp"),
+            (libc::SYS_io_uring_enter, libc::EPERM, "seccomp"),
+            (libc::SYS_io_uring_setup, libc::ENOSYS, "Linux 6.1"),
+        ] {
+            let sandboxed = move || {
+                child::forbid(&[call], errno);
+                assert_steps_down_to_epoll(setup, remedy);
+            };
+            thread::spawn(sandboxed).join().unwrap();
+        }
     }
-    child::forbid(&[libc::SYS_io_uring_setup], libc::EPERM);
+}
 
+fn assert_steps_down_to_epoll(setup: Setup, remedy: &str) {
     let mut rig = Rig::new(&rig::arena(), may_step_down(setup));
 
     assert_eq!(rig.reactor.mode(), Mode::Epoll);
@@ -192,7 +203,7 @@ fn a_sandbox_without_io_uring_gets_epoll(setup: Setup) {
         return assert_eq!(rig.reactor.step_down(), None);
     }
     let cause = rig.reactor.step_down().unwrap();
-    assert!(cause.contains("seccomp"), "{cause}");
+    assert!(cause.contains(remedy), "{cause}");
     assert_eq!(
         Driver::probe(&rig::arena(), setup.options())
             .unwrap_err()
@@ -217,61 +228,4 @@ fn a_sandbox_without_registration_keeps_the_ring(setup: Setup) {
     };
     assert_eq!(rig.reactor.mode(), expected);
     assert_eq!(rig.reactor.step_down().is_some(), setup.mode != expected);
-}
-
-fn a_fork_disturbs_nothing(setup: Setup) {
-    if !child::enter(setup) {
-        return;
-    }
-    let mut rig = setup.rig();
-    let [
-        (kept, kept_far),
-        (closed, closed_far),
-        (aborted, aborted_far),
-    ] = [(); 3].map(|()| rig.pair());
-    rig.reactor.receive_bytes(kept, Vec::new(), 8);
-    rig.expect_nothing();
-    // SAFETY: the harness's only other thread is asleep, and holds no lock. The child never returns.
-    let forked = unsafe {
-        let forked = libc::fork();
-        if forked == 0 {
-            drop(rig.reactor);
-            libc::raise(libc::SIGSTOP);
-            libc::_exit(0);
-        }
-        let mut status = 0;
-        while libc::waitpid(forked, &mut status, libc::WUNTRACED) != forked {}
-        assert!(libc::WIFSTOPPED(status));
-        Stopped(forked)
-    };
-
-    rig.reactor.close(closed, false);
-    rig.reactor.close(aborted, true);
-    std::io::Write::write_all(&mut &kept_far, b"!").unwrap();
-
-    assert!(matches!(
-        rig.next(),
-        Completion::ReceivedBytes { result: Ok(1), .. }
-    ));
-    rig.echo(kept, &kept_far);
-    assert_eq!(rig::read_to_end(&closed_far).unwrap(), b"");
-    assert_eq!(
-        rig::read_to_end(&aborted_far).unwrap_err().kind(),
-        ErrorKind::ConnectionReset
-    );
-    drop(forked);
-    assert_works(&mut rig);
-}
-
-/// A forked child that holds its copies of the descriptors until this is dropped.
-struct Stopped(libc::pid_t);
-
-impl Drop for Stopped {
-    fn drop(&mut self) {
-        // SAFETY: the process is our child, not yet waited for, and the status may be null.
-        unsafe {
-            libc::kill(self.0, libc::SIGKILL);
-            libc::waitpid(self.0, std::ptr::null_mut(), 0);
-        }
-    }
 }

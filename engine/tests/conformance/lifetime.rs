@@ -1,8 +1,11 @@
 //! Memory is the kernel's until it lets go, and descriptors are closed, whatever ends a reactor.
 
 use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::panic::{self, AssertUnwindSafe};
 use std::{mem, thread};
+
+use ringweir_engine::{Mode, SocketId, ZeroCopy};
 
 use crate::child;
 use crate::connections::listen;
@@ -12,12 +15,14 @@ on_every_setup!(
     a_drop_takes_everything_back_from_the_kernel,
     a_panic_takes_everything_back_from_the_kernel,
     a_forgotten_reactor_keeps_what_the_kernel_has,
+    buffers_are_forgotten_if_the_kernel_cannot_be_asked,
     sent_bytes_survive_the_reuse_of_their_segment,
+    a_late_notification_never_reaches_the_slots_new_socket,
     no_descriptor_outlives_its_reactor,
 );
 
 /// Leaves a blocked send, a receive and a listener in flight, and gives the peer.
-fn busy(rig: &mut Rig) -> std::net::TcpStream {
+fn busy(rig: &mut Rig) -> TcpStream {
     let (socket, far) = rig.blocked_pair();
     rig.start_receive(socket);
     listen(rig, LOOPBACKS[0]);
@@ -74,17 +79,54 @@ fn a_forgotten_reactor_keeps_what_the_kernel_has(setup: Setup) {
     assert!(sent == pattern(SEGMENT_BYTES));
 }
 
-fn sent_bytes_survive_the_reuse_of_their_segment(setup: Setup) {
+fn buffers_are_forgotten_if_the_kernel_cannot_be_asked(setup: Setup) {
+    if !child::enter(setup) {
+        return;
+    }
     let mut rig = setup.rig();
+    let _far = busy(&mut rig);
+    child::forbid(&[libc::SYS_io_uring_enter], libc::EPERM);
+
+    drop(rig.reactor);
+
+    let kept = if setup.mode == Mode::Epoll { 0 } else { 2 };
+    assert_eq!(rig.stock.in_use(), kept);
+}
+
+fn a_late_notification_never_reaches_the_slots_new_socket(setup: Setup) {
+    let mut rig = setup.rig();
+    let (old, old_far, message) = sent_but_unread(&mut rig);
+    drop(rig.reactor.detach(old).unwrap());
+    assert_eq!(rig.stock.in_use() > 0, setup.zero_copy == ZeroCopy::Always);
+    let (new, new_far) = rig.pair();
+    assert_eq!(new.index(), old.index());
+
+    assert!(rig::read_to_end(&old_far).unwrap() == message);
+    rig.poll_until_segments_are_home();
+
+    rig.expect_nothing();
+    rig.echo(new, &new_far);
+}
+
+/// Completes a send of more than the peer's window, so that the rest waits in the sender's queue.
+fn sent_but_unread(rig: &mut Rig) -> (SocketId, TcpStream, Vec<u8>) {
     let (near, far) = rig::streams(LOOPBACKS[0]);
     socket2::SockRef::from(&near)
         .set_send_buffer_size(1 << 20)
         .unwrap();
+    socket2::SockRef::from(&far)
+        .set_recv_buffer_size(64 * 1024)
+        .unwrap();
     let socket = rig.reactor.attach(near).unwrap();
-    // More than the peer's window, so that the rest waits in the sender's queue.
     let message = pattern(200_000);
-
     rig.send(socket, &message).unwrap();
+    (socket, far, message)
+}
+
+fn sent_bytes_survive_the_reuse_of_their_segment(setup: Setup) {
+    let mut rig = setup.rig();
+    let (socket, far, message) = sent_but_unread(&mut rig);
+
     let free = SEGMENTS - rig.stock.in_use();
     let mut segments: Vec<_> = (0..free).map(|_| rig.stock.segment()).collect();
     segments

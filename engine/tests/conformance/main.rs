@@ -27,6 +27,7 @@ macro_rules! on_every_setup {
 
 mod child;
 mod connections;
+mod fork;
 mod host;
 mod lifetime;
 mod paths;

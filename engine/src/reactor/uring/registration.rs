@@ -6,7 +6,7 @@ use std::{io, thread};
 
 use io_uring::IoUring;
 
-use crate::reactor::{DriverError, sys};
+use crate::reactor::DriverError;
 use crate::{Arena, host};
 
 /// The largest buffer that every kernel takes.
@@ -42,7 +42,6 @@ pub(in crate::reactor) struct Registration {
     /// Never entered. It has no single issuer, so that any thread may clone its buffers.
     holder: IoUring,
     pieces: Pieces,
-    owner: sys::Owner,
 }
 
 /// The arena, cut into buffers of whole segments.
@@ -98,11 +97,7 @@ impl Registration {
             registered = pieces.register_with(&holder);
         }
         registered.map_err(|error| pieces.refusal(&error))?;
-        Ok(Self {
-            holder,
-            pieces,
-            owner: sys::Owner::this_process(),
-        })
+        Ok(Self { holder, pieces })
     }
 
     pub(super) fn share_with(&self, ring: &IoUring) -> Result<(), DriverError> {
@@ -145,7 +140,7 @@ pub(super) fn unregister(ring: &IoUring) {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        if self.owner.is_this_process() {
+        if self.pieces.arena.process().is_current() {
             unregister(&self.holder);
         }
     }

@@ -1,0 +1,38 @@
+//! Tells the process that made a value from a forked child that has inherited it.
+//!
+//! A child shares its parent's sockets and rings and lacks its arenas, so it must leave all three
+//! alone. Forks are counted, which unlike a process's number is cheap enough to check on each poll.
+
+use std::sync::Once;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Changes only in a new child, which has one thread.
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+extern "C" fn count_fork() {
+    FORKS.fetch_add(1, Relaxed);
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Process {
+    forks: u32,
+}
+
+impl Process {
+    pub(crate) fn current() -> Self {
+        static COUNTING: Once = Once::new();
+        COUNTING.call_once(|| {
+            // SAFETY: the handler only adds to an atomic, which a new child may do.
+            let status = unsafe { libc::pthread_atfork(None, None, Some(count_fork)) };
+            assert_eq!(status, 0, "out of memory");
+        });
+        let forks = FORKS.load(Relaxed);
+        Self { forks }
+    }
+
+    #[inline]
+    pub(crate) fn is_current(self) -> bool {
+        self.forks == FORKS.load(Relaxed)
+    }
+}
