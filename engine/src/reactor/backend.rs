@@ -110,11 +110,19 @@ impl Backend {
         }
     }
 
-    /// Waits for something to finish and gathers it. May end early with nothing to show.
+    /// Waits for something to finish, and may end early. `gather` must follow, even on an error.
     pub(super) fn wait(&mut self, sockets: &mut Sockets, wait: Wait) -> io::Result<()> {
         match self {
             Self::Uring(uring) => uring.wait(sockets, wait),
             Self::Epoll(epoll) => epoll.wait(sockets, wait),
+        }
+    }
+
+    /// Acts on what the wait brought.
+    pub(super) fn gather(&mut self, sockets: &mut Sockets) {
+        match self {
+            Self::Uring(uring) => uring.gather(sockets),
+            Self::Epoll(epoll) => epoll.gather(sockets),
         }
     }
 

@@ -1,7 +1,7 @@
 //! The epoll driver: direct calls, with edge-triggered readiness to say when one is worth making.
 
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::{io, mem};
 
 use super::alarm::Alarm;
 use super::backend::Wait;
@@ -28,6 +28,8 @@ const SET_PARAMETERS: u32 = 0x4008_8A01;
 pub(super) struct Epoll {
     fd: OwnedFd,
     events: Box<[libc::epoll_event; EVENTS_PER_WAIT]>,
+    /// How many of `events` have yet to be gathered.
+    ready: usize,
     pace: Pace,
     made_calls: bool,
     turns_without_asking: u32,
@@ -39,6 +41,7 @@ impl Epoll {
             // SAFETY: the call takes no pointer and opens a descriptor.
             fd: unsafe { sys::descriptor(libc::epoll_create1(libc::EPOLL_CLOEXEC)) }?,
             events: Box::new([libc::epoll_event { events: 0, u64: 0 }; EVENTS_PER_WAIT]),
+            ready: 0,
             pace: Pace::Sleeping,
             made_calls: false,
             turns_without_asking: 0,
@@ -112,21 +115,24 @@ impl Epoll {
             self.turns_without_asking += 1;
             return Ok(());
         }
-        self.wait(sockets, Wait::No)
+        self.wait(sockets, Wait::No)?;
+        self.gather(sockets);
+        Ok(())
     }
 
-    /// Waits for readiness and serves it. May end early with nothing to show.
     pub(super) fn wait(&mut self, sockets: &mut Sockets, wait: Wait) -> io::Result<()> {
-        self.serve(sockets, wait).map(drop)
-    }
-
-    fn serve(&mut self, sockets: &mut Sockets, wait: Wait) -> io::Result<usize> {
         self.turns_without_asking = 0;
         sockets.counts.syscalls += 1;
-        let ready = match self.fetch_events(wait) {
+        self.ready = match self.fetch_events(wait) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
             ready => ready?,
         };
+        Ok(())
+    }
+
+    /// Makes the calls that the last wait found worth making.
+    pub(super) fn gather(&mut self, sockets: &mut Sockets) {
+        let ready = mem::take(&mut self.ready);
         for event in &self.events[..ready] {
             match event.u64 {
                 WAKER => {}
@@ -137,12 +143,14 @@ impl Epoll {
         if ready > 0 {
             self.start(sockets, self.pace);
         }
-        Ok(ready)
     }
 
     /// An outer loop may be edge-triggered itself, so no event may be left behind.
     pub(super) fn begin_outer_wait(&mut self, sockets: &mut Sockets) -> io::Result<bool> {
-        Ok(self.serve(sockets, Wait::No)? < EVENTS_PER_WAIT)
+        self.wait(sockets, Wait::No)?;
+        let has_every_event = self.ready < EVENTS_PER_WAIT;
+        self.gather(sockets);
+        Ok(has_every_event)
     }
 
     pub(super) fn end_outer_wait(&mut self) {

@@ -215,9 +215,7 @@ impl Reactor {
             {
                 return self.backend.collect(&mut self.sockets);
             }
-            let waited = self.wait();
-            self.waker.end_sleep();
-            waited?;
+            self.wait()?;
             if !self.sockets.completions.is_empty() {
                 return Ok(());
             }
@@ -247,7 +245,11 @@ impl Reactor {
         } else {
             Wait::Block
         };
-        self.backend.wait(&mut self.sockets, wait)
+        let waited = self.backend.wait(&mut self.sockets, wait);
+        // Gathering sends segments home, and each would signal a core that still seemed asleep.
+        self.waker.end_sleep();
+        self.backend.gather(&mut self.sockets);
+        waited
     }
 
     /// The oldest completion not yet taken.

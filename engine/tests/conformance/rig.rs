@@ -179,7 +179,11 @@ pub struct Stock {
 
 impl Stock {
     pub fn new(arena: &Arena) -> Self {
-        let mut pools = Pools::new(arena, Waker::new().unwrap());
+        Self::waking(arena, Waker::new().unwrap())
+    }
+
+    pub fn waking(arena: &Arena, waker: Waker) -> Self {
+        let mut pools = Pools::new(arena, waker);
         let pool = pools.create(0, usize::MAX).unwrap();
         pools.refresh();
         Self { pools, pool }

@@ -7,12 +7,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::child;
-use crate::rig::{MOMENT, PATIENCE, Rig, SPIN, Setup};
+use crate::rig::{self, MOMENT, PATIENCE, Rig, SPIN, Setup, Stock};
 
 on_every_setup!(
     a_timeout_is_slept_through,
     an_earlier_wait_does_not_move_a_timeout,
     no_wake_is_lost,
+    a_core_does_not_signal_itself,
     nothing_sleeps_on_a_completion_or_a_wake,
     signals_neither_shorten_nor_stretch_a_wait,
     an_outer_loop_hears_of_data_and_wakes,
@@ -63,6 +64,37 @@ fn no_wake_is_lost(setup: Setup) {
         rig.reactor.counts().syscalls - before < 8,
         "old wakes keep it up"
     );
+}
+
+fn a_core_does_not_signal_itself(setup: Setup) {
+    let mut rig = setup.rig();
+    rig.stock = Stock::waking(&rig::arena(), rig.waker.clone());
+    let (socket, far) = rig.pair();
+    let slice = rig.stock.slice(&rig::pattern(rig::SEGMENT_BYTES));
+    // More than a socket holds, so that the last reference goes after a sleep.
+    rig.reactor.send(socket, vec![slice; 1024]);
+    let reader = rig::read_in_background(far);
+    rig.waker.take();
+    let before = writes_by_this_thread();
+
+    rig.sent().unwrap();
+    rig.poll_until_segments_are_home();
+
+    assert!(rig.waker.take());
+    match before {
+        Some(_) => assert_eq!(writes_by_this_thread(), before),
+        None => child::skip(setup, "this kernel does not count a thread's writes"),
+    }
+    rig.reactor.close(socket, false);
+    reader.join().unwrap();
+}
+
+/// A signal is a `write`, and a send is not.
+fn writes_by_this_thread() -> Option<u64> {
+    let counts = std::fs::read_to_string("/proc/thread-self/io").ok()?;
+    counts
+        .lines()
+        .find_map(|line| line.strip_prefix("syscw: ")?.parse().ok())
 }
 
 fn nothing_sleeps_on_a_completion_or_a_wake(setup: Setup) {

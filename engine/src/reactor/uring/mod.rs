@@ -120,7 +120,7 @@ impl Uring {
     /// False if the queue is full and the kernel takes nothing, so the rest must stay due.
     fn make_room(&mut self, sockets: &mut Sockets) -> io::Result<bool> {
         if self.ring.room() == 0 {
-            self.wait(sockets, Wait::No)?;
+            self.turn(sockets)?;
         }
         Ok(self.ring.room() > 0)
     }
@@ -231,12 +231,18 @@ impl Uring {
     pub(super) fn collect(&mut self, sockets: &mut Sockets) -> io::Result<()> {
         self.has_put_off = mem::take(&mut self.may_put_off) && !self.has_put_off;
         if self.ring.has_completions() || (self.ring.has_submissions() && !self.has_put_off) {
-            return self.wait(sockets, Wait::No);
+            return self.turn(sockets);
         }
         Ok(())
     }
 
-    /// Submits, waits and reaps, all in one call. May end early with nothing to show.
+    fn turn(&mut self, sockets: &mut Sockets) -> io::Result<()> {
+        let entered = self.wait(sockets, Wait::No);
+        self.gather(sockets);
+        entered
+    }
+
+    /// Submits and waits in one call.
     pub(super) fn wait(&mut self, sockets: &mut Sockets, wait: Wait) -> io::Result<()> {
         (self.may_put_off, self.has_put_off) = (false, false);
         // Asleep, it would not hear of a wake or the alarm that it has yet to watch.
@@ -246,12 +252,14 @@ impl Uring {
             Wait::No
         };
         sockets.counts.syscalls += 1;
-        let entered = self.ring.enter(wait);
+        self.ring.enter(wait)
+    }
+
+    pub(super) fn gather(&mut self, sockets: &mut Sockets) {
         // Each is taken off the ring before it is acted on, so that a panic cannot repeat it.
         while let Some(completion) = { self.ring.io.completion().next() } {
             self.reap(sockets, &completion);
         }
-        entered
     }
 
     fn reap(&mut self, sockets: &mut Sockets, completion: &cqueue::Entry) {
