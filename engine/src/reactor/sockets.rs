@@ -19,7 +19,7 @@ use super::conversation::{Conversation, PATIENCE_POLLS};
 use super::loans::{LoanId, Loans};
 use super::socket::{Input, Op, Role, Socket, Stage};
 use super::transfer::{Sink, Source};
-use super::{Completion, IoCounts, SocketId, sys};
+use super::{Completion, IoCounts, Pace, SocketId, sys};
 
 /// How long a peer that has stopped reading may keep a closed socket's slices on loan.
 const LOAN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -149,9 +149,9 @@ impl Sockets {
         }
     }
 
-    pub(super) fn is_send_conversational(&self, id: SocketId) -> bool {
+    pub(super) fn is_send_conversational(&self, id: SocketId, pace: Pace) -> bool {
         self.conversation
-            .includes(id, self[id].outgoing.vectors.bytes())
+            .includes(id, self[id].outgoing.vectors.bytes(), pace)
     }
 
     pub(super) fn send_directly(&mut self, id: SocketId) -> Attempt {
@@ -236,7 +236,7 @@ impl Sockets {
         if socket.patience == 0
             || !self
                 .conversation
-                .includes(id, socket.incoming.vectors.bytes())
+                .includes(id, socket.incoming.vectors.bytes(), Pace::Spinning)
         {
             return false;
         }

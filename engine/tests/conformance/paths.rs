@@ -16,6 +16,7 @@ on_every_setup!(
     zero_copy_stops_once_the_kernel_has_copied,
     a_conversation_goes_direct_and_then_falls_silent,
     a_conversation_does_not_starve_other_sockets,
+    forced_zero_copy_outranks_a_conversation,
     many_sockets_share_their_system_calls,
     a_sleeping_exchange_costs_no_more_calls_than_needed,
     the_steady_state_allocates_nothing,
@@ -136,6 +137,25 @@ fn a_conversation_does_not_starve_other_sockets(setup: Setup) {
 
         assert!(is_heard);
     }
+}
+
+fn forced_zero_copy_outranks_a_conversation(setup: Setup) {
+    let mut rig = setup.rig();
+    let (socket, far) = rig.pair();
+    (0..10).for_each(|_| rig.echo(socket, &far));
+    let before = rig.reactor.counts().direct_bytes;
+
+    rig.send(socket, &pattern(8000)).unwrap();
+
+    let counts = rig.reactor.counts();
+    let expected = match setup.zero_copy {
+        ZeroCopy::Always => (8000, 0),
+        _ => (0, 8000),
+    };
+    assert_eq!(
+        (counts.zero_copy_bytes, counts.direct_bytes - before),
+        expected
+    );
 }
 
 fn many_sockets_share_their_system_calls(setup: Setup) {

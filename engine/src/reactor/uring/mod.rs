@@ -103,7 +103,7 @@ impl Uring {
                     continue;
                 };
                 match op {
-                    Op::Send => self.start_send(sockets, id),
+                    Op::Send => self.start_send(sockets, id, pace),
                     Op::Receive => self.start_receive(sockets, id, pace),
                     Op::Establish => self.start_establish(sockets, id),
                 }
@@ -154,12 +154,15 @@ impl Uring {
         }
     }
 
-    fn start_send(&mut self, sockets: &mut Sockets, id: SocketId) {
-        if sockets.is_send_conversational(id) && sockets.send_directly(id) == Attempt::Made {
+    fn start_send(&mut self, sockets: &mut Sockets, id: SocketId, pace: Pace) {
+        let is_zero_copy = self.zero_copy.suits(&mut sockets[id]);
+        if !is_zero_copy
+            && sockets.is_send_conversational(id, pace)
+            && sockets.send_directly(id) == Attempt::Made
+        {
             return;
         }
         let socket = &mut sockets[id];
-        let is_zero_copy = self.zero_copy.suits(socket);
         let (fd, vectors) = (Fd(socket.fd.as_raw_fd()), &mut socket.outgoing.vectors);
         let piece = self.piece_of(vectors);
         let (entry, token) = if is_zero_copy {
