@@ -10,7 +10,9 @@ mod timers;
 mod waker;
 
 pub use mailbox::Mailbox;
-pub use memory::{Arena, ArenaError, Insufficient, PoolCounts, PoolId, Pools, Segment, Slice};
+pub use memory::{
+    Arena, ArenaError, Insufficient, PoolCounts, PoolId, Pools, Segment, Slice, Slot,
+};
 pub use reactor::{
     Completion, Driver, DriverError, IoCounts, Mode, Reactor, ReactorOptions, SocketId, ZeroCopy,
 };

@@ -1,10 +1,70 @@
-//! Credit-gated channels over one TCP connection.
+//! Thousands of channels over one TCP connection, in fixed memory.
+//!
+//! A credit is a free buffer at the receiver, so a stalled consumer stops only its own channel.
+//!
+//! A [`Node`] owns the memory. Each of its [`Core`]s belongs to one thread and does its I/O in
+//! [`Core::poll`]. A core writes channels through a [`Partition`] and reads them through a [`Gate`].
+//!
+//! ```
+//! use ringweir::{Config, Event, Item, Node, Wait};
+//!
+//! let node = Node::new(Config::default())?;
+//! let mut core = node.core(0)?;
+//! let address = core.listen("127.0.0.1:0")?;
+//! let link = core.connect(address)?;
+//!
+//! let orders = core.partition([(link, "orders")])?;
+//! core.send(&orders, b"buy 100")?;
+//!
+//! let mut gate = core.empty_gate()?;
+//! loop {
+//!     core.poll(Wait::Adaptive)?;
+//!     while let Some(event) = core.next_event() {
+//!         if let Event::Offered { link, name, .. } = event {
+//!             gate.join(&mut core, link, name)?;
+//!         }
+//!     }
+//!     if let Some(Item::Record(record)) = gate.read(&mut core)? {
+//!         assert_eq!(&record[..], b"buy 100");
+//!         break;
+//!     }
+//! }
+//! # Ok::<(), ringweir::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
 
 mod config;
+mod connection;
+mod core;
+mod error;
+mod event;
 #[cfg(test)]
 mod flink_answers;
+mod ids;
+mod medium;
+pub mod metrics;
+mod node;
 mod plan;
 mod policy;
+mod protocol;
+mod store;
+mod time;
+mod wire;
 
-pub use config::{Config, ConfigError, ConfigWarning, Cpu, DriverChoice, TotalMemory, ZeroCopy};
-pub use plan::Plan;
+pub use ringweir_engine::Slot;
+
+pub use self::config::{
+    Config, ConfigError, ConfigWarning, Cpu, DriverChoice, TotalMemory, ZeroCopy,
+};
+pub use self::connection::Dial;
+pub use self::core::{
+    Buffer, Chunk, Core, CoreWaker, Gate, Item, LargeRecord, OwnedRecord, Partition, Record, Route,
+    Unsent, Wait,
+};
+pub use self::error::{Error, ErrorKind, Refused};
+pub use self::event::{ChannelEvent, Direction, Event, StallCause, UserEvent};
+pub use self::ids::{CoreIndex, GateId, InChannel, LinkId, OutChannel, PartitionId};
+pub use self::medium::PeerIdentity;
+pub use self::node::{DriverMode, Node};
+pub use self::plan::Plan;

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use crate::config::{Config, ConfigError, Settings};
-
-/// Where an automatic gate's floating segments start.
-const STARTING_FLOATING: u32 = 8;
+use crate::policy::window::STARTING_FLOATING;
 
 /// The memory that a node's partitions, gates and links need, worked out without mapping any.
 ///

@@ -22,7 +22,7 @@ use cores::Cores;
 pub use cores::Cpu;
 pub use error::{ConfigError, ConfigWarning};
 use keys::Key;
-pub(crate) use settings::{DebloatSettings, Limits, Settings, SocketHook};
+pub(crate) use settings::{DebloatSettings, Settings, SocketHook};
 use table::{KEYS, Values};
 
 /// The settings of a node.

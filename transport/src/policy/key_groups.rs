@@ -8,6 +8,13 @@ pub(crate) fn channel_of(hash: i32, key_groups: u32, channels: u32) -> u32 {
     (u64::from(group) * u64::from(channels) / u64::from(key_groups)) as u32
 }
 
+/// Flink's default maximum parallelism for an operator of this width.
+pub(crate) fn default_count(channels: u32) -> u32 {
+    (channels + channels / 2)
+        .next_power_of_two()
+        .clamp(128, 32768)
+}
+
 fn key_group_of(hash: i32, key_groups: u32) -> u32 {
     // Java has no absolute value for the least integer; Flink takes zero.
     let mixed = murmur3(hash.cast_unsigned()).cast_signed();

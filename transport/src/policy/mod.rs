@@ -1,4 +1,7 @@
 //! Decisions that are pure arithmetic, one to a file.
 
+pub(crate) mod credit_batch;
 pub(crate) mod debloat;
+pub(crate) mod hold_back;
 pub(crate) mod key_groups;
+pub(crate) mod window;

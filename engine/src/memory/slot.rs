@@ -1,0 +1,148 @@
+//! One record on its way into a segment.
+
+use std::{fmt, io};
+
+use bytes::BufMut;
+use bytes::buf::UninitSlice;
+
+use super::segment::Segment;
+
+const LENGTH_BYTES: usize = size_of::<u32>();
+/// Far enough ahead that the line is in cache when the writer gets there.
+const PREFETCH_BYTES: usize = 256;
+
+/// Room for one record, in the segment from which it will be sent.
+///
+/// Write to it with [`Write`](io::Write) or [`BufMut`], then [`commit`](Self::commit). Only what
+/// was written is sent. A slot that is dropped or forgotten sends nothing.
+#[must_use = "a slot sends nothing until it is committed"]
+pub struct Slot<'a> {
+    segment: &'a mut Segment,
+    records: &'a mut u32,
+    bytes: &'a mut u64,
+    /// Offsets into the segment's spare bytes: `start <= next <= end <= spare_len`.
+    start: usize,
+    next: usize,
+    end: usize,
+}
+
+impl Segment {
+    /// Makes a slot of `len` spare bytes, behind a little-endian `u32` length if `prefixed`.
+    /// Its commit counts towards `records` and `bytes`.
+    ///
+    /// # Panics
+    /// If fewer bytes are spare.
+    #[inline]
+    pub fn slot<'a>(
+        &'a mut self,
+        len: usize,
+        prefixed: bool,
+        records: &'a mut u32,
+        bytes: &'a mut u64,
+    ) -> Slot<'a> {
+        let start = if prefixed { LENGTH_BYTES } else { 0 };
+        let end = start.saturating_add(len);
+        assert!(end <= self.spare_len(), "fewer bytes are spare");
+        Slot {
+            segment: self,
+            records,
+            bytes,
+            start,
+            next: start,
+            end,
+        }
+    }
+}
+
+impl Slot<'_> {
+    /// How many bytes have been written.
+    #[inline]
+    pub fn written(&self) -> usize {
+        self.next - self.start
+    }
+
+    /// The bytes not yet written, for an encoder that wants a slice.
+    ///
+    /// They hold whatever the segment last carried, perhaps for another peer. Overwrite all that
+    /// you [`advance`](Self::advance) over.
+    #[inline]
+    pub fn raw_spare(&mut self) -> &mut [u8] {
+        // SAFETY: the offsets are in order and within the spare bytes, which cannot change while
+        // the slot borrows the segment.
+        unsafe {
+            self.segment
+                .spare_mut()
+                .get_unchecked_mut(self.next..self.end)
+        }
+    }
+
+    /// Counts the first `len` bytes of [`raw_spare`](Self::raw_spare) as written.
+    ///
+    /// # Panics
+    /// If it has fewer.
+    #[inline]
+    pub fn advance(&mut self, len: usize) {
+        assert!(len <= self.end - self.next, "the slot has fewer bytes left");
+        self.next += len;
+    }
+
+    /// Queues what was written as one record.
+    #[inline]
+    pub fn commit(self) {
+        if self.start > 0 {
+            let length = (self.written() as u32).to_le_bytes();
+            self.segment.spare_mut()[..LENGTH_BYTES].copy_from_slice(&length);
+        }
+        self.segment.advance(self.next);
+        self.segment.prefetch_spare(PREFETCH_BYTES);
+        *self.records += 1;
+        *self.bytes += self.next as u64;
+    }
+}
+
+impl io::Write for Slot<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let len = self.raw_spare().write(bytes)?;
+        self.next += len;
+        Ok(len)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+// SAFETY: `chunk_mut` is always the whole remainder, and `advance_mut` checks its bound. The bytes
+// are initialised, and an `UninitSlice` gives safe code no way to undo that.
+unsafe impl BufMut for Slot<'_> {
+    #[inline]
+    fn remaining_mut(&self) -> usize {
+        self.end - self.next
+    }
+
+    #[inline]
+    unsafe fn advance_mut(&mut self, len: usize) {
+        self.advance(len);
+    }
+
+    #[inline]
+    fn chunk_mut(&mut self) -> &mut UninitSlice {
+        UninitSlice::new(self.raw_spare())
+    }
+
+    #[inline]
+    fn put_slice(&mut self, bytes: &[u8]) {
+        self.raw_spare()[..bytes.len()].copy_from_slice(bytes);
+        self.next += bytes.len();
+    }
+}
+
+impl fmt::Debug for Slot<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Slot")
+            .field("written", &self.written())
+            .field("remaining", &self.remaining_mut())
+            .finish()
+    }
+}

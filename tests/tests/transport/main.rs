@@ -1,0 +1,3 @@
+//! Ringweir as its users see it.
+
+mod records;

@@ -1,0 +1,116 @@
+//! A whole segment that the user fills at leisure, on any thread, and sends as one record.
+
+use std::ops::{Deref, DerefMut};
+use std::{fmt, io};
+
+use ringweir_engine::Segment;
+
+use super::{Core, Route};
+use crate::Refused;
+
+/// A whole segment, on loan from a partition. It dereferences to the bytes written so far.
+///
+/// It may cross threads, so that a slow read can fill it without holding up the core. It counts
+/// against its channel until it is sent and acknowledged, or dropped.
+pub struct Buffer(pub(crate) Segment);
+
+/// A [`Buffer`] that was refused, handed back.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+#[non_exhaustive]
+pub struct Unsent {
+    /// Why it was refused.
+    pub reason: Refused,
+    /// The buffer, as it was.
+    pub buffer: Buffer,
+}
+
+impl Core {
+    /// Takes an empty segment to fill and to give to [`send_buffer`](Self::send_buffer).
+    ///
+    /// # Errors
+    /// As for [`claim`](Self::claim).
+    pub fn buffer(&mut self, route: impl Into<Route>) -> Result<Buffer, Refused> {
+        let route = route.into();
+        self.protocol().own(route.core)?;
+        self.protocol().lend_segment(route.target).map(Buffer)
+    }
+
+    /// Sends what was written to `buffer` as one record, with no copy. It uses a whole credit.
+    ///
+    /// # Errors
+    /// As for [`claim`](Self::claim), with the buffer.
+    pub fn send_buffer(
+        &mut self,
+        route: impl Into<Route>,
+        mut buffer: Buffer,
+    ) -> Result<(), Unsent> {
+        let (route, protocol) = (route.into(), self.protocol());
+        protocol
+            .own(route.core)
+            .and_then(|()| {
+                protocol.send_slice(route.target, buffer.len(), true, || {
+                    std::mem::take(&mut buffer.0).freeze()
+                })
+            })
+            .map_err(|reason| Unsent { reason, buffer })
+    }
+}
+
+impl Buffer {
+    /// How many more bytes fit.
+    pub fn remaining(&self) -> usize {
+        self.0.spare_len()
+    }
+
+    /// The bytes not yet written, to read into.
+    ///
+    /// They hold whatever the segment last carried, perhaps for another peer. Overwrite all that
+    /// you [`advance`](Self::advance) over.
+    pub fn raw_spare(&mut self) -> &mut [u8] {
+        self.0.spare_mut()
+    }
+
+    /// Counts the first `len` bytes of [`raw_spare`](Self::raw_spare) as written.
+    ///
+    /// # Panics
+    /// If it has fewer.
+    pub fn advance(&mut self, len: usize) {
+        self.0.advance(len);
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.0.filled()
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        self.0.filled_mut()
+    }
+}
+
+impl io::Write for Buffer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let len = self.raw_spare().write(bytes)?;
+        self.advance(len);
+        Ok(len)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer")
+            .field("len", &self.len())
+            .field("remaining", &self.remaining())
+            .finish()
+    }
+}

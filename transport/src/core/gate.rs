@@ -1,0 +1,370 @@
+//! The user's handle on a gate. It walks the records of one piece of a segment by itself, and goes
+//! to the protocol only for the next piece.
+
+use std::fmt;
+use std::ops::Range;
+
+use ringweir_engine::Slice;
+
+use super::{Chunk, Core, DropList, Dropped, Record, named};
+use crate::protocol::{Protocol, Reading};
+use crate::store::Key;
+use crate::wire::RECORD_PREFIX;
+use crate::wire::frame::Form;
+use crate::{ChannelEvent, Error, GateId, InChannel, LinkId};
+
+/// What a [`Gate`] gives. `index` is a channel's number in its gate: 0 for the first that joined.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Item<'a> {
+    /// A record.
+    Record(Record<'a>),
+    /// A piece of a record that is larger than a segment.
+    Chunk(Chunk<'a>),
+    /// An event.
+    #[non_exhaustive]
+    Event {
+        /// The channel.
+        channel: InChannel,
+        /// Its number.
+        index: usize,
+        /// What the sender emitted.
+        event: ChannelEvent,
+        /// For a priority event, how many of the channel's records it overtook.
+        passed: Option<u64>,
+    },
+    /// A channel is over, and has left the gate.
+    #[non_exhaustive]
+    End {
+        /// The channel.
+        channel: InChannel,
+        /// Its number.
+        index: usize,
+        /// `Ok` only if the sender finished it and every record was read.
+        result: Result<(), Error>,
+    },
+    /// Every channel has reached this aligned barrier, and waits for [`Gate::resume_barrier`].
+    BarrierAligned(u64),
+    /// This aligned barrier was given up, and the channels that had reached it flow again.
+    BarrierCancelled(u64),
+}
+
+/// The piece of a segment that is being read.
+pub(super) struct Cursor {
+    pub(super) bytes: Slice,
+    offset: usize,
+    records: u32,
+    pub(super) channel: InChannel,
+    pub(super) index: u32,
+    /// The protocol's `read_stamp` when the piece was taken.
+    stamp: u64,
+}
+
+impl Cursor {
+    #[inline(always)]
+    fn next_record(&mut self) -> Option<Range<usize>> {
+        let (length, rest) = self
+            .bytes
+            .get(self.offset..)?
+            .split_first_chunk::<RECORD_PREFIX>()?;
+        let (start, len) = (
+            self.offset + RECORD_PREFIX,
+            u32::from_le_bytes(*length) as usize,
+        );
+        if len > rest.len() {
+            return None;
+        }
+        self.offset = start + len;
+        self.records += 1;
+        Some(start..self.offset)
+    }
+
+    #[inline(always)]
+    fn record(&self, range: Range<usize>) -> Record<'_> {
+        Record {
+            bytes: &self.bytes[range],
+            cursor: self,
+        }
+    }
+
+    /// Lets go of what was read, and hands the protocol what was not.
+    fn put_back(&mut self, protocol: &mut Protocol) {
+        let (mut rest, read) = (
+            std::mem::take(&mut self.bytes),
+            std::mem::take(&mut self.offset),
+        );
+        if self.records > 0 || !rest.is_empty() {
+            rest.advance(read);
+            protocol.put_back(
+                self.channel.key,
+                rest,
+                std::mem::take(&mut self.records),
+                read,
+            );
+        }
+    }
+}
+
+/// A reader over some channels, with one pool of segments. It reads them in fair turns.
+///
+/// Dropping it breaks its channels.
+#[must_use = "dropping a gate breaks its channels"]
+pub struct Gate {
+    cursor: Cursor,
+    id: GateId,
+    channels: Vec<InChannel>,
+    dropped: DropList,
+}
+
+impl Core {
+    /// Declares the receiving ends of `channels`, each a link and a name. The senders may declare
+    /// theirs before or after.
+    ///
+    /// # Errors
+    /// If a link is over, a name is in use or too long, or the arena cannot promise each channel
+    /// its exclusive segments. Then nothing was declared.
+    pub fn gate(
+        &mut self,
+        channels: impl IntoIterator<Item = (LinkId, impl AsRef<str>)>,
+    ) -> Result<Gate, Error> {
+        let protocol = self.catch_up();
+        let (core, (key, channels)) = (protocol.id, protocol.add_gate(named(channels))?);
+        let channel = InChannel {
+            key: Key::NONE,
+            core,
+        };
+        Ok(Gate {
+            cursor: Cursor {
+                bytes: Slice::default(),
+                offset: 0,
+                records: 0,
+                channel,
+                index: 0,
+                stamp: 0,
+            },
+            id: GateId { key, core },
+            channels: channels
+                .into_iter()
+                .map(|key| InChannel { key, core })
+                .collect(),
+            dropped: self.dropped.clone(),
+        })
+    }
+
+    /// A gate that channels [`join`](Gate::join) later.
+    ///
+    /// # Errors
+    /// If the arena cannot promise it one segment.
+    pub fn empty_gate(&mut self) -> Result<Gate, Error> {
+        self.gate(None::<(LinkId, &str)>)
+    }
+}
+
+impl Gate {
+    /// Its name in events.
+    pub fn id(&self) -> GateId {
+        self.id
+    }
+
+    /// The channels that have not ended or left, in the order in which they joined.
+    pub fn channels(&self) -> &[InChannel] {
+        &self.channels
+    }
+
+    /// The next item that has arrived. Read until `None` before the core sleeps: a segment is
+    /// credited again only once the gate has been asked for what follows it.
+    ///
+    /// # Errors
+    /// If `core` is not the gate's.
+    #[inline(always)]
+    pub fn read(&mut self, core: &mut Core) -> Result<Option<Item<'_>>, Error> {
+        if self.cursor.stamp == core.protocol().read_stamp
+            && let Some(range) = self.cursor.next_record()
+        {
+            return Ok(Some(Item::Record(self.cursor.record(range))));
+        }
+        self.read_next_piece(core.protocol())
+    }
+
+    #[inline(never)]
+    fn read_next_piece(&mut self, protocol: &mut Protocol) -> Result<Option<Item<'_>>, Error> {
+        let core = self.id.core;
+        protocol.own(core)?;
+        let cursor = &mut self.cursor;
+        loop {
+            if cursor.stamp == protocol.read_stamp && cursor.offset < cursor.bytes.len() {
+                cursor.offset = cursor.bytes.len();
+                protocol.on_malformed_records(cursor.channel.key);
+            }
+            cursor.put_back(protocol);
+            let Some(reading) = protocol.next_reading(self.id.key) else {
+                return Ok(None);
+            };
+            return Ok(Some(match reading {
+                Reading::Data {
+                    channel,
+                    index,
+                    bytes,
+                    form,
+                } => {
+                    (cursor.channel.key, cursor.index, cursor.stamp) =
+                        (channel, index, protocol.read_stamp);
+                    cursor.bytes = bytes;
+                    if form == Form::Packed {
+                        let Some(range) = cursor.next_record() else {
+                            continue;
+                        };
+                        return Ok(Some(Item::Record(cursor.record(range))));
+                    }
+                    (cursor.offset, cursor.records) =
+                        (cursor.bytes.len(), u32::from(form != Form::Chunk));
+                    let piece = cursor.record(0..cursor.offset);
+                    if form == Form::Whole {
+                        Item::Record(piece)
+                    } else {
+                        Item::Chunk(Chunk {
+                            piece,
+                            is_last: form == Form::LastChunk,
+                        })
+                    }
+                }
+                Reading::Event {
+                    channel,
+                    index,
+                    event,
+                    passed,
+                } => Item::Event {
+                    channel: InChannel { key: channel, core },
+                    index: index as usize,
+                    event,
+                    passed,
+                },
+                Reading::End {
+                    channel,
+                    index,
+                    result,
+                } => {
+                    self.channels.retain(|member| member.key != channel);
+                    Item::End {
+                        channel: InChannel { key: channel, core },
+                        index: index as usize,
+                        result,
+                    }
+                }
+                Reading::Aligned(number) => Item::BarrierAligned(number),
+                Reading::Cancelled(number) => Item::BarrierCancelled(number),
+            }));
+        }
+    }
+
+    /// Adds a channel, and its exclusive segments to the gate's promise.
+    ///
+    /// # Errors
+    /// As for [`Core::gate`].
+    pub fn join(
+        &mut self,
+        core: &mut Core,
+        link: LinkId,
+        name: impl AsRef<str>,
+    ) -> Result<InChannel, Error> {
+        let protocol = core.catch_up();
+        protocol.own(self.id.core)?;
+        let channel = InChannel {
+            key: protocol.join_gate(self.id.key, link, name.as_ref().into())?,
+            core: self.id.core,
+        };
+        self.channels.push(channel);
+        Ok(channel)
+    }
+
+    /// Takes a channel out, drops what was not read, and breaks it at the sender.
+    ///
+    /// # Errors
+    /// If `core` or `channel` is not the gate's.
+    pub fn leave(&mut self, core: &mut Core, channel: InChannel) -> Result<(), Error> {
+        self.let_go_of(core, channel)?.leave_gate(channel.key);
+        self.channels.retain(|member| *member != channel);
+        Ok(())
+    }
+
+    /// Stops reading one channel. Its sender is refused once its window is full.
+    ///
+    /// # Errors
+    /// If `core` or `channel` is not the gate's, or channels have no exclusive segment: a paused
+    /// one could then hold all that the others have.
+    pub fn pause(&mut self, core: &mut Core, channel: InChannel) -> Result<(), Error> {
+        if core.protocol().settings.exclusive == 0 {
+            return Err(Error::usage(
+                "cannot pause a channel while taskmanager.network.memory.buffers-per-channel is 0. Raise it",
+            ));
+        }
+        self.let_go_of(core, channel)?.set_paused(channel.key, true);
+        Ok(())
+    }
+
+    /// Reads a paused channel again.
+    ///
+    /// # Errors
+    /// If `core` or `channel` is not the gate's.
+    pub fn resume(&mut self, core: &mut Core, channel: InChannel) -> Result<(), Error> {
+        self.let_go_of(core, channel)?
+            .set_paused(channel.key, false);
+        Ok(())
+    }
+
+    /// Lets the channels flow again after [`Item::BarrierAligned`].
+    ///
+    /// # Errors
+    /// If `core` is not the gate's, or no barrier is aligned.
+    pub fn resume_barrier(&mut self, core: &mut Core) -> Result<(), Error> {
+        core.protocol().own(self.id.core)?;
+        let resumed = core.protocol().resume_barrier(self.id.key);
+        resumed.then_some(()).ok_or_else(|| {
+            Error::usage("no barrier is aligned. Read the gate until Item::BarrierAligned")
+        })
+    }
+
+    /// Gives up the aligned barrier `number`, and all before it, unless it is aligned already.
+    ///
+    /// # Errors
+    /// If `core` is not the gate's.
+    pub fn cancel_barrier(&mut self, core: &mut Core, number: u64) -> Result<(), Error> {
+        core.protocol().own(self.id.core)?;
+        core.protocol().cancel_barrier(self.id.key, number);
+        Ok(())
+    }
+
+    /// Checks that `channel` is the gate's, and stops in the middle of its piece if that is open.
+    fn let_go_of<'c>(
+        &mut self,
+        core: &'c mut Core,
+        channel: InChannel,
+    ) -> Result<&'c mut Protocol, Error> {
+        let protocol = core.protocol();
+        protocol.own(self.id.core)?;
+        if !protocol.is_member(self.id.key, channel.key) {
+            return Err(Error::usage(
+                "the channel is not in this gate: it has ended, or belongs to another",
+            ));
+        }
+        if self.cursor.channel == channel {
+            self.cursor.put_back(protocol);
+        }
+        Ok(protocol)
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        self.dropped.borrow_mut().push(Dropped::Gate(self.id.key));
+    }
+}
+
+impl fmt::Debug for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gate")
+            .field("id", &self.id)
+            .field("channels", &self.channels.len())
+            .finish()
+    }
+}

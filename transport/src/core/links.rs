@@ -1,0 +1,135 @@
+//! Making and ending links, and turning down what a peer declares on them.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+
+use super::Core;
+use crate::protocol::Peer;
+use crate::wire::frame::Ending;
+use crate::{CoreIndex, Dial, Direction, Error, ErrorKind, LinkId, PeerIdentity};
+
+impl Core {
+    /// Accepts links for all of the node's cores, and gives the address that was bound.
+    ///
+    /// A peer that asks for another core is handed to it. Each link starts with
+    /// [`Event::Accepted`](crate::Event::Accepted) on the core that gets it.
+    ///
+    /// # Errors
+    /// If the address cannot be resolved or bound.
+    pub fn listen(&mut self, address: impl ToSocketAddrs) -> Result<SocketAddr, Error> {
+        let mut failure = Error::usage("cannot listen: the host has no address");
+        for address in address
+            .to_socket_addrs()
+            .map_err(|error| Error::host("resolve the address to listen on", error))?
+        {
+            match self.connections.medium.listen(address) {
+                Ok(bound) => return Ok(bound),
+                Err(error) => failure = Error::host(format_args!("listen on {address}"), error),
+            }
+        }
+        Err(failure)
+    }
+
+    /// Starts a link. Channels can be declared and written at once.
+    ///
+    /// The peer is dialled again, with backoff, until `ringweir.link.connect-timeout`.
+    /// [`Event::Connected`](crate::Event::Connected) or [`Event::Closed`](crate::Event::Closed)
+    /// says how that went.
+    ///
+    /// # Errors
+    /// If the host refuses a socket, or the core or the arena has no room for another link.
+    pub fn connect(&mut self, peer: impl Into<Dial>) -> Result<LinkId, Error> {
+        self.catch_up();
+        let link = self.connections.dial(peer.into())?;
+        Ok(self.protocol().link_id(link))
+    }
+
+    /// Starts a link to a core of this node, or to this core itself. It hands segments over with no
+    /// socket and no copy, under the same credit.
+    ///
+    /// # Errors
+    /// If there is no such core, or no room for another link.
+    pub fn connect_local(&mut self, core: impl Into<CoreIndex>) -> Result<LinkId, Error> {
+        self.catch_up();
+        let link = self.connections.connect_pipe(core.into())?;
+        Ok(self.protocol().link_id(link))
+    }
+
+    /// Closes a link once all that both ends have queued is delivered.
+    ///
+    /// A channel that was not finished ends with an error, behind its records.
+    /// [`Event::Closed`](crate::Event::Closed) says whether everything arrived. A link that is
+    /// over already is left alone.
+    ///
+    /// # Errors
+    /// If the link is another core's.
+    pub fn close(&mut self, link: LinkId) -> Result<(), Error> {
+        let protocol = self.catch_up();
+        protocol.own(link.core)?;
+        if protocol.peer(link.key).is_some() {
+            protocol.close_link(link.key);
+        }
+        Ok(())
+    }
+
+    /// Breaks a link at once, and tells the peer `reason`. What was queued is lost.
+    ///
+    /// # Errors
+    /// If the link is another core's.
+    pub fn abort_link(&mut self, link: LinkId, reason: &str) -> Result<(), Error> {
+        let protocol = self.catch_up();
+        protocol.own(link.core)?;
+        protocol.fail_link(link.key, Error::new(ErrorKind::Aborted, reason));
+        Ok(())
+    }
+
+    /// Turns down the channel of an [`Event::Offered`](crate::Event::Offered). Does nothing if it is
+    /// no longer on offer.
+    ///
+    /// # Errors
+    /// If the link is another core's.
+    pub fn refuse_offer(&mut self, link: LinkId, name: &str) -> Result<(), Error> {
+        self.refuse(link, Direction::In, name)
+    }
+
+    /// Turns down the channel of an [`Event::Requested`](crate::Event::Requested). Does nothing if
+    /// it is no longer asked for.
+    ///
+    /// # Errors
+    /// If the link is another core's.
+    pub fn refuse_request(&mut self, link: LinkId, name: &str) -> Result<(), Error> {
+        self.refuse(link, Direction::Out, name)
+    }
+
+    fn refuse(&mut self, link: LinkId, end: Direction, name: &str) -> Result<(), Error> {
+        let protocol = self.protocol();
+        protocol.own(link.core)?;
+        if protocol.peer(link.key).is_some() {
+            protocol.decline(link.key, end, name, Ending::Refused);
+        }
+        Ok(())
+    }
+
+    /// The far end of a live link that goes over TCP.
+    pub fn peer_address(&self, link: LinkId) -> Option<SocketAddr> {
+        if let Peer::Remote(address) = self.connections.protocol.peer(link.key)? {
+            Some(address)
+        } else {
+            None
+        }
+    }
+
+    /// The far end of a live link within the node.
+    pub fn peer_core(&self, link: LinkId) -> Option<CoreIndex> {
+        if let Peer::Local(core) = self.connections.protocol.peer(link.key)? {
+            Some(core)
+        } else {
+            None
+        }
+    }
+
+    /// Who the far end of a live link has proved to be, under TLS. It stays the same when the link
+    /// resumes.
+    pub fn peer_identity(&self, link: LinkId) -> Option<&PeerIdentity> {
+        self.connections.peer_identity(link.key)
+    }
+}

@@ -1,0 +1,235 @@
+//! The user's handle on a partition, and the routes through it.
+
+use std::fmt;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use super::{Core, DropList, Dropped, named};
+use crate::policy::key_groups;
+use crate::protocol::Target;
+use crate::wire::frame::Ending;
+use crate::{Error, LinkId, OutChannel, PartitionId, Refused};
+
+/// Where a write goes. An [`OutChannel`] converts into one, and a `&`[`Partition`] into its round
+/// robin.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    pub(super) core: u32,
+    pub(super) target: Target,
+}
+
+impl From<OutChannel> for Route {
+    #[inline]
+    fn from(channel: OutChannel) -> Route {
+        Route {
+            core: channel.core,
+            target: Target::Channel(channel.key),
+        }
+    }
+}
+
+impl From<&Partition> for Route {
+    #[inline]
+    fn from(partition: &Partition) -> Route {
+        partition.round_robin()
+    }
+}
+
+/// A writer over some channels, with one pool of segments.
+///
+/// Dropping it breaks the channels that were not finished, so a panic never looks like a clean end.
+#[must_use = "dropping a partition breaks its channels"]
+pub struct Partition {
+    id: PartitionId,
+    channels: Vec<OutChannel>,
+    key_groups: Option<NonZeroU32>,
+    dropped: DropList,
+}
+
+impl Core {
+    /// Declares the sending ends of `channels`, each a link and a name. The receivers may declare
+    /// theirs before or after.
+    ///
+    /// # Errors
+    /// If a link is over, a name is in use or too long, or the arena cannot promise a segment for
+    /// each channel and one more. Then nothing was declared.
+    pub fn partition(
+        &mut self,
+        channels: impl IntoIterator<Item = (LinkId, impl AsRef<str>)>,
+    ) -> Result<Partition, Error> {
+        let protocol = self.catch_up();
+        let (core, (key, channels)) = (protocol.id, protocol.add_partition(named(channels))?);
+        Ok(Partition {
+            id: PartitionId { key, core },
+            channels: channels
+                .into_iter()
+                .map(|key| OutChannel { key, core })
+                .collect(),
+            key_groups: None,
+            dropped: self.dropped.clone(),
+        })
+    }
+
+    /// A partition that channels [`join`](Partition::join) later.
+    ///
+    /// # Errors
+    /// If the arena cannot promise it one segment.
+    pub fn empty_partition(&mut self) -> Result<Partition, Error> {
+        self.partition(None::<(LinkId, &str)>)
+    }
+}
+
+impl Partition {
+    /// Its name in events.
+    pub fn id(&self) -> PartitionId {
+        self.id
+    }
+
+    /// Its channels, in the order in which they joined. One that has ended stays until it
+    /// [`leave`](Self::leave)s, so that keys keep their channels.
+    #[inline]
+    pub fn channels(&self) -> &[OutChannel] {
+        &self.channels
+    }
+
+    /// Each channel in turn, passing over those that are full.
+    #[inline]
+    pub fn round_robin(&self) -> Route {
+        match self.channels[..] {
+            [only] => only.into(),
+            _ => self.route(Target::RoundRobin(self.id.key)),
+        }
+    }
+
+    /// The channel that has the least waiting.
+    #[inline]
+    pub fn least_backlog(&self) -> Route {
+        self.route(Target::LeastBacklog(self.id.key))
+    }
+
+    /// The channel that owns a key's hash, by Flink's key groups: `hash` is Java's `hashCode`.
+    #[inline]
+    pub fn by_key(&self, hash: i32) -> Route {
+        let count = self.channels.len() as u32;
+        let groups = self
+            .key_groups
+            .map_or_else(|| key_groups::default_count(count), NonZeroU32::get);
+        let owner = self
+            .channels
+            .get(key_groups::channel_of(hash, groups, count) as usize);
+        owner.map_or_else(|| self.round_robin(), |channel| (*channel).into())
+    }
+
+    /// Every channel, from one shared segment: all of them or none.
+    #[inline]
+    pub fn broadcast(&self) -> Route {
+        self.route(Target::Broadcast(self.id.key))
+    }
+
+    #[inline]
+    fn route(&self, target: Target) -> Route {
+        Route {
+            core: self.id.core,
+            target,
+        }
+    }
+
+    /// Sets Flink's maximum parallelism, for [`by_key`](Self::by_key). The default is Flink's: 128,
+    /// or more with over 85 channels.
+    pub fn set_key_groups(&mut self, key_groups: NonZeroU32) {
+        self.key_groups = Some(key_groups);
+    }
+
+    /// Decides what a full channel does to a broadcast. With `None`, the default, the broadcast is
+    /// [`Refused::Lagging`] for as long as it takes. With a limit, a channel that has held it up
+    /// for that long ends with [`ErrorKind::Lagged`](crate::ErrorKind::Lagged), and the rest go on.
+    ///
+    /// # Errors
+    /// If `core` is not the partition's.
+    pub fn set_lag_limit(&self, core: &mut Core, limit: Option<Duration>) -> Result<(), Error> {
+        core.protocol().own(self.id.core)?;
+        core.protocol().set_lag_limit(self.id.key, limit);
+        Ok(())
+    }
+
+    /// Adds a channel, and a segment to the partition's promise.
+    ///
+    /// # Errors
+    /// As for [`Core::partition`].
+    pub fn join(
+        &mut self,
+        core: &mut Core,
+        link: LinkId,
+        name: impl AsRef<str>,
+    ) -> Result<OutChannel, Error> {
+        let protocol = core.catch_up();
+        protocol.own(self.id.core)?;
+        let channel = OutChannel {
+            key: protocol.join_partition(self.id.key, link, name.as_ref().into())?,
+            core: self.id.core,
+        };
+        self.channels.push(channel);
+        Ok(channel)
+    }
+
+    /// Takes a channel out. If it was finished it goes on to its clean end; otherwise it breaks.
+    ///
+    /// # Errors
+    /// If `core` or `channel` is not the partition's.
+    pub fn leave(&mut self, core: &mut Core, channel: OutChannel) -> Result<(), Error> {
+        core.protocol().own(self.id.core)?;
+        let place = self.channels.iter().position(|member| *member == channel);
+        self.channels
+            .remove(place.ok_or_else(|| Error::usage("the channel is not in this partition"))?);
+        core.protocol().abort(channel.key, Ending::Aborted);
+        Ok(())
+    }
+
+    /// Puts an aligned barrier in every channel at once, however full they are. Each channel stops
+    /// there until its gate has the barrier on all of its channels and resumes them.
+    ///
+    /// # Errors
+    /// If `number` is not above the last, or a channel holds eight barriers already.
+    pub fn barrier(&self, core: &mut Core, number: u64) -> Result<(), Refused> {
+        core.protocol().own(self.id.core)?;
+        core.protocol().barrier(self.id.key, number)
+    }
+
+    /// Tells the gates to give up the aligned barrier `number`, and all before it.
+    ///
+    /// # Errors
+    /// If `core` is not the partition's.
+    pub fn cancel_barrier(&self, core: &mut Core, number: u64) -> Result<(), Error> {
+        core.protocol().own(self.id.core)?;
+        core.protocol()
+            .cancel_barrier_downstream(self.id.key, number);
+        Ok(())
+    }
+
+    /// Calls [`Core::finish`] on every channel.
+    ///
+    /// # Errors
+    /// If `core` is not the partition's.
+    pub fn finish(&self, core: &mut Core) -> Result<(), Error> {
+        self.channels
+            .iter()
+            .try_for_each(|channel| core.finish(*channel))
+    }
+}
+
+impl Drop for Partition {
+    fn drop(&mut self) {
+        self.dropped
+            .borrow_mut()
+            .push(Dropped::Partition(self.id.key));
+    }
+}
+
+impl fmt::Debug for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Partition")
+            .field("id", &self.id)
+            .field("channels", &self.channels.len())
+            .finish()
+    }
+}

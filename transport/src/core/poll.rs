@@ -1,0 +1,260 @@
+//! A core's turn, and its ways of waiting.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::Core;
+use crate::node::Shared;
+use crate::time::Time;
+use crate::{CoreIndex, Error, Event};
+
+const NEVER: Time = Time(u64::MAX);
+
+/// What [`Core::poll`] does when there is nothing to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wait {
+    /// Returns at once. It is cheap enough to call after every record.
+    Spin,
+    /// Sleeps until something happens.
+    Sleep,
+    /// Spins for `ringweir.io.spin`, then sleeps. Under a tight CPU quota it only sleeps.
+    #[default]
+    Adaptive,
+}
+
+/// Wakes a core from any thread, and has it raise [`Event::Woken`].
+#[derive(Clone)]
+pub struct CoreWaker {
+    node: Arc<Shared>,
+    core: CoreIndex,
+}
+
+impl CoreWaker {
+    /// Makes a system call only if the core sleeps. The core sees all that this thread wrote before.
+    pub fn wake(&self) {
+        let seat = &self.node.seats[self.core.0];
+        if !seat.woken.swap(true, Ordering::AcqRel) {
+            seat.mailbox.waker().wake();
+        }
+    }
+}
+
+impl fmt::Debug for CoreWaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CoreWaker").field(&self.core.0).finish()
+    }
+}
+
+fn failed(error: std::io::Error) -> Error {
+    Error::host("poll the core's sockets", error)
+}
+
+impl Core {
+    /// Sends what is due, receives what has come, and runs the timers. Take the results from
+    /// [`next_event`](Self::next_event) and from the gates.
+    ///
+    /// It never sleeps while an event is waiting, and it may return with none.
+    ///
+    /// # Errors
+    /// Only if the kernel refuses to poll. What goes wrong on a link comes as an event.
+    #[inline]
+    pub fn poll(&mut self, wait: Wait) -> Result<(), Error> {
+        let protocol = &self.connections.protocol;
+        if wait == Wait::Spin && !protocol.hurry && self.hold_back.skips(protocol.written) {
+            return Ok(());
+        }
+        self.poll_for(wait, None)
+    }
+
+    /// Like [`poll`](Self::poll), but waits no longer than `timeout`.
+    ///
+    /// # Errors
+    /// As for [`poll`](Self::poll).
+    #[inline]
+    pub fn poll_timeout(&mut self, wait: Wait, timeout: Duration) -> Result<(), Error> {
+        if wait == Wait::Spin || timeout.is_zero() {
+            self.poll(Wait::Spin)
+        } else {
+            self.poll_for(wait, Some(timeout))
+        }
+    }
+
+    /// Sends all that has been written, whatever the buffer timeout. It does not wait.
+    ///
+    /// # Errors
+    /// As for [`poll`](Self::poll).
+    pub fn flush(&mut self) -> Result<(), Error> {
+        self.take_in();
+        self.protocol().flush_all();
+        self.send_due();
+        self.exchange(Some(Duration::ZERO))
+    }
+
+    /// The oldest event that has not been taken.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event> {
+        if self.protocol().has_events() {
+            self.protocol().next_event()
+        } else {
+            None
+        }
+    }
+
+    /// A handle with which other threads end this core's wait.
+    pub fn waker(&self) -> CoreWaker {
+        CoreWaker {
+            node: self.connections.node.clone(),
+            core: self.index(),
+        }
+    }
+
+    /// Lets an outer event loop do the waiting. Call it last before that loop sleeps, have the loop
+    /// watch [`as_fd`](AsFd::as_fd) for reading, and call [`poll`](Self::poll) when it wakes.
+    ///
+    /// Gives the longest that the loop may sleep: zero if there is more to do, `None` for no limit.
+    ///
+    /// # Errors
+    /// As for [`poll`](Self::poll).
+    pub fn prepare_to_wait(&mut self) -> Result<Option<Duration>, Error> {
+        self.take_in();
+        let limit = self.prepare_to_sleep(NEVER);
+        let may_wait = self.connections.medium.prepare_to_wait().map_err(failed)?;
+        Ok(if may_wait {
+            limit
+        } else {
+            Some(Duration::ZERO)
+        })
+    }
+
+    #[inline(never)]
+    fn poll_for(&mut self, wait: Wait, timeout: Option<Duration>) -> Result<(), Error> {
+        self.take_in();
+        let protocol = &self.connections.protocol;
+        let start = protocol.now;
+        if wait == Wait::Spin {
+            if !self.hold_back.holds(protocol.written, start) || protocol.hurry {
+                self.send_due();
+            }
+            return self.exchange(Some(Duration::ZERO));
+        }
+        let end = timeout.map_or(NEVER, |timeout| start + timeout);
+        let spin_end = if wait == Wait::Adaptive {
+            end.min(start + self.spin)
+        } else {
+            start
+        };
+        while self.protocol().now < spin_end {
+            self.send_due();
+            self.exchange(Some(Duration::ZERO))?;
+            if self.protocol().has_events() {
+                return Ok(());
+            }
+            self.take_in();
+        }
+        let limit = self.prepare_to_sleep(end);
+        self.exchange(limit)
+    }
+
+    /// Reads the clock, and takes in what the user and other threads have left.
+    #[inline]
+    fn take_in(&mut self) {
+        self.connections.protocol.now = self.connections.medium.now();
+        if self.waker.take() {
+            self.on_wake();
+        }
+        self.bury_dropped();
+        self.protocol().reclaim();
+    }
+
+    fn on_wake(&mut self) {
+        let woken = &self.connections.node.seats[self.index().0].woken;
+        if woken.load(Ordering::Relaxed) && woken.swap(false, Ordering::AcqRel) {
+            self.protocol().raise_woken();
+        }
+        self.connections.read_mail();
+    }
+
+    #[inline]
+    fn send_due(&mut self) {
+        let protocol = &mut self.connections.protocol;
+        protocol.hurry = false;
+        if protocol.has_unflushed() {
+            protocol.flush_due();
+        }
+        if protocol.has_output() {
+            self.hold_back.on_send(protocol.now);
+            self.connections.transmit();
+        }
+    }
+
+    /// Lets go of all that is held back, and gives how long the core may sleep.
+    fn prepare_to_sleep(&mut self, end: Time) -> Option<Duration> {
+        self.hold_back.on_rest(self.connections.protocol.written);
+        self.protocol().release_held_credit();
+        self.send_due();
+        // Sending can free segments, and those may be what another channel or core waits for.
+        while self.protocol().reclaim() {
+            self.protocol().release_held_credit();
+            self.send_due();
+        }
+        let protocol = &self.connections.protocol;
+        let end = if protocol.has_events() {
+            protocol.now
+        } else {
+            end.min(self.connections.next_deadline().unwrap_or(NEVER))
+        };
+        (end != NEVER).then(|| end - protocol.now)
+    }
+
+    /// Timers run after completions, so that a core that was away hears its peers before it
+    /// judges them silent.
+    fn exchange(&mut self, wait: Option<Duration>) -> Result<(), Error> {
+        self.connections.medium.poll(wait).map_err(failed)?;
+        let slept = wait != Some(Duration::ZERO);
+        if slept {
+            self.protocol().counters.sleeps.add(1);
+            self.take_in();
+        }
+        if self.connections.complete() || slept {
+            self.protocol().reclaim();
+            self.publish_counts();
+        }
+        self.connections.run_timers();
+        #[cfg(debug_assertions)]
+        self.check_invariants();
+        Ok(())
+    }
+
+    fn publish_counts(&self) {
+        let (counts, counters) = (
+            self.connections.medium.counts(),
+            &self.connections.protocol.counters,
+        );
+        counters.syscalls.set(counts.syscalls);
+        counters.fixed_bytes.set(counts.fixed_bytes);
+        counters.zero_copy_bytes.set(counts.zero_copy_bytes);
+        counters.ring_bytes.set(counts.ring_bytes);
+        counters.direct_bytes.set(counts.direct_bytes);
+    }
+
+    /// A large core is checked less often, so that a debug build stays usable.
+    #[cfg(debug_assertions)]
+    fn check_invariants(&mut self) {
+        self.turns += 1;
+        if self.turns as usize > self.protocol().size() / 4 {
+            self.turns = 0;
+            self.protocol().check_invariants();
+        }
+    }
+}
+
+/// Readable when a wait that [`Core::prepare_to_wait`] allowed is over.
+impl AsFd for Core {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.connections.medium.fd()
+    }
+}

@@ -1,0 +1,182 @@
+//! What can go wrong, and why a write can be turned down.
+
+use std::fmt;
+use std::io;
+use std::sync::Arc;
+
+use crate::{ConfigError, OutChannel};
+
+/// A failure. Its text names the cause and, where there is one, the remedy.
+#[derive(Clone)]
+pub struct Error(Arc<(ErrorKind, String)>);
+
+/// The kinds of [`Error`] that a program may want to tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting is not allowed.
+    Config,
+    /// The call makes no sense: a handle from another core, a name declared twice.
+    Usage,
+    /// The host refused something: memory, a CPU, a port, a driver.
+    Host,
+    /// The arena cannot keep a pool's promise.
+    InsufficientBuffers,
+    /// A stated limit was passed.
+    Limit,
+    /// The peer could not be reached in time.
+    Unreachable,
+    /// The two ends cannot work together: versions, segment sizes, TLS.
+    Incompatible,
+    /// The peer turned the link or the channel down, or broke the link and said why.
+    Rejected,
+    /// The peer broke the protocol.
+    Protocol,
+    /// The connection was lost and not resumed.
+    LinkLost,
+    /// The peer is a new process, which knows nothing of the link.
+    PeerRestarted,
+    /// The link was closed before the channel was finished.
+    LinkClosed,
+    /// One end was dropped or aborted before a clean end.
+    Aborted,
+    /// The channel fell behind a broadcast, and its partition ended it.
+    Lagged,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
+        Error(Arc::new((kind, message.into())))
+    }
+
+    pub(crate) fn usage(message: impl Into<String>) -> Error {
+        Error::new(ErrorKind::Usage, message)
+    }
+
+    pub(crate) fn host(doing: impl fmt::Display, cause: impl fmt::Display) -> Error {
+        Error::new(ErrorKind::Host, format!("cannot {doing}: {cause}"))
+    }
+
+    pub(crate) fn protocol(what: impl fmt::Display) -> Error {
+        Error::new(
+            ErrorKind::Protocol,
+            format!("the peer broke the protocol: {what}"),
+        )
+    }
+
+    /// `key` is the setting's name under `ringweir.limits.`.
+    pub(crate) fn limit(what: impl fmt::Display, limit: impl fmt::Display, key: &str) -> Error {
+        Error::new(
+            ErrorKind::Limit,
+            format!(
+                "{what}, but the limit is {limit}. Raise ringweir.limits.{key} if that is meant"
+            ),
+        )
+    }
+
+    /// What kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.1)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Error {
+        Error::new(ErrorKind::Config, error.to_string())
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> io::Error {
+        let kind = match error.kind() {
+            ErrorKind::Config | ErrorKind::Usage => io::ErrorKind::InvalidInput,
+            ErrorKind::Protocol => io::ErrorKind::InvalidData,
+            ErrorKind::Unreachable => io::ErrorKind::TimedOut,
+            ErrorKind::Incompatible | ErrorKind::Rejected => io::ErrorKind::ConnectionRefused,
+            ErrorKind::LinkLost | ErrorKind::PeerRestarted => io::ErrorKind::ConnectionReset,
+            ErrorKind::LinkClosed | ErrorKind::Aborted | ErrorKind::Lagged => {
+                io::ErrorKind::ConnectionAborted
+            }
+            ErrorKind::Host | ErrorKind::InsufficientBuffers | ErrorKind::Limit => {
+                io::ErrorKind::Other
+            }
+        };
+        io::Error::new(kind, error)
+    }
+}
+
+/// Why a write was turned down. Nothing was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refused {
+    /// The channel has queued all that it may. [`Event::Writable`](crate::Event::Writable) follows.
+    #[error("the channel is full; poll until it is writable")]
+    Full,
+    /// The link holds a whole batch of unsent bytes. [`Event::Writable`](crate::Event::Writable)
+    /// follows.
+    #[error("the link is busy; poll until the channel is writable")]
+    Busy,
+    /// A broadcast waits for this channel's consumer. [`Event::Writable`](crate::Event::Writable)
+    /// follows.
+    #[error("a broadcast waits for a channel that is full; poll until it is writable")]
+    Lagging(OutChannel),
+    /// The channel was finished or has broken. [`Event::Finished`](crate::Event::Finished) says how.
+    #[error("the channel has ended")]
+    Ended,
+    /// The record is longer than this call takes.
+    #[error(
+        "a record of {len} bytes is over this call's limit of {limit}. Write one that is larger than a \
+         segment with `begin_record`, up to ringweir.limits.record-size"
+    )]
+    #[non_exhaustive]
+    TooLarge {
+        /// The record's length.
+        len: u64,
+        /// The most that the call takes.
+        limit: u64,
+    },
+    /// A [`LargeRecord`](crate::LargeRecord) is being written on the channel.
+    #[error("a large record is being written on the channel; complete it first")]
+    MidRecord,
+    /// An aligned barrier's number is not above the partition's last.
+    #[error("a barrier's number must be above the one before it")]
+    StaleBarrier,
+    /// The handle was made by another core.
+    #[error("the handle belongs to another core; use it with the core that made it")]
+    WrongCore,
+}
+
+impl Refused {
+    /// Whether the same write can succeed after [`Event::Writable`](crate::Event::Writable).
+    #[inline]
+    pub fn is_transient(self) -> bool {
+        matches!(self, Refused::Full | Refused::Busy | Refused::Lagging(_))
+    }
+}
+
+impl From<Refused> for Error {
+    fn from(refused: Refused) -> Error {
+        let kind = match refused {
+            Refused::Ended => ErrorKind::Aborted,
+            Refused::Full | Refused::Busy | Refused::Lagging(_) | Refused::TooLarge { .. } => {
+                ErrorKind::Limit
+            }
+            Refused::MidRecord | Refused::StaleBarrier | Refused::WrongCore => ErrorKind::Usage,
+        };
+        Error::new(kind, refused.to_string())
+    }
+}

@@ -1,0 +1,193 @@
+//! The real medium: TCP sockets on the engine's reactor.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringweir_engine::{Completion, IoCounts, Reactor, Segment, Slice, SocketId};
+use socket2::{Domain, Socket, Type};
+
+use super::{Done, Medium, Parcel};
+use crate::config::Settings;
+use crate::time::Time;
+use crate::wire::hello::Token;
+
+/// The kernel cuts this down to `net.core.somaxconn`.
+const BACKLOG: i32 = 4096;
+
+pub(crate) fn random_token() -> io::Result<Token> {
+    let mut token = Token::default();
+    getrandom::fill(&mut token)?;
+    Ok(token)
+}
+
+pub(crate) struct Kernel {
+    reactor: Reactor,
+    settings: Arc<Settings>,
+    started: Instant,
+}
+
+impl Kernel {
+    pub(crate) fn new(reactor: Reactor, settings: Arc<Settings>, started: Instant) -> Kernel {
+        Kernel {
+            reactor,
+            settings,
+            started,
+        }
+    }
+
+    /// A socket with the options that must be set before it connects. Accepted sockets inherit them.
+    fn socket(&self, address: SocketAddr) -> io::Result<Socket> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_tcp_nodelay(true)?;
+        if let Some(name) = &self.settings.congestion {
+            socket
+                .set_tcp_congestion(name.as_bytes())
+                .map_err(|error| {
+                    let remedy = "Pick one from the sysctl net.ipv4.tcp_allowed_congestion_control";
+                    io::Error::other(format!(
+                        "ringweir.socket.congestion is {name:?}: {error}. {remedy}"
+                    ))
+                })?;
+        }
+        if let Some(bytes) = self.settings.send_buffer_bytes {
+            socket.set_send_buffer_size(bytes)?;
+        }
+        if let Some(bytes) = self.settings.receive_buffer_bytes {
+            socket.set_recv_buffer_size(bytes)?;
+        }
+        Ok(socket)
+    }
+
+    fn run_hook(&self, socket: impl AsFd) -> io::Result<()> {
+        self.settings
+            .socket_hook
+            .as_ref()
+            .map_or(Ok(()), |hook| hook.call(socket.as_fd()))
+    }
+}
+
+impl Medium for Kernel {
+    fn now(&self) -> Time {
+        Time::default() + self.started.elapsed()
+    }
+
+    fn random(&mut self) -> io::Result<Token> {
+        random_token()
+    }
+
+    fn listen(&mut self, address: SocketAddr) -> io::Result<SocketAddr> {
+        let socket = self.socket(address)?;
+        socket.set_reuse_address(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        let listener = TcpListener::from(socket);
+        let bound = listener.local_addr()?;
+        self.reactor.listen(listener)?;
+        Ok(bound)
+    }
+
+    fn connect(&mut self, address: SocketAddr, _server_name: Option<&str>) -> io::Result<SocketId> {
+        let socket = self.socket(address)?;
+        self.run_hook(&socket)?;
+        Ok(self.reactor.connect(socket, address))
+    }
+
+    fn detach(&mut self, socket: SocketId) -> io::Result<Parcel> {
+        Ok(Box::new(self.reactor.detach(socket)?))
+    }
+
+    fn adopt(&mut self, parcel: Parcel) -> io::Result<SocketId> {
+        self.reactor.attach(
+            *parcel
+                .downcast::<TcpStream>()
+                .expect("a node's cores share one kind of medium"),
+        )
+    }
+
+    fn close(&mut self, socket: SocketId, abort: bool) {
+        self.reactor.close(socket, abort);
+    }
+
+    fn send(&mut self, socket: SocketId, slices: Vec<Slice>) {
+        self.reactor.send(socket, slices);
+    }
+
+    fn receive(&mut self, socket: SocketId, targets: Vec<Segment>) {
+        self.reactor.receive(socket, targets);
+    }
+
+    fn send_bytes(&mut self, socket: SocketId, bytes: Vec<u8>) {
+        self.reactor.send_bytes(socket, bytes);
+    }
+
+    fn receive_bytes(&mut self, socket: SocketId, bytes: Vec<u8>, at_most: usize) {
+        self.reactor.receive_bytes(socket, bytes, at_most);
+    }
+
+    fn poll(&mut self, wait: Option<Duration>) -> io::Result<()> {
+        self.reactor.poll(wait)
+    }
+
+    fn next_done(&mut self) -> Option<Done> {
+        loop {
+            return Some(match self.reactor.next_completion()? {
+                Completion::Accepted { stream, peer, .. } => {
+                    match self
+                        .run_hook(&stream)
+                        .and_then(|()| self.reactor.attach(stream))
+                    {
+                        Ok(socket) => Done::Accepted { socket, peer },
+                        Err(error) => {
+                            tracing::warn!(%peer, %error, "cannot set up an accepted connection");
+                            continue;
+                        }
+                    }
+                }
+                Completion::Connected { socket, result } => Done::Connected { socket, result },
+                Completion::Sent {
+                    socket,
+                    result,
+                    slices,
+                } => Done::Sent {
+                    socket,
+                    result,
+                    slices,
+                },
+                Completion::Received {
+                    socket,
+                    result,
+                    targets,
+                } => Done::Received {
+                    socket,
+                    result,
+                    targets,
+                },
+                Completion::SentBytes { socket, result, .. } => Done::SentBytes { socket, result },
+                Completion::ReceivedBytes {
+                    socket,
+                    result,
+                    bytes,
+                } => Done::ReceivedBytes {
+                    socket,
+                    result,
+                    bytes,
+                },
+            });
+        }
+    }
+
+    fn prepare_to_wait(&mut self) -> io::Result<bool> {
+        self.reactor.prepare_to_wait()
+    }
+
+    fn fd(&self) -> BorrowedFd<'_> {
+        self.reactor.fd()
+    }
+
+    fn counts(&self) -> IoCounts {
+        self.reactor.counts()
+    }
+}

@@ -1,0 +1,110 @@
+//! All that a core asks of the world: a clock, random numbers and sockets.
+//!
+//! The kernel is one medium and the simulator another. TLS is a medium that wraps a medium.
+
+mod kernel;
+
+use std::any::Any;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringweir_engine::{IoCounts, Segment, Slice, SocketId};
+
+pub(crate) use self::kernel::{Kernel, random_token};
+use crate::time::Time;
+use crate::wire::hello::Token;
+
+/// A connection on its way from one core's medium to another's.
+pub(crate) type Parcel = Box<dyn Any + Send>;
+
+/// Who is at the far end of a link, as TLS has proved.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PeerIdentity(pub(crate) Arc<[u8]>);
+
+impl PeerIdentity {
+    /// The peer's own certificate, in DER.
+    pub fn certificate(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// A finished operation. Each is the engine's completion of the same name.
+pub(crate) enum Done {
+    Accepted {
+        socket: SocketId,
+        peer: SocketAddr,
+    },
+    Connected {
+        socket: SocketId,
+        result: io::Result<()>,
+    },
+    Sent {
+        socket: SocketId,
+        result: io::Result<()>,
+        slices: Vec<Slice>,
+    },
+    Received {
+        socket: SocketId,
+        result: io::Result<usize>,
+        targets: Vec<Segment>,
+    },
+    SentBytes {
+        socket: SocketId,
+        result: io::Result<()>,
+    },
+    ReceivedBytes {
+        socket: SocketId,
+        result: io::Result<usize>,
+        bytes: Vec<u8>,
+    },
+}
+
+/// The operations mean what the engine's reactor says of them: one send and one receive at a time
+/// on a socket, and a completion for each, even after a close.
+///
+/// During a handshake, an error of the kind `PermissionDenied` that has no OS code says that the
+/// two ends will never agree. Any other is worth another try.
+pub(crate) trait Medium {
+    fn now(&self) -> Time;
+    /// Bytes that nobody can guess.
+    fn random(&mut self) -> io::Result<Token>;
+
+    /// Gives the address that was bound.
+    fn listen(&mut self, address: SocketAddr) -> io::Result<SocketAddr>;
+    /// `server_name` is the name that the peer must prove, if it proves any.
+    fn connect(&mut self, address: SocketAddr, server_name: Option<&str>) -> io::Result<SocketId>;
+    /// Takes out a socket that has no operation in flight.
+    fn detach(&mut self, socket: SocketId) -> io::Result<Parcel>;
+    fn adopt(&mut self, parcel: Parcel) -> io::Result<SocketId>;
+    fn close(&mut self, socket: SocketId, abort: bool);
+
+    fn send(&mut self, socket: SocketId, slices: Vec<Slice>);
+    fn receive(&mut self, socket: SocketId, targets: Vec<Segment>);
+    fn send_bytes(&mut self, socket: SocketId, bytes: Vec<u8>);
+    /// Appends up to `at_most` bytes.
+    fn receive_bytes(&mut self, socket: SocketId, bytes: Vec<u8>, at_most: usize);
+
+    fn poll(&mut self, wait: Option<Duration>) -> io::Result<()>;
+    fn next_done(&mut self) -> Option<Done>;
+    fn prepare_to_wait(&mut self) -> io::Result<bool>;
+    fn fd(&self) -> BorrowedFd<'_>;
+    fn counts(&self) -> IoCounts;
+
+    /// Known once the first bytes have been received.
+    fn identity(&self, _socket: SocketId) -> Option<PeerIdentity> {
+        None
+    }
+
+    /// Whether every byte is copied in user space on its way through.
+    fn copies(&self) -> bool {
+        false
+    }
+}
+
+/// Whether `error` ends a handshake for good.
+pub(crate) fn is_refusal(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none()
+}

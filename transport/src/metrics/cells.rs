@@ -1,0 +1,178 @@
+//! The figures as a core writes them: atomics with one writer, so that an update is a plain store.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::PoolKind;
+use crate::time::{Time, nanos};
+use crate::{CoreIndex, Direction, StallCause};
+
+#[derive(Debug, Default)]
+pub(crate) struct Count(AtomicU64);
+
+impl Count {
+    #[inline]
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Level(AtomicU32);
+
+impl Level {
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed).into()
+    }
+
+    pub(crate) fn set(&self, value: impl TryInto<u32>) {
+        self.0.store(value.try_into().unwrap_or(u32::MAX), Relaxed);
+    }
+}
+
+/// Total time spent in some state, the present stretch included.
+#[derive(Debug, Default)]
+pub(crate) struct Stopwatch {
+    /// Twice the total while stopped. While running, one more than twice the time at which it
+    /// would have had to start to reach that total. One word, so that a reader cannot see half.
+    state: Count,
+}
+
+impl Stopwatch {
+    #[inline]
+    pub(crate) fn run(&self, running: bool, now: Time) {
+        let state = self.state.get();
+        if running != (state & 1 == 1) {
+            self.state
+                .set(now.0.saturating_sub(state >> 1) << 1 | u64::from(running));
+        }
+    }
+
+    pub(crate) fn total(&self, now: Time) -> Duration {
+        let state = self.state.get();
+        if state & 1 == 1 {
+            now - Time(state >> 1)
+        } else {
+            Duration::from_nanos(state >> 1)
+        }
+    }
+}
+
+/// Bucket `i` counts values of up to `2^i` microseconds; the last has no bound.
+#[derive(Debug, Default)]
+pub(crate) struct Buckets {
+    pub(crate) counts: [Count; 26],
+    pub(crate) sum_nanos: Count,
+}
+
+impl Buckets {
+    pub(crate) fn record(&self, value: Duration) {
+        let bucket = nanos(value)
+            .div_ceil(1000)
+            .next_power_of_two()
+            .trailing_zeros() as usize;
+        self.counts[bucket.min(self.counts.len() - 1)].add(1);
+        self.sum_nanos.add(nanos(value));
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct ChannelCells {
+    pub(crate) name: Arc<str>,
+    pub(crate) link: u32,
+    pub(crate) direction: Direction,
+    pub(crate) credit: Level,
+    pub(crate) window: Level,
+    pub(crate) pending_buffers: Level,
+    pub(crate) buffers_in_use: Level,
+    /// Records that entered this end, and records that left it.
+    pub(crate) records_in: Count,
+    pub(crate) records_out: Count,
+    pub(crate) bytes: Count,
+    pub(crate) zero_credit: Stopwatch,
+    stall: AtomicU8,
+}
+
+impl ChannelCells {
+    pub(crate) fn new(name: Arc<str>, link: u32, direction: Direction) -> Self {
+        ChannelCells {
+            name,
+            link,
+            direction,
+            credit: Level::default(),
+            window: Level::default(),
+            pending_buffers: Level::default(),
+            buffers_in_use: Level::default(),
+            records_in: Count::default(),
+            records_out: Count::default(),
+            bytes: Count::default(),
+            zero_credit: Stopwatch::default(),
+            stall: AtomicU8::new(0),
+        }
+    }
+
+    /// Keeps `since` and the time at zero credit up to date. Returns whether starvation just began.
+    #[inline]
+    pub(crate) fn track_starvation(
+        &self,
+        since: &mut Option<Time>,
+        starved: bool,
+        now: Time,
+    ) -> bool {
+        if starved == since.is_some() {
+            return false;
+        }
+        *since = starved.then_some(now);
+        self.zero_credit.run(starved, now);
+        self.set_stall(None);
+        starved
+    }
+
+    pub(crate) fn stall(&self) -> Option<StallCause> {
+        StallCause::from_code(self.stall.load(Relaxed))
+    }
+
+    pub(crate) fn set_stall(&self, cause: Option<StallCause>) {
+        self.stall.store(cause.map_or(0, StallCause::code), Relaxed);
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct LinkCells {
+    pub(crate) number: u32,
+    pub(crate) core: usize,
+    pub(crate) peer: Option<SocketAddr>,
+    /// Which of a host's addresses answered.
+    pub(crate) reached: OnceLock<SocketAddr>,
+    pub(crate) up: Level,
+    pub(crate) round_trip_nanos: Count,
+    pub(crate) write_idle: Stopwatch,
+    pub(crate) flush_latency: Buckets,
+    pub(crate) bytes_sent: Count,
+    pub(crate) bytes_received: Count,
+    pub(crate) copied_bytes: Count,
+    pub(crate) reconnects: Count,
+}
+
+#[derive(Debug)]
+pub(crate) struct PoolCells {
+    pub(crate) number: u32,
+    pub(crate) core: CoreIndex,
+    pub(crate) kind: PoolKind,
+    pub(crate) required: Level,
+    pub(crate) size: Level,
+    pub(crate) set_aside: Level,
+    pub(crate) in_use: Level,
+}

@@ -1,0 +1,281 @@
+//! A node: the arena, and the little else that its cores share.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use ringweir_engine::{Arena, Driver, Mailbox, Mode, Reactor, ReactorOptions, Waker, host};
+
+use crate::config::Settings;
+use crate::connection::Mail;
+use crate::medium::{Kernel, random_token};
+use crate::metrics::Metrics;
+use crate::metrics::counters::CoreCells;
+use crate::metrics::registry::Registry;
+use crate::time::Time;
+use crate::wire::hello::Token;
+use crate::{Config, Core, CoreIndex, DriverChoice, Error, ErrorKind, ZeroCopy};
+
+/// Connections and local links that can wait for one core.
+const MAILBOX_CAPACITY: usize = 1024;
+
+/// One arena of segments, and the cores that share it. Clones are the same node.
+///
+/// The memory is mapped until the last clone, core and retained record is gone.
+#[derive(Clone)]
+pub struct Node {
+    shared: Arc<Shared>,
+    driver: Driver,
+    started: Instant,
+    spin: Duration,
+}
+
+/// How a node's cores do their I/O, from the best down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DriverMode {
+    /// io_uring, with the arena registered.
+    UringRegistered,
+    /// io_uring, without locking the arena in memory.
+    UringUnregistered,
+    /// epoll and ordinary system calls.
+    Epoll,
+}
+
+impl DriverMode {
+    fn of(mode: Mode) -> DriverMode {
+        match mode {
+            Mode::UringRegistered => DriverMode::UringRegistered,
+            Mode::UringUnregistered => DriverMode::UringUnregistered,
+            Mode::Epoll => DriverMode::Epoll,
+        }
+    }
+}
+
+impl fmt::Display for DriverMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            DriverMode::UringRegistered => "io_uring, arena registered",
+            DriverMode::UringUnregistered => "io_uring, arena not registered",
+            DriverMode::Epoll => "epoll",
+        })
+    }
+}
+
+/// What other threads can reach of one core.
+pub(crate) struct Seat {
+    pub(crate) mailbox: Mailbox<Box<Mail>>,
+    pub(crate) counters: Arc<CoreCells>,
+    pub(crate) taken: AtomicBool,
+    /// A `CoreWaker` was used.
+    pub(crate) woken: AtomicBool,
+}
+
+pub(crate) struct Shared {
+    /// Tells a restarted node from the one that was there before.
+    pub(crate) id: Token,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) arena: Arena,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) seats: Vec<Seat>,
+    /// The first core whose own ring fell short of the node's probe, and why.
+    late_step_down: OnceLock<(Mode, String)>,
+}
+
+impl Shared {
+    pub(crate) fn new(settings: Settings, id: Token) -> Result<Arc<Shared>, Error> {
+        let arena = Arena::new(
+            settings.segment_bytes,
+            settings.arena_segments,
+            settings.huge_pages,
+        )
+        .map_err(|error| Error::new(ErrorKind::Host, error.to_string()))?;
+        let seat = |_| {
+            let waker = Waker::new().map_err(|error| Error::host("make a core's waker", error))?;
+            Ok(Seat {
+                mailbox: Mailbox::new(MAILBOX_CAPACITY, waker),
+                counters: Arc::default(),
+                taken: AtomicBool::new(false),
+                woken: AtomicBool::new(false),
+            })
+        };
+        Ok(Arc::new(Shared {
+            id,
+            seats: settings
+                .cores
+                .iter()
+                .map(seat)
+                .collect::<Result<_, Error>>()?,
+            settings: Arc::new(settings),
+            arena,
+            registry: Arc::default(),
+            late_step_down: OnceLock::new(),
+        }))
+    }
+
+    pub(crate) fn seat(&self, index: CoreIndex) -> Result<&Seat, Error> {
+        self.seats.get(index.0).ok_or_else(|| {
+            let cores = self.seats.len();
+            Error::usage(format!(
+                "there is no core {index}: the node has {cores}. Set ringweir.cores for more"
+            ))
+        })
+    }
+}
+
+fn reactor_options(settings: &Settings) -> ReactorOptions {
+    let best = match settings.driver {
+        DriverChoice::Epoll => Mode::Epoll,
+        _ if settings.register_arena => Mode::UringRegistered,
+        _ => Mode::UringUnregistered,
+    };
+    let worst = match settings.driver {
+        _ if settings.strict_driver => best,
+        DriverChoice::Uring => Mode::UringUnregistered,
+        _ => Mode::Epoll,
+    };
+    let zero_copy = match settings.zero_copy {
+        ZeroCopy::Auto => ringweir_engine::ZeroCopy::Auto,
+        ZeroCopy::Always => ringweir_engine::ZeroCopy::Always,
+        ZeroCopy::Never => ringweir_engine::ZeroCopy::Never,
+    };
+    ReactorOptions {
+        best,
+        worst,
+        zero_copy,
+        busy_poll: settings.busy_poll,
+        ..ReactorOptions::default()
+    }
+}
+
+/// Spinning needs a CPU that nothing else waits for, and time that a quota will not take back.
+fn affordable_spin(settings: &Settings, cpus: usize, quota: Option<f64>) -> Duration {
+    let has_cpu = cpus > 1 || settings.cores.iter().all(Option::is_some);
+    let has_time = quota.is_none_or(|quota| quota >= (settings.cores.len() + 1) as f64);
+    if has_cpu && has_time {
+        settings.spin
+    } else {
+        Duration::ZERO
+    }
+}
+
+impl Node {
+    /// Maps the arena, faults it in, and finds the best driver mode that the host allows.
+    ///
+    /// # Errors
+    /// If a setting is not allowed, or the host refuses the memory or the driver that was demanded.
+    pub fn new(config: Config) -> Result<Node, Error> {
+        let settings = config.resolve()?;
+        let options = reactor_options(&settings);
+        let spin = affordable_spin(&settings, host::allowed_cpus().len(), host::cpu_quota());
+        let shared = Shared::new(
+            settings,
+            random_token().map_err(|error| Error::host("name the node", error))?,
+        )?;
+        let driver = Driver::probe(&shared.arena, options)
+            .map_err(|error| Error::new(ErrorKind::Host, error.to_string()))?;
+        if let Some(cause) = driver.step_down() {
+            tracing::warn!("running on {}: {cause}", DriverMode::of(driver.mode()));
+        }
+        Ok(Node {
+            shared,
+            driver,
+            started: Instant::now(),
+            spin,
+        })
+    }
+
+    /// Makes the calling thread one of the node's cores, and pins it if the configuration names a
+    /// CPU for that core.
+    ///
+    /// # Errors
+    /// If there is no such core, a thread has it already, or the CPU is outside the cpuset.
+    pub fn core(&self, index: impl Into<CoreIndex>) -> Result<Core, Error> {
+        let index = index.into();
+        let seat = self.shared.seat(index)?;
+        if seat.taken.swap(true, Ordering::Acquire) {
+            return Err(Error::usage(format!(
+                "core {index} is in use. Drop it first, or take another"
+            )));
+        }
+        let kernel = self
+            .prepare_thread(index)
+            .inspect_err(|_| seat.taken.store(false, Ordering::Release))?;
+        Ok(Core::new(
+            self.shared.clone(),
+            index,
+            Box::new(kernel),
+            self.spin,
+        ))
+    }
+
+    fn prepare_thread(&self, index: CoreIndex) -> Result<Kernel, Error> {
+        let refused = |error: &dyn fmt::Display| Error::new(ErrorKind::Host, error.to_string());
+        if let Some(cpu) = self.shared.settings.cores[index.0] {
+            host::pin_to(cpu.0).map_err(|error| refused(&error))?;
+        }
+        let waker = self.shared.seats[index.0].mailbox.waker().clone();
+        let reactor = Reactor::new(&self.driver, waker).map_err(|error| refused(&error))?;
+        if let Some(cause) = reactor
+            .step_down()
+            .filter(|_| reactor.mode() != self.driver.mode())
+            && self
+                .shared
+                .late_step_down
+                .set((reactor.mode(), cause.to_owned()))
+                .is_ok()
+        {
+            tracing::warn!(
+                "core {index} runs on {}: {cause}",
+                DriverMode::of(reactor.mode())
+            );
+        }
+        Ok(Kernel::new(
+            reactor,
+            self.shared.settings.clone(),
+            self.started,
+        ))
+    }
+
+    /// How many cores the node has.
+    pub fn cores(&self) -> usize {
+        self.shared.seats.len()
+    }
+
+    /// The node's figures now. Taking them never stops a core.
+    pub fn metrics(&self) -> Metrics {
+        let (mode, step_down) = match self.shared.late_step_down.get() {
+            Some((mode, cause)) => (*mode, Some(cause.as_str())),
+            None => (self.driver.mode(), self.driver.step_down()),
+        };
+        Metrics::read(
+            &self.shared,
+            Time::default() + self.started.elapsed(),
+            DriverMode::of(mode),
+            step_down,
+        )
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node")
+            .field("cores", &self.cores())
+            .field("driver", &self.driver.mode())
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_core_spins_only_with_a_cpu_and_a_quota_to_spare() {
+        let settings = Config::default().resolve().unwrap();
+        let spins = |cpus, quota| !affordable_spin(&settings, cpus, quota).is_zero();
+        assert!(spins(8, None) && spins(8, Some(2.0)));
+        assert!(!spins(8, Some(1.5)) && !spins(1, None));
+    }
+}

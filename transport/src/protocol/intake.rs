@@ -1,0 +1,508 @@
+//! A link's incoming bytes: heads are parsed, payloads land in their channels' segments, and each
+//! frame is delivered once it and all before it are whole.
+//!
+//! A head's frames take effect as it is parsed; only their delivery waits for the payloads. After a
+//! reset the peer sends everything again from the first frame whose payload was missing. Those of
+//! the repeated frames that had taken effect are skipped, and payloads land where they were bound.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use ringweir_engine::{Segment, Slice};
+
+use super::transmit::PROMPT_ACK_BYTES;
+use super::{Arrival, Protocol, Timer};
+use crate::Error;
+use crate::store::Key;
+use crate::wire::frame::{self, Data, Form, Frame, Malformed};
+use crate::wire::head::{Corrupt, MAX_FRAMES, PREFIX_BYTES, Prefix, SPECULATIVE_BYTES};
+
+/// The longest that an acknowledgement waits for a batch to ride on.
+const ACK_DELAY: Duration = Duration::from_millis(20);
+const PROMPT_ACK_FRAMES: u64 = 256;
+
+pub(crate) enum Fault {
+    /// Damage on the way. A new connection mends it.
+    Corrupt,
+    Fatal(Error),
+}
+
+impl From<Corrupt> for Fault {
+    fn from(_: Corrupt) -> Fault {
+        Fault::Corrupt
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Fault {
+        Fault::Fatal(error)
+    }
+}
+
+impl From<Malformed> for Fault {
+    fn from(malformed: Malformed) -> Fault {
+        Fault::Fatal(malformed.into())
+    }
+}
+
+enum Progress {
+    Whole(Arrival),
+    /// Its window is among the intake's.
+    Arriving(Data),
+    /// The connection broke before its payload was whole.
+    Interrupted(Data, Segment),
+}
+
+struct Pending {
+    number: u64,
+    channel: Key,
+    progress: Progress,
+}
+
+pub(super) struct Intake {
+    /// Filled with the start of the next head. Unattached while the kernel has it.
+    buffer: Segment,
+    /// Where the payloads that are still to come belong, in order.
+    windows: Vec<Segment>,
+    pending: VecDeque<Pending>,
+    /// Numbered frames that have taken effect.
+    applied: u64,
+    /// The number of the next frame on this connection.
+    next: u64,
+    acknowledged: u64,
+    unacknowledged_bytes: usize,
+    /// The peer waits for an acknowledgement to get a segment back or to end.
+    prompt: bool,
+    timer_armed: bool,
+}
+
+impl Intake {
+    pub(super) fn new() -> Intake {
+        Intake {
+            buffer: Segment::default(),
+            windows: Vec::with_capacity(64),
+            pending: VecDeque::with_capacity(64),
+            applied: 0,
+            next: 0,
+            acknowledged: 0,
+            unacknowledged_bytes: 0,
+            prompt: false,
+            timer_armed: false,
+        }
+    }
+
+    pub(super) fn fund(&mut self, buffer: Segment) {
+        self.buffer = buffer;
+    }
+
+    fn position(&self) -> u64 {
+        self.pending
+            .front()
+            .map_or(self.applied, |pending| pending.number)
+            .min(self.next)
+    }
+
+    pub(super) fn acknowledged(&self) -> u64 {
+        self.acknowledged
+    }
+
+    pub(super) fn owes_ack(&self) -> bool {
+        self.position() > self.acknowledged
+    }
+
+    pub(super) fn is_ack_due(&self) -> bool {
+        self.prompt && self.owes_ack()
+    }
+
+    pub(super) fn take_ack(&mut self) -> u64 {
+        if self.pending.is_empty() {
+            (self.prompt, self.unacknowledged_bytes) = (false, 0);
+        }
+        self.acknowledged = self.position();
+        self.acknowledged
+    }
+
+    /// Takes back what was lent to the kernel, and makes the buffer a whole segment again.
+    fn restore(&mut self, mut targets: Vec<Segment>) {
+        self.buffer = targets.pop().unwrap_or_default();
+        let filled = self.buffer.len();
+        assert!(self.buffer.rewind(), "nothing shares a link's buffer");
+        self.buffer.advance(filled);
+        self.windows = targets;
+    }
+
+    fn push(&mut self, channel: Key, progress: Progress) {
+        self.pending.push_back(Pending {
+            number: self.next,
+            channel,
+            progress,
+        });
+    }
+}
+
+/// A payload that has landed in `window`, checked.
+fn landed(data: &Data, window: &mut Segment, checksums: bool) -> Result<Arrival, Corrupt> {
+    if checksums && crc32c::crc32c(&window.filled()[data.form.added_bytes()..]) != data.checksum {
+        return Err(Corrupt);
+    }
+    let form = if data.form == Form::Bare {
+        Form::Packed
+    } else {
+        data.form
+    };
+    Ok(Arrival::Data {
+        bytes: std::mem::take(window).freeze(),
+        form,
+        records: data.records,
+    })
+}
+
+/// Where a data frame's payload is.
+enum Payloads<'a> {
+    Socket,
+    Local(&'a mut VecDeque<Slice>),
+}
+
+impl Protocol {
+    /// Where the next read goes: the payloads still missing, then the start of the next head.
+    pub(crate) fn lend_targets(&mut self, key: Key) -> Option<Vec<Segment>> {
+        let link = self
+            .links
+            .get_mut(key)
+            .filter(|link| link.up && link.intake.buffer.is_attached())?;
+        let mut buffer = std::mem::take(&mut link.intake.buffer);
+        // A prefix that is still in the buffer has been checked.
+        let known = buffer
+            .filled()
+            .first_chunk()
+            .and_then(|prefix| Prefix::read(prefix, false).ok());
+        buffer.limit(
+            known
+                .map_or(0, |prefix| prefix.head_bytes as usize)
+                .max(SPECULATIVE_BYTES)
+                - buffer.len(),
+        );
+        let mut targets = std::mem::take(&mut link.intake.windows);
+        targets.push(buffer);
+        Some(targets)
+    }
+
+    /// Takes back the targets of a read that failed, or that came too late to matter.
+    pub(crate) fn take_back_targets(&mut self, key: Key, targets: Vec<Segment>) {
+        if let Some(link) = self.links.get_mut(key) {
+            link.intake.restore(targets);
+        }
+    }
+
+    /// Forgets what the old connection left unfinished. Gives the position to resume from.
+    pub(crate) fn restart_intake(&mut self, key: Key) -> u64 {
+        let intake = &mut self.links[key].intake;
+        intake.buffer.clear();
+        let mut windows = intake.windows.drain(..);
+        for pending in &mut intake.pending {
+            if let Progress::Arriving(data) = pending.progress {
+                pending.progress = Progress::Interrupted(data, windows.next().unwrap_or_default());
+            }
+        }
+        drop(windows);
+        intake.next = intake
+            .pending
+            .front()
+            .map_or(intake.applied, |pending| pending.number);
+        intake.acknowledged = intake.next;
+        intake.next
+    }
+
+    pub(crate) fn on_received(
+        &mut self,
+        key: Key,
+        targets: Vec<Segment>,
+        bytes: usize,
+    ) -> Result<(), Fault> {
+        let Some(link) = self.links.get_mut(key) else {
+            return Ok(());
+        };
+        link.intake.restore(targets);
+        link.pulse.on_heard();
+        link.cells.bytes_received.add(bytes as u64);
+        let mut result = self.collect_payloads(key);
+        if result.is_ok() {
+            let mut buffer = std::mem::take(&mut self.links[key].intake.buffer);
+            result = self.parse_heads(key, buffer.filled()).map(|consumed| {
+                let left = buffer.len() - consumed;
+                buffer.filled_mut().copy_within(consumed.., 0);
+                buffer.clear();
+                buffer.advance(left);
+            });
+            self.links[key].intake.buffer = buffer;
+        }
+        self.deliver(key);
+        result
+    }
+
+    /// A batch from a core of this node, whose payloads are already in memory.
+    pub(crate) fn on_local_batch(
+        &mut self,
+        key: Key,
+        head: &[u8],
+        payloads: &mut VecDeque<Slice>,
+    ) -> Result<(), Fault> {
+        let Some(link) = self.links.get_mut(key) else {
+            return Ok(());
+        };
+        link.pulse.on_heard();
+        link.cells
+            .bytes_received
+            .add((head.len() + payloads.iter().map(|payload| payload.len()).sum::<usize>()) as u64);
+        let prefix = Prefix::read(head.first_chunk().ok_or(Corrupt)?, false)?;
+        let result = self.apply_head(key, &prefix, head, Payloads::Local(payloads));
+        self.deliver(key);
+        result
+    }
+
+    fn collect_payloads(&mut self, key: Key) -> Result<(), Fault> {
+        let link = &mut self.links[key];
+        let intake = &mut link.intake;
+        let arriving = intake
+            .pending
+            .iter_mut()
+            .filter(|pending| matches!(pending.progress, Progress::Arriving(_)));
+        let (mut whole, mut result) = (0, Ok(()));
+        for (pending, window) in arriving.zip(&mut intake.windows) {
+            let (Progress::Arriving(data), 0) = (&pending.progress, window.spare_len()) else {
+                break;
+            };
+            match landed(data, window, link.checksums) {
+                Ok(arrival) => pending.progress = Progress::Whole(arrival),
+                Err(corrupt) => {
+                    result = Err(corrupt.into());
+                    break;
+                }
+            }
+            whole += 1;
+        }
+        intake.windows.drain(..whole);
+        result
+    }
+
+    /// Applies each whole head in `bytes`, and gives how many bytes they took.
+    fn parse_heads(&mut self, key: Key, bytes: &[u8]) -> Result<usize, Fault> {
+        let checksums = self.links[key].checksums;
+        let mut rest = bytes;
+        while let Some(prefix) = rest.first_chunk() {
+            let prefix = Prefix::read(prefix, checksums)?;
+            let (head_bytes, limit) = (prefix.head_bytes as usize, self.head_limit());
+            if head_bytes > limit {
+                let what = format_args!(
+                    "a head of {head_bytes} bytes, over the {limit} agreed (ringweir.limits.head-size)"
+                );
+                return Err(Error::protocol(what).into());
+            }
+            if head_bytes < PREFIX_BYTES + prefix.frame_bytes as usize {
+                return Err(Error::protocol("a head that is shorter than its frames").into());
+            }
+            let Some(head) = rest.split_off(..head_bytes) else {
+                break;
+            };
+            if checksums {
+                prefix.verify(head)?;
+            }
+            self.apply_head(key, &prefix, head, Payloads::Socket)?;
+            if !self.links[key].intake.windows.is_empty()
+                && (head_bytes < SPECULATIVE_BYTES || !rest.is_empty())
+            {
+                return Err(Error::protocol("a head with payloads that is not padded").into());
+            }
+        }
+        Ok(bytes.len() - rest.len())
+    }
+
+    fn apply_head(
+        &mut self,
+        key: Key,
+        prefix: &Prefix,
+        head: &[u8],
+        mut payloads: Payloads<'_>,
+    ) -> Result<(), Fault> {
+        self.on_ack(key, prefix.ack)?;
+        let mut bytes = &head[PREFIX_BYTES..][..prefix.frame_bytes as usize];
+        for _ in 0..MAX_FRAMES {
+            if bytes.is_empty() {
+                break;
+            }
+            let frame = Frame::decode(&mut bytes)?;
+            let intake = &self.links[key].intake;
+            let (numbered, repeated) = (frame.is_numbered(), intake.next < intake.applied);
+            match (frame, &mut payloads) {
+                (Frame::Data(data), Payloads::Socket) => {
+                    self.expect_payload(key, data, repeated, &mut bytes)?
+                }
+                (Frame::Data(data), Payloads::Local(slices)) => {
+                    self.take_local_payload(key, data, slices.pop_front().ok_or(Corrupt)?)?;
+                }
+                _ if numbered && repeated => {}
+                (frame, _) => self.dispatch(key, frame)?,
+            }
+            let intake = &mut self.links[key].intake;
+            intake.next += u64::from(numbered);
+            intake.applied = intake.applied.max(intake.next);
+        }
+        if !bytes.is_empty() {
+            return Err(
+                Error::protocol(format_args!("a head with more than {MAX_FRAMES} frames")).into(),
+            );
+        }
+        Ok(self.check_control_queue(key)?)
+    }
+
+    fn expect_payload(
+        &mut self,
+        key: Key,
+        data: Data,
+        repeated: bool,
+        head: &mut &[u8],
+    ) -> Result<(), Fault> {
+        let inline = if data.inline {
+            Some(frame::get_bytes(head, data.len as usize)?)
+        } else {
+            None
+        };
+        if inline.is_none() && data.len == 0 {
+            return Err(Error::protocol("an empty payload that is not inline").into());
+        }
+        let place = if repeated {
+            self.find_repeat(key, &data)?
+        } else {
+            self.bind_payload(key, data)?
+        };
+        let link = &mut self.links[key];
+        let progress = &mut link.intake.pending[place].progress;
+        let Progress::Interrupted(_, window) = progress else {
+            return Ok(());
+        };
+        window.clear();
+        if data.form == Form::Bare {
+            window.extend_from_slice(&data.len.to_le_bytes());
+        }
+        if let Some(payload) = inline {
+            window.extend_from_slice(payload);
+            // The head's checksum has covered it.
+            *progress = Progress::Whole(landed(&data, window, false)?);
+            self.count_copy(key, payload.len());
+        } else {
+            link.intake.windows.push(std::mem::take(window));
+            *progress = Progress::Arriving(data);
+        }
+        Ok(())
+    }
+
+    fn bind_payload(&mut self, key: Key, data: Data) -> Result<usize, Error> {
+        let channel = self.links[key].directories[1].partner(data.channel)?;
+        let window = self.carve(channel, &data)?;
+        self.note_data(key, &data);
+        let intake = &mut self.links[key].intake;
+        intake.push(channel, Progress::Interrupted(data, window));
+        Ok(intake.pending.len() - 1)
+    }
+
+    /// The place in `pending` of a data frame that comes for the second time.
+    fn find_repeat(&mut self, key: Key, data: &Data) -> Result<usize, Error> {
+        let intake = &mut self.links[key].intake;
+        intake.prompt = true;
+        let place = intake
+            .pending
+            .partition_point(|pending| pending.number < intake.next);
+        match intake
+            .pending
+            .get(place)
+            .filter(|pending| pending.number == intake.next)
+            .map(|pending| &pending.progress)
+        {
+            Some(Progress::Interrupted(first, _))
+                if (first.len, first.form) == (data.len, data.form) =>
+            {
+                Ok(place)
+            }
+            Some(Progress::Whole(Arrival::Data { .. })) if data.inline => Ok(place),
+            _ => Err(Error::protocol(
+                "a frame that differs from the one it repeats",
+            )),
+        }
+    }
+
+    fn take_local_payload(&mut self, key: Key, data: Data, bytes: Slice) -> Result<(), Error> {
+        let channel = self.links[key].directories[1].partner(data.channel)?;
+        let hold = self.adopt(channel, &data, &bytes)?;
+        let form = if data.form == Form::Bare {
+            Form::Whole
+        } else {
+            data.form
+        };
+        self.await_delivery(
+            key,
+            channel,
+            Arrival::Data {
+                bytes,
+                form,
+                records: data.records,
+            },
+        );
+        if let Some(hold) = hold {
+            self.await_delivery(key, channel, hold);
+        }
+        Ok(())
+    }
+
+    fn note_data(&mut self, key: Key, data: &Data) {
+        let intake = &mut self.links[key].intake;
+        intake.unacknowledged_bytes += data.len as usize;
+        // A bare record was forwarded, and holds its upstream credit until it is acknowledged.
+        intake.prompt |= data.seals
+            || data.form == Form::Bare
+            || intake.unacknowledged_bytes >= PROMPT_ACK_BYTES;
+    }
+
+    pub(super) fn acknowledge_promptly(&mut self, key: Key) {
+        self.links[key].intake.prompt = true;
+    }
+
+    /// Queues something for the channel's gate, behind any payloads that are still arriving.
+    pub(super) fn await_delivery(&mut self, key: Key, channel: Key, arrival: Arrival) {
+        let intake = &mut self.links[key].intake;
+        if intake.pending.is_empty() {
+            self.arrive(channel, arrival);
+        } else {
+            intake.push(channel, Progress::Whole(arrival));
+        }
+    }
+
+    fn deliver(&mut self, key: Key) {
+        let is_whole = |pending: &mut Pending| matches!(pending.progress, Progress::Whole(_));
+        while let Some(Pending {
+            channel,
+            progress: Progress::Whole(arrival),
+            ..
+        }) = self.links[key].intake.pending.pop_front_if(is_whole)
+        {
+            self.arrive(channel, arrival);
+        }
+        let intake = &mut self.links[key].intake;
+        intake.prompt |= intake.position() - intake.acknowledged >= PROMPT_ACK_FRAMES;
+        if intake.is_ack_due() && intake.pending.is_empty() {
+            self.wake_link(key);
+        } else if intake.owes_ack() && !std::mem::replace(&mut intake.timer_armed, true) {
+            self.timers.set(self.now + ACK_DELAY, Timer::Ack(key));
+        }
+    }
+
+    pub(super) fn on_ack_deadline(&mut self, key: Key) {
+        let Some(link) = self.links.get_mut(key) else {
+            return;
+        };
+        link.intake.timer_armed = false;
+        if link.intake.owes_ack() {
+            link.intake.prompt = true;
+            self.wake_link(key);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A slab whose keys are never taken for a later occupant's, nor for another core's.
+
+use std::ops::{Index, IndexMut};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use slab::Slab;
+
+/// A number that no other live table entry or core in this process has.
+pub(crate) fn unique_stamp() -> u32 {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Key {
+    pub(crate) index: u32,
+    pub(crate) stamp: u32,
+}
+
+impl Key {
+    /// Names no entry of any table.
+    pub(crate) const NONE: Key = Key {
+        index: u32::MAX,
+        stamp: 0,
+    };
+}
+
+pub(crate) struct Table<T>(Slab<(u32, T)>);
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Table(Slab::new())
+    }
+}
+
+impl<T> Table<T> {
+    pub(crate) fn insert_with(&mut self, make: impl FnOnce(Key) -> T) -> Key {
+        let entry = self.0.vacant_entry();
+        let key = Key {
+            index: entry.key() as u32,
+            stamp: unique_stamp(),
+        };
+        entry.insert((key.stamp, make(key)));
+        key
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, key: Key) -> Option<&T> {
+        match self.0.get(key.index as usize) {
+            Some((stamp, value)) if *stamp == key.stamp => Some(value),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, key: Key) -> Option<&mut T> {
+        match self.0.get_mut(key.index as usize) {
+            Some((stamp, value)) if *stamp == key.stamp => Some(value),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn remove(&mut self, key: Key) -> Option<T> {
+        self.get(key)?;
+        Some(self.0.remove(key.index as usize).1)
+    }
+
+    pub(crate) fn key_at(&self, index: u32) -> Option<Key> {
+        let (stamp, _) = self.0.get(index as usize)?;
+        Some(Key {
+            index,
+            stamp: *stamp,
+        })
+    }
+
+    /// Walks the table without borrowing it, so that the caller may change it on the way.
+    pub(crate) fn next_key(&self, position: &mut u32) -> Option<Key> {
+        let key = (*position..self.0.capacity() as u32).find_map(|index| self.key_at(index))?;
+        *position = key.index + 1;
+        Some(key)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Key, &T)> {
+        self.0.iter().map(|(index, (stamp, value))| {
+            (
+                Key {
+                    index: index as u32,
+                    stamp: *stamp,
+                },
+                value,
+            )
+        })
+    }
+
+    /// Makes room for many entries at once, without the slack that doubling would leave.
+    pub(crate) fn reserve(&mut self, entries: usize) {
+        if entries > self.0.len() {
+            self.0.reserve_exact(entries);
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl<T> Index<Key> for Table<T> {
+    type Output = T;
+
+    #[inline]
+    #[track_caller]
+    fn index(&self, key: Key) -> &T {
+        self.get(key).expect("the entry is alive")
+    }
+}
+
+impl<T> IndexMut<Key> for Table<T> {
+    #[inline]
+    #[track_caller]
+    fn index_mut(&mut self, key: Key) -> &mut T {
+        self.get_mut(key).expect("the entry is alive")
+    }
+}
