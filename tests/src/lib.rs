@@ -1,7 +1,9 @@
 //! What the black-box tests share. They use only Ringweir's public API, over real sockets.
 
+mod end;
 mod pair;
 mod proxy;
 
-pub use pair::{End, Pair, on_each_driver};
+pub use end::{End, Seen};
+pub use pair::{PATIENCE, Pair, fixed_window, on_each_driver, on_each_link, settle};
 pub use proxy::{Proxy, Tally, Way};

@@ -1,58 +1,67 @@
-//! Two nodes on loopback, polled in turn by one thread.
+//! Two cores with a link between them, polled in turn by one thread.
 
 use std::time::{Duration, Instant};
 
-use ringweir::{Config, Core, DriverChoice, Event, Gate, Item, LinkId, Node, Partition, Wait};
+use ringweir::metrics::ChannelMetrics;
+use ringweir::{
+    Config, Direction, DriverChoice, Event, Gate, LinkId, Node, Partition, Route, Wait,
+};
+
+use crate::{End, Seen};
 
 /// Only a test that has failed waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+fn small() -> Config {
+    Config::default().arena_bytes(4 << 20).huge_pages(false)
+}
 
 /// Runs `test` in each of the three driver modes, with a small arena.
 pub fn on_each_driver(test: impl Fn(Config)) {
-    let base = Config::default().arena_bytes(4 << 20).huge_pages(false);
-    test(base.clone());
-    test(base.clone().register_arena(false));
-    test(base.driver(DriverChoice::Epoll));
+    for (mode, config) in [
+        ("io_uring", small()),
+        ("io_uring, unregistered", small().register_arena(false)),
+        ("epoll", small().driver(DriverChoice::Epoll)),
+    ] {
+        println!("on {mode}");
+        test(config);
+    }
 }
 
-/// One of the two nodes, with its first core.
-pub struct End {
-    /// The core.
-    pub core: Core,
-    /// Its node.
-    pub node: Node,
-    /// The events that it has raised.
-    pub events: Vec<Event>,
+/// Runs `test` over TCP in each driver mode, and then between two cores of one node.
+pub fn on_each_link(tune: impl Fn(Config) -> Config, test: impl Fn(Pair)) {
+    on_each_driver(|config| test(Pair::connected(tune(config))));
+    println!("within a node");
+    test(Pair::local(tune(small())));
 }
 
-impl End {
-    /// Starts a node.
-    pub fn new(config: Config) -> End {
-        let node = Node::new(config).unwrap();
-        End {
-            core: node.core(0).unwrap(),
-            node,
-            events: Vec::new(),
-        }
-    }
+/// Flink's limits, so that a channel holds 10 segments at each end however fast the test runs.
+pub fn fixed_window(config: Config) -> Config {
+    config.floating(8).max_per_channel(10)
+}
 
-    /// Polls once, and keeps the events.
-    pub fn poll(&mut self) {
-        self.core.poll(Wait::Spin).unwrap();
-        self.events
-            .extend(std::iter::from_fn(|| self.core.next_event()));
-    }
-
-    /// The records that `gate` has now.
-    pub fn records(&mut self, gate: &mut Gate) -> Vec<Vec<u8>> {
-        let mut records = Vec::new();
-        while let Some(item) = gate.read(&mut self.core).unwrap() {
-            let Item::Record(record) = item else {
-                panic!("expected a record, and got {item:?}")
-            };
-            records.push(record.to_vec());
+/// Polls `ends` until all that they have sent each other has arrived, and they send no more.
+///
+/// It waits for no timer, so a test can tell what does not come without guessing at a delay.
+#[track_caller]
+pub fn settle(ends: &mut [&mut End]) {
+    let deadline = Instant::now() + PATIENCE;
+    let (mut before, mut quiet_rounds) = (0, 0);
+    while quiet_rounds < 3 {
+        assert!(Instant::now() < deadline, "the links never fell quiet");
+        let (mut sent, mut received) = (0, 0);
+        for end in &mut *ends {
+            // A core lets go of all that it holds back before it sleeps.
+            let moment = Duration::from_nanos(1);
+            end.core.poll_timeout(Wait::Sleep, moment).unwrap();
+            end.keep_events();
         }
-        records
+        for link in ends.iter().flat_map(|end| end.node.metrics().links) {
+            sent += link.bytes_sent;
+            received += link.bytes_received;
+        }
+        let quiet = sent == received && sent == before;
+        (before, quiet_rounds) = (sent, if quiet { quiet_rounds + 1 } else { 0 });
     }
 }
 
@@ -71,11 +80,27 @@ pub struct Pair {
 impl Pair {
     /// Two nodes with the same settings, linked.
     pub fn connected(config: Config) -> Pair {
-        let (mut near, mut far) = (End::new(config.clone()), End::new(config));
-        let there = near
-            .core
-            .connect(far.core.listen("127.0.0.1:0").unwrap())
-            .unwrap();
+        Pair::between(config.clone(), config)
+    }
+
+    /// Two nodes, each with its own settings, linked.
+    pub fn between(near: Config, far: Config) -> Pair {
+        let (mut near, mut far) = (End::new(near), End::new(far));
+        let address = far.core.listen("127.0.0.1:0").unwrap();
+        let there = near.core.connect(address).unwrap();
+        Pair::over(near, far, there)
+    }
+
+    /// Two cores of one node, linked with no socket.
+    pub fn local(config: Config) -> Pair {
+        let node = Node::new(config.unpinned_cores(2)).unwrap();
+        let mut near = End::of(&node, 0);
+        let there = near.core.connect_local(1).unwrap();
+        Pair::over(near, End::of(&node, 1), there)
+    }
+
+    /// Waits for `far` to accept the link that `near` has started.
+    pub fn over(near: End, far: End, there: LinkId) -> Pair {
         let mut pair = Pair {
             near,
             far,
@@ -83,30 +108,29 @@ impl Pair {
             back: there,
         };
         pair.run_until(|pair| !pair.near.events.is_empty() && !pair.far.events.is_empty());
-        let Event::Accepted { link, .. } = pair.far.events.remove(0) else {
-            panic!("the link was not accepted")
-        };
+        pair.back = pair.far.take_accepted().expect("the link was not accepted");
         assert!(matches!(
             pair.near.events.remove(0),
             Event::Connected { .. }
         ));
-        Pair { back: link, ..pair }
+        pair
     }
 
     /// Declares channels from `near` to `far`.
     pub fn channels(&mut self, names: &[&str]) -> (Partition, Gate) {
-        let partition = self
-            .near
-            .core
-            .partition(names.iter().map(|name| (self.there, name)))
-            .unwrap();
-        (
-            partition,
-            self.far
-                .core
-                .gate(names.iter().map(|name| (self.back, name)))
-                .unwrap(),
-        )
+        (self.partition(names), self.gate(names))
+    }
+
+    /// Declares the sending ends of channels, at `near`.
+    pub fn partition(&mut self, names: &[&str]) -> Partition {
+        let channels = names.iter().map(|name| (self.there, name));
+        self.near.core.partition(channels).unwrap()
+    }
+
+    /// Declares the receiving ends of channels, at `far`.
+    pub fn gate(&mut self, names: &[&str]) -> Gate {
+        let channels = names.iter().map(|name| (self.back, name));
+        self.far.core.gate(channels).unwrap()
     }
 
     /// Polls both ends until `done`.
@@ -123,5 +147,59 @@ impl Pair {
             self.near.poll();
             self.far.poll();
         }
+    }
+
+    /// See [`settle`].
+    #[track_caller]
+    pub fn settle(&mut self) {
+        settle(&mut [&mut self.near, &mut self.far]);
+    }
+
+    /// Sends a record from `near`, which must be taken.
+    #[track_caller]
+    pub fn send(&mut self, route: impl Into<Route>, record: impl AsRef<[u8]>) {
+        self.near.core.send(route, record.as_ref()).unwrap();
+    }
+
+    /// Sends `record` from `near` until the route takes no more, and gives how often it was taken.
+    #[track_caller]
+    pub fn fill(&mut self, route: impl Into<Route>, record: &[u8]) -> usize {
+        let (route, mut taken) = (route.into(), 0);
+        loop {
+            self.settle();
+            let before = taken;
+            while self.near.core.send(route, record).is_ok() {
+                taken += 1;
+            }
+            if taken == before {
+                return taken;
+            }
+        }
+    }
+
+    /// Reads a gate at `far` until nothing more comes.
+    #[track_caller]
+    pub fn drain(&mut self, gate: &mut Gate) -> Vec<Seen> {
+        let mut seen = self.far.read(gate);
+        loop {
+            self.settle();
+            let more = self.far.read(gate);
+            if more.is_empty() {
+                return seen;
+            }
+            seen.extend(more);
+        }
+    }
+
+    /// The figures of a channel's sending end, at `near`.
+    #[track_caller]
+    pub fn sender(&self, name: &str) -> ChannelMetrics {
+        self.near.channel(Direction::Out, name)
+    }
+
+    /// The figures of a channel's receiving end, at `far`.
+    #[track_caller]
+    pub fn receiver(&self, name: &str) -> ChannelMetrics {
+        self.far.channel(Direction::In, name)
     }
 }
