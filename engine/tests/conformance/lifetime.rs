@@ -84,12 +84,14 @@ fn buffers_are_forgotten_if_the_kernel_cannot_be_asked(setup: Setup) {
         return;
     }
     let mut rig = setup.rig();
-    let _far = busy(&mut rig);
+    let (socket, _far) = rig.pair();
+    rig.start_receive(socket);
+    rig.expect_nothing();
     child::forbid(&[libc::SYS_io_uring_enter], libc::EPERM);
 
     drop(rig.reactor);
 
-    let kept = if setup.mode == Mode::Epoll { 0 } else { 2 };
+    let kept = usize::from(setup.mode != Mode::Epoll);
     assert_eq!(rig.stock.in_use(), kept);
 }
 
