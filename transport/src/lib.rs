@@ -48,6 +48,8 @@ mod node;
 mod plan;
 mod policy;
 mod protocol;
+#[cfg(any(test, fuzzing))]
+mod sim;
 mod store;
 mod time;
 mod wire;

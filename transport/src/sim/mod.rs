@@ -1,0 +1,27 @@
+//! Whole nodes on one thread, over a fake network and in virtual time.
+//!
+//! Only the medium is fake: the cores, their protocol and their pools are the real ones. All chance
+//! comes from one seed, so a run replays exactly.
+//!
+//! | file | job |
+//! |---|---|
+//! | `world` | the nodes, and the rule by which their cores take turns |
+//! | `network` | the clock, the listeners, and the operations on each socket |
+//! | `stream` | one direction of one connection: its delay, its buffer and its end |
+//! | `port` | one core's view of the network, as a medium |
+
+// Each test and fuzz target uses its own part.
+#![allow(dead_code, unused_imports)]
+
+mod network;
+mod port;
+mod rng;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod world;
+
+pub(crate) use self::network::{Mishap, Way};
+pub(crate) use self::rng::Rng;
+pub(crate) use self::stream::Path;
+pub(crate) use self::world::{CoreId, Link, World};

@@ -1,0 +1,365 @@
+//! The nodes, and the rule by which their cores take turns.
+//!
+//! A core runs only when a real one would wake: for a completion, at its deadline, through its
+//! waker, or because its own thread used it. So a lost wake-up is a hang here too.
+
+use std::cell::RefCell;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::network::Network;
+use super::port::Port;
+use super::{Mishap, Path, Rng, Way};
+use crate::metrics::Metrics;
+use crate::node::Shared;
+use crate::time::Time;
+use crate::{Config, Core, CoreIndex, Dial, DriverMode, Event, LinkId, Wait};
+
+/// What a core's turn costs, so that time passes even for cores that never rest.
+const TURN: Duration = Duration::from_micros(1);
+/// How long `run_until` waits before it calls the wait a hang.
+const PATIENCE: Duration = Duration::from_secs(600);
+const NEVER: Time = Time(u64::MAX);
+
+/// One core of one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CoreId {
+    pub(crate) node: usize,
+    pub(crate) index: usize,
+}
+
+impl CoreId {
+    /// Another core of the same node.
+    pub(crate) fn sibling(self, index: usize) -> CoreId {
+        CoreId { index, ..self }
+    }
+}
+
+/// A link that is up.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Link {
+    /// Its name on the core that dialled.
+    pub(crate) there: LinkId,
+    /// Its name on the core that accepted.
+    pub(crate) back: LinkId,
+    /// Names the route for mishaps. A link within a node has none.
+    pub(crate) address: Option<SocketAddr>,
+}
+
+struct Thread {
+    id: CoreId,
+    core: Core,
+    port: usize,
+    events: Vec<Event>,
+    /// It was polled or used, and has yet to say how long it may sleep.
+    is_up: bool,
+    deadline: Time,
+    /// When the application wants a turn.
+    alarm: Time,
+    busy_until: Time,
+}
+
+pub(crate) struct World {
+    threads: Vec<Thread>,
+    nodes: Vec<Arc<Shared>>,
+    network: Rc<RefCell<Network>>,
+    rng: Rng,
+    alarm: Time,
+}
+
+impl World {
+    pub(crate) fn new(seed: u64) -> World {
+        let mut rng = Rng::new(seed);
+        World {
+            threads: Vec::new(),
+            nodes: Vec::new(),
+            network: Rc::new(RefCell::new(Network::new(Rng::new(rng.next())))),
+            rng,
+            alarm: NEVER,
+        }
+    }
+
+    /// Makes a node, starts all its cores, and gives the first.
+    ///
+    /// An arena of over 2 MiB is faulted in, so ask for no more than the test needs.
+    pub(crate) fn node(&mut self, config: &Config) -> CoreId {
+        let settings = config.resolve().expect("the settings are valid");
+        let name = std::array::from_fn(|_| self.rng.next() as u8);
+        let shared = Shared::new(settings, name).expect("the host has room for a node");
+        let (node, cores) = (self.nodes.len(), shared.seats.len());
+        self.nodes.push(shared);
+        (0..cores).for_each(|index| self.start_core(CoreId { node, index }));
+        CoreId { node, index: 0 }
+    }
+
+    /// Puts a new core in a vacant seat.
+    pub(crate) fn start_core(&mut self, id: CoreId) {
+        let (port, node) = (self.port(), self.nodes[id.node].clone());
+        self.threads.push(Thread {
+            id,
+            port: port.number,
+            core: Core::new(node, CoreIndex(id.index), Box::new(port), Duration::ZERO),
+            events: Vec::new(),
+            is_up: true,
+            deadline: NEVER,
+            alarm: NEVER,
+            busy_until: Time::default(),
+        });
+    }
+
+    pub(crate) fn drop_core(&mut self, id: CoreId) {
+        self.threads.retain(|thread| thread.id != id);
+    }
+
+    /// A medium with no core behind it, through which a test speaks the wire by itself.
+    pub(crate) fn port(&mut self) -> Port {
+        Port::new(&self.network)
+    }
+
+    fn thread(&mut self, id: CoreId) -> &mut Thread {
+        let thread = self.threads.iter_mut().find(|thread| thread.id == id);
+        thread.expect("the core has not been dropped")
+    }
+
+    /// Lends out a core, as to its own thread. It sends what is due before it sleeps again.
+    pub(crate) fn core(&mut self, id: CoreId) -> &mut Core {
+        let thread = self.thread(id);
+        thread.is_up = true;
+        &mut thread.core
+    }
+
+    /// The events that the core has raised, oldest first, until the caller clears them.
+    pub(crate) fn events(&mut self, id: CoreId) -> &mut Vec<Event> {
+        &mut self.thread(id).events
+    }
+
+    pub(crate) fn shared(&self, id: CoreId) -> &Shared {
+        &self.nodes[id.node]
+    }
+
+    /// The figures of the core's whole node.
+    pub(crate) fn metrics(&self, id: CoreId) -> Metrics {
+        Metrics::read(self.shared(id), self.time(), DriverMode::Epoll, None)
+    }
+
+    fn time(&self) -> Time {
+        self.network.borrow().now
+    }
+
+    /// The virtual time since the world was made.
+    pub(crate) fn now(&self) -> Duration {
+        self.time() - Time::default()
+    }
+
+    /// Differs between two runs in which any read had another time or size.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        self.network.borrow().fingerprint
+    }
+
+    pub(crate) fn open_sockets(&self) -> usize {
+        self.network.borrow().open_sockets()
+    }
+
+    /// Has the core listen at a new address, which is reached over `path`.
+    pub(crate) fn listen(&mut self, id: CoreId, path: Path) -> SocketAddr {
+        let address = self.core(id).listen((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        self.network.borrow_mut().set_path(address, path);
+        address
+    }
+
+    /// Dials `far`, through its node's first core, and runs until the link is up.
+    pub(crate) fn link(&mut self, near: CoreId, far: CoreId, path: Path) -> Link {
+        let address = self.listen(far.sibling(0), path);
+        let dial = Dial::from(address).core(far.index);
+        let there = self.core(near).connect(dial).unwrap();
+        self.await_link(near, far, there, Some(address))
+    }
+
+    /// Links two cores of one node, or a core to itself, and runs until the link is up.
+    pub(crate) fn local_link(&mut self, near: CoreId, far: CoreId) -> Link {
+        assert_eq!(near.node, far.node);
+        let there = self.core(near).connect_local(far.index).unwrap();
+        self.await_link(near, far, there, None)
+    }
+
+    fn await_link(
+        &mut self,
+        near: CoreId,
+        far: CoreId,
+        there: LinkId,
+        address: Option<SocketAddr>,
+    ) -> Link {
+        let is_connected =
+            |event: &Event| matches!(event, Event::Connected { link } if *link == there);
+        let accepted = |event: &Event| match event {
+            Event::Accepted { link } => Some(*link),
+            _ => None,
+        };
+        let (earlier, mut back) = (self.events(far).len(), None);
+        self.run_until(|world| {
+            back = world.events(far)[earlier..].iter().find_map(accepted);
+            back.is_some() && world.events(near).iter().any(is_connected)
+        });
+        let back = back.expect("the link was accepted");
+        Link {
+            there,
+            back,
+            address,
+        }
+    }
+
+    /// Cuts the route's connections now, behind what has been written in the direction `way`.
+    pub(crate) fn cut(&mut self, route: SocketAddr, way: Way, mishap: Mishap) {
+        self.network.borrow_mut().cut(route, way, mishap);
+    }
+
+    /// Lets `bytes` more pass in the direction `way`, counted from the last mishap that is planned
+    /// there and over any number of connections, and has `mishap` befall the next byte.
+    pub(crate) fn plan_mishap(
+        &mut self,
+        route: SocketAddr,
+        way: Way,
+        bytes: usize,
+        mishap: Mishap,
+    ) {
+        self.network
+            .borrow_mut()
+            .lie_in_wait(route, way, bytes, mishap);
+    }
+
+    pub(crate) fn clear_mishaps(&mut self) {
+        self.network.borrow_mut().clear_mishaps();
+    }
+
+    /// For `span`, the route delivers nothing and loses nothing.
+    pub(crate) fn interrupt(&mut self, route: SocketAddr, span: Duration) {
+        self.network.borrow_mut().interrupt(route, span);
+    }
+
+    /// For `span`, the core's thread does not run.
+    pub(crate) fn freeze(&mut self, id: CoreId, span: Duration) {
+        let until = self.time() + span;
+        let thread = self.thread(id);
+        thread.busy_until = thread.busy_until.max(until);
+    }
+
+    /// Gives the core a turn within `span`, as a poll with a timeout would.
+    pub(crate) fn wake_within(&mut self, id: CoreId, span: Duration) {
+        let at = self.time() + span;
+        let thread = self.thread(id);
+        thread.alarm = thread.alarm.min(at);
+    }
+
+    /// Has `run_until` and `run_for` call their closure again within `span`, though no core runs.
+    /// This is how a story paces a producer or a consumer.
+    pub(crate) fn call_within(&mut self, span: Duration) {
+        self.alarm = self
+            .alarm
+            .min(self.time() + span.max(Duration::from_nanos(1)));
+    }
+
+    /// Calls `act` after every turn of any core, until it returns true. Gives the time that took.
+    ///
+    /// # Panics
+    /// After ten virtual minutes.
+    #[track_caller]
+    pub(crate) fn run_until(&mut self, mut act: impl FnMut(&mut World) -> bool) -> Duration {
+        let start = self.now();
+        while !act(self) {
+            assert!(
+                self.now() < start + PATIENCE,
+                "what the test waits for never happened"
+            );
+            self.step_or_call(start + PATIENCE);
+        }
+        self.now() - start
+    }
+
+    /// Calls `act` after every turn of any core, for `span`.
+    pub(crate) fn run_for(&mut self, span: Duration, mut act: impl FnMut(&mut World)) {
+        let end = self.now() + span;
+        while self.now() < end {
+            act(self);
+            self.step_or_call(end);
+        }
+    }
+
+    pub(crate) fn idle_for(&mut self, span: Duration) {
+        self.run_for(span, |_| {});
+    }
+
+    fn step_or_call(&mut self, end: Duration) {
+        self.step(end.min(self.alarm - Time::default()));
+        if self.alarm <= self.time() {
+            self.alarm = NEVER;
+        }
+    }
+
+    /// Gives one core a turn, and names it. `None` if the clock reached `end` first.
+    pub(crate) fn step(&mut self, end: Duration) -> Option<CoreId> {
+        let end = Time::default() + end;
+        loop {
+            let now = self.time();
+            for thread in &mut self.threads {
+                // A frozen thread does not get as far as its sleep.
+                if thread.is_up && thread.busy_until <= now + TURN {
+                    thread.is_up = false;
+                    let limit = thread.core.prepare_to_wait().unwrap();
+                    thread.deadline = limit.map_or(NEVER, |limit| now + limit);
+                }
+            }
+            self.network.borrow_mut().work();
+            let (mut next, mut chosen, mut ready) = (end, None, 0);
+            for place in 0..self.threads.len() {
+                let at = self.next_turn(&self.threads[place], now);
+                next = next.min(at);
+                if at <= now {
+                    ready += 1;
+                    if self.rng.one_in(ready) {
+                        chosen = Some(place);
+                    }
+                }
+            }
+            if let Some(place) = chosen {
+                return Some(self.take_turn(place, now));
+            }
+            if now >= end {
+                return None;
+            }
+            let mut network = self.network.borrow_mut();
+            network.now = next.min(network.next_change().unwrap_or(NEVER));
+        }
+    }
+
+    fn next_turn(&self, thread: &Thread, now: Time) -> Time {
+        let waker = self.shared(thread.id).seats[thread.id.index]
+            .mailbox
+            .waker();
+        let is_woken = waker.take();
+        if is_woken {
+            waker.wake();
+        }
+        let has_completions = !self.network.borrow().completions[thread.port].is_empty();
+        let due = if is_woken || has_completions || thread.is_up {
+            now
+        } else {
+            thread.deadline.min(thread.alarm)
+        };
+        due.max(thread.busy_until)
+    }
+
+    fn take_turn(&mut self, place: usize, now: Time) -> CoreId {
+        let thread = &mut self.threads[place];
+        thread.core.poll(Wait::Spin).unwrap();
+        thread
+            .events
+            .extend(std::iter::from_fn(|| thread.core.next_event()));
+        (thread.is_up, thread.busy_until) = (true, now + TURN);
+        if thread.alarm <= now {
+            thread.alarm = NEVER;
+        }
+        thread.id
+    }
+}
