@@ -42,11 +42,7 @@ impl Connections {
         self.strangers.remove(socket);
         self.owners.remove(&socket);
         match (greeting, result) {
-            (Some(Greeting::Hello(hello)), _)
-                if matches!(hello.status, Status::New | Status::Resume) =>
-            {
-                self.on_hello(socket, hello, peer);
-            }
+            (Some(Greeting::Hello(hello)), _) => self.on_hello(socket, hello, peer),
             (Some(Greeting::Tls), _) => {
                 let answer = self.hello(Status::NotAHello, Token::default(), 0);
                 self.turn_away(socket, Some(answer), peer, Some(terms::speaks_tls(peer)));
@@ -61,6 +57,10 @@ impl Connections {
     fn on_hello(&mut self, socket: SocketId, hello: Hello, peer: SocketAddr) {
         if let Some((status, error)) = self.mismatch(&hello, peer) {
             return self.refuse(socket, &hello, peer, status, Some(error));
+        }
+        // A later version may ask for something new, and must hear that this one lacks it.
+        if !matches!(hello.status, Status::New | Status::Resume) {
+            return self.refuse(socket, &hello, peer, Status::FeatureMismatch, None);
         }
         let wanted = CoreIndex(hello.core.into());
         if hello.core == ANY_CORE || wanted == self.protocol.index {

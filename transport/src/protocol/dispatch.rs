@@ -90,6 +90,7 @@ impl Protocol {
                 self.on_decline(link, opposite(end), &name, ending)?
             }
             Frame::Bye => self.on_bye(link),
+            Frame::Unknown { .. } => {}
             Frame::Data(_) => unreachable!("the intake takes data frames"),
         }
         Ok(())

@@ -12,6 +12,9 @@ use crate::{ChannelEvent, Direction, Error, StallCause, UserEvent};
 /// No frame is longer than this, apart from its name, text or inline payload.
 pub(crate) const MAX_FIXED_BYTES: usize = 64;
 pub(crate) const MAX_TEXT_BYTES: usize = 1024;
+/// From this tag on a frame states its length, so that a version that lacks it can skip it.
+const FIRST_EXTENSION: u8 = 128;
+const FIRST_NUMBERED_EXTENSION: u8 = 192;
 
 /// How a data frame's payload holds records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,6 +160,10 @@ pub(crate) enum Frame {
     Fail {
         text: Arc<str>,
     },
+    /// Something that only a later version knows, and that is safe to pass over.
+    Unknown {
+        numbered: bool,
+    },
 }
 
 impl Frame {
@@ -164,7 +171,10 @@ impl Frame {
     pub(crate) fn is_numbered(&self) -> bool {
         !matches!(
             self,
-            Frame::Ping { .. } | Frame::Pong { .. } | Frame::Fail { .. }
+            Frame::Ping { .. }
+                | Frame::Pong { .. }
+                | Frame::Fail { .. }
+                | Frame::Unknown { numbered: false }
         )
     }
 
@@ -275,6 +285,8 @@ impl Frame {
                 out.put_u8(22);
                 put_text(out, text);
             }
+            Frame::Unknown { numbered: false } => out.put_slice(&[FIRST_EXTENSION, 0, 0]),
+            Frame::Unknown { numbered: true } => out.put_slice(&[FIRST_NUMBERED_EXTENSION, 0, 0]),
         }
     }
 
@@ -328,11 +340,10 @@ impl Frame {
                 barrier: bytes.try_get_u64_le()?,
             },
             11 => Frame::Unblock { channel },
-            12 => {
-                let cause = StallCause::from_code(bytes.try_get_u8()?)
-                    .ok_or(Malformed("an unknown cause of a stall"))?;
-                Frame::Stall { channel, cause }
-            }
+            12 => match StallCause::from_code(bytes.try_get_u8()?) {
+                Some(cause) => Frame::Stall { channel, cause },
+                None => Frame::Unknown { numbered: true },
+            },
             13 => Frame::Declare {
                 end,
                 channel,
@@ -365,6 +376,13 @@ impl Frame {
             22 => Frame::Fail {
                 text: get_text(bytes)?,
             },
+            FIRST_EXTENSION.. => {
+                let len = bytes.try_get_u16_le()?.into();
+                get_bytes(bytes, len)?;
+                Frame::Unknown {
+                    numbered: tag >= FIRST_NUMBERED_EXTENSION,
+                }
+            }
             _ => return Err(Malformed("an unknown frame")),
         })
     }
