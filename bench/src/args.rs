@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand, value_parser};
 
 use crate::backend::Backend;
@@ -81,6 +82,9 @@ pub struct Options {
     /// The bytes that tcp-floor and epoll-mux gather for one call, to find their best on a host
     #[arg(long, global = true, value_name = "BYTES", value_parser = bytes)]
     pub batch: Option<usize>,
+    /// Change one of Ringweir's settings at both ends, to see what it gains
+    #[arg(short = 'D', global = true, value_name = "KEY=VALUE", value_parser = setting)]
+    pub settings: Vec<(String, String)>,
     /// Print one JSON object a line, one per backend
     #[arg(long, global = true)]
     pub json: bool,
@@ -112,6 +116,12 @@ impl FromStr for Rate {
 fn bytes(text: &str) -> Result<usize, parse_size::Error> {
     let bytes = parse_size::Config::new().with_binary().parse_size(text)?;
     usize::try_from(bytes).map_err(|_| parse_size::Error::PosOverflow)
+}
+
+fn setting(text: &str) -> anyhow::Result<(String, String)> {
+    let (key, value) = text.split_once('=').context("give KEY=VALUE")?;
+    drop(ringweir::Config::default().set(key, value)?);
+    Ok((key.to_owned(), value.to_owned()))
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

@@ -92,6 +92,7 @@ impl Run {
             payload: !options.no_payload,
             batch: options.batch,
             cubic: false,
+            settings: options.settings.clone(),
         };
         trial.check()?;
         let able = backends

@@ -54,6 +54,8 @@ pub struct Trial {
     pub payload: bool,
     pub batch: Option<usize>,
     pub cubic: bool,
+    /// Ringweir's settings that differ from the default.
+    pub settings: Vec<(String, String)>,
 }
 
 impl Trial {

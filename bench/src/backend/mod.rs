@@ -4,6 +4,7 @@ mod buffer;
 mod floor;
 mod frame;
 mod mux;
+mod own_loop;
 #[cfg(feature = "peers")]
 mod peers;
 
@@ -25,6 +26,10 @@ const QUEUE_BYTES: usize = 320 << 10;
 #[derive(ValueEnum, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Backend {
+    /// Ringweir on io_uring
+    Uring,
+    /// Ringweir on epoll
+    Epoll,
     /// Length-prefixed frames of many channels on one connection, with mio
     EpollMux,
     /// The same bytes on a bare socket: the limit of the medium
@@ -43,6 +48,8 @@ pub enum Backend {
 macro_rules! with_endpoint {
     ($backend:expr, $E:ident => $body:expr, else $absent:expr) => {
         match $backend {
+            Backend::Uring => with_endpoint!($E = own_loop::Uring, $body),
+            Backend::Epoll => with_endpoint!($E = own_loop::Epoll, $body),
             Backend::EpollMux => with_endpoint!($E = mux::Mux, $body),
             Backend::TcpFloor => with_endpoint!($E = floor::Floor, $body),
             #[cfg(feature = "peers")]

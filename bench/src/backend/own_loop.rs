@@ -1,0 +1,270 @@
+//! `uring` and `epoll`: Ringweir through its own-the-loop API.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use ringweir::{
+    Config, Core, Direction, DriverChoice, Event, Gate, InChannel, Item, LargeRecord, LinkId, Node,
+    Partition, Refused, Wait,
+};
+
+use crate::endpoint::{Counters, Endpoint, Offer};
+use crate::scenario::Scenario;
+use crate::socket::CUBIC;
+use crate::trial::{ODD_ONE, PATIENCE, Trial};
+
+const SEGMENT_BYTES: usize = 32 << 10;
+const DEFAULT_ARENA_BYTES: usize = 64 << 20;
+
+/// The default configuration, with a larger arena if the channels' promises would take half of it.
+pub fn config(trial: &Trial, driver: DriverChoice) -> Result<Config> {
+    let promised =
+        (2 * (trial.channels + trial.idle_channels) + trial.echoed_channels()) * SEGMENT_BYTES;
+    let mut config = Config::default().driver(driver);
+    if promised > DEFAULT_ARENA_BYTES / 2 {
+        config = config.arena_bytes((promised + DEFAULT_ARENA_BYTES) as u64);
+    }
+    if trial.cubic {
+        config = config.congestion(CUBIC);
+    }
+    Ok(trial
+        .settings
+        .iter()
+        .try_fold(config, |config, (key, value)| config.set(key, value))?)
+}
+
+pub fn counters(node: &Node) -> Counters {
+    let totals = node.metrics().counters;
+    Counters {
+        syscalls: Some(totals.syscalls),
+        copied_bytes: Some(totals.copied_bytes),
+        fixed_bytes: Some(totals.fixed_bytes),
+        moved_bytes: Some(
+            totals.fixed_bytes + totals.zero_copy_bytes + totals.ring_bytes + totals.direct_bytes,
+        ),
+    }
+}
+
+pub type Uring = OwnLoop<true>;
+pub type Epoll = OwnLoop<false>;
+
+pub struct OwnLoop<const URING: bool> {
+    partition: Partition,
+    gate: Gate,
+    core: Core,
+    node: Node,
+    incoming: Vec<InChannel>,
+    /// By channel, the messages larger than a segment that are partly sent, or partly received.
+    unfinished: HashMap<usize, (LargeRecord, Vec<u8>)>,
+    gathered: HashMap<usize, Vec<u8>>,
+    busy: Offer,
+}
+
+impl<const URING: bool> OwnLoop<URING> {
+    fn node(trial: &Trial) -> Result<(Node, Core)> {
+        let node = Node::new(config(
+            trial,
+            if URING {
+                DriverChoice::Uring
+            } else {
+                DriverChoice::Epoll
+            },
+        )?)?;
+        let core = node.core(0)?;
+        Ok((node, core))
+    }
+
+    /// Declares `sent` channels out and `received` channels in, each named by its number.
+    fn declare(
+        trial: &Trial,
+        node: Node,
+        mut core: Core,
+        links: &[LinkId],
+        [sent, received]: [usize; 2],
+    ) -> Result<Self> {
+        let named = |count| {
+            (0..count).map(|channel: usize| (links[trial.link_of(channel)], channel.to_string()))
+        };
+        let (partition, gate) = (core.partition(named(sent))?, core.gate(named(received))?);
+        if trial.scenario == Scenario::Mixed {
+            core.set_priority(partition.channels()[ODD_ONE], true)?;
+        }
+        Ok(Self {
+            incoming: gate.channels().to_vec(),
+            partition,
+            gate,
+            core,
+            node,
+            unfinished: HashMap::new(),
+            gathered: HashMap::new(),
+            busy: if links.len() > 1 {
+                Offer::ChannelFull
+            } else {
+                Offer::LinkBusy
+            },
+        })
+    }
+
+    #[cold]
+    fn send_large(
+        &mut self,
+        channel: usize,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Offer> {
+        if self.unfinished.contains_key(&channel) {
+            return Ok(Offer::ChannelFull);
+        }
+        let record = self
+            .core
+            .begin_record(self.partition.channels()[channel], len as u64)?;
+        let mut message = vec![0; len];
+        fill(&mut message);
+        self.unfinished.insert(channel, (record, message));
+        self.continue_large()?;
+        Ok(Offer::Taken)
+    }
+
+    fn continue_large(&mut self) -> Result<()> {
+        for (record, message) in self.unfinished.values_mut() {
+            match record.write(
+                &mut self.core,
+                &message[message.len() - record.remaining() as usize..],
+            ) {
+                Err(refused) if !refused.is_transient() => bail!(refused),
+                _ => {}
+            }
+        }
+        self.unfinished
+            .retain(|_, (record, _)| record.remaining() > 0);
+        Ok(())
+    }
+}
+
+impl<const URING: bool> Endpoint for OwnLoop<URING> {
+    fn objection(_trial: &Trial) -> Option<String> {
+        let probe = Config::default()
+            .arena_bytes(1 << 20)
+            .register_arena(false)
+            .driver(DriverChoice::Uring);
+        URING
+            .then(|| Node::new(probe).err())?
+            .map(|error| error.to_string())
+    }
+
+    fn connect(trial: &Trial, far: SocketAddr) -> Result<Self> {
+        let (node, mut core) = Self::node(trial)?;
+        let links = (0..trial.links())
+            .map(|_| core.connect(far))
+            .collect::<Result<Vec<_>, _>>()?;
+        Self::declare(
+            trial,
+            node,
+            core,
+            &links,
+            [trial.open_channels(), trial.echoed_channels()],
+        )
+    }
+
+    fn accept(trial: &Trial, ip: IpAddr, announce: impl FnOnce(u16) -> Result<()>) -> Result<Self> {
+        let (node, mut core) = Self::node(trial)?;
+        announce(core.listen((ip, 0))?.port())?;
+        // Links arrive in any order. Where there are several, a channel's name tells which it is on.
+        let (mut links, deadline) = (vec![None; trial.links()], Instant::now() + PATIENCE);
+        while links.contains(&None) {
+            ensure!(Instant::now() < deadline, "the near end did not connect");
+            core.poll_timeout(Wait::Sleep, PATIENCE)?;
+            while let Some(event) = core.next_event() {
+                match event {
+                    Event::Accepted { link, .. } if links.len() == 1 => links[0] = Some(link),
+                    Event::Offered { link, name, .. } => {
+                        links[trial.link_of(name.parse()?)] = Some(link)
+                    }
+                    _ => {}
+                }
+            }
+        }
+        let links: Vec<_> = links.into_iter().flatten().collect();
+        Self::declare(
+            trial,
+            node,
+            core,
+            &links,
+            [trial.echoed_channels(), trial.open_channels()],
+        )
+    }
+
+    fn is_open(&mut self) -> bool {
+        self.node
+            .metrics()
+            .channels
+            .iter()
+            .all(|channel| channel.direction == Direction::In || channel.credit > 0)
+    }
+
+    #[inline(always)]
+    fn send(&mut self, channel: usize, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Offer> {
+        match self.core.claim(self.partition.channels()[channel], len) {
+            Ok(mut slot) => {
+                fill(slot.raw_spare());
+                slot.advance(len);
+                slot.commit();
+                Ok(Offer::Taken)
+            }
+            Err(Refused::Full) => Ok(Offer::ChannelFull),
+            Err(Refused::Busy) => Ok(self.busy),
+            Err(Refused::TooLarge { .. }) => self.send_large(channel, len, fill),
+            Err(refused) => bail!(refused),
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(self.core.flush()?)
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, timeout: Duration) -> Result<()> {
+        self.core.poll_timeout(Wait::Sleep, timeout)?;
+        while let Some(event) = self.core.next_event() {
+            match event {
+                Event::Closed { result, .. } => result?,
+                Event::Writable { .. } if !self.unfinished.is_empty() => self.continue_large()?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn receive(&mut self, mut each: impl FnMut(usize, &[u8])) -> Result<()> {
+        while let Some(item) = self.gate.read(&mut self.core)? {
+            match item {
+                Item::Record(record) => each(record.index(), &record),
+                Item::Chunk(chunk) => {
+                    let message = self.gathered.entry(chunk.index()).or_default();
+                    if chunk.gather(&self.core, message) {
+                        each(chunk.index(), message);
+                        message.clear();
+                    }
+                }
+                other => bail!("a channel gave {other:?}"),
+            }
+        }
+        Ok(())
+    }
+
+    fn set_paused(&mut self, channel: usize, paused: bool) -> Result<()> {
+        let change = if paused { Gate::pause } else { Gate::resume };
+        Ok(change(
+            &mut self.gate,
+            &mut self.core,
+            self.incoming[channel],
+        )?)
+    }
+
+    fn counters(&mut self) -> Counters {
+        counters(&self.node)
+    }
+}
