@@ -56,6 +56,8 @@ mod wire;
 
 pub use ringweir_engine::Slot;
 
+#[cfg(feature = "tls")]
+pub use self::config::Tls;
 pub use self::config::{
     Config, ConfigError, ConfigWarning, Cpu, DriverChoice, TotalMemory, ZeroCopy,
 };

@@ -9,7 +9,7 @@ use ringweir_engine::{Arena, Driver, Mailbox, Mode, Reactor, ReactorOptions, Wak
 
 use crate::config::Settings;
 use crate::connection::Mail;
-use crate::medium::{Kernel, random_token};
+use crate::medium::{Kernel, Medium, random_token};
 use crate::metrics::Metrics;
 use crate::metrics::counters::CoreCells;
 use crate::metrics::registry::Registry;
@@ -205,9 +205,17 @@ impl Node {
         Ok(Core::new(
             self.shared.clone(),
             index,
-            Box::new(kernel),
+            self.medium(kernel),
             self.spin,
         ))
+    }
+
+    fn medium(&self, kernel: Kernel) -> Box<dyn Medium> {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.shared.settings.tls {
+            return Box::new(crate::medium::Encrypted::new(kernel, tls.clone()));
+        }
+        Box::new(kernel)
     }
 
     fn prepare_thread(&self, index: CoreIndex) -> Result<Kernel, Error> {

@@ -1,3 +1,4 @@
 //! Ringweir as its users see it.
 
 mod records;
+mod tls;

@@ -24,6 +24,9 @@ enum Cause {
     #[cfg(feature = "yaml")]
     #[error("cannot read {origin}: {reason}")]
     Unreadable { origin: String, reason: String },
+    #[cfg(feature = "tls")]
+    #[error("cannot use {origin}: {reason}")]
+    Unusable { origin: String, reason: String },
 }
 
 impl ConfigError {
@@ -53,6 +56,14 @@ impl ConfigError {
         })
     }
 
+    #[cfg(feature = "tls")]
+    pub(super) fn unusable(origin: &str, reason: impl fmt::Display) -> Self {
+        Self(Cause::Unusable {
+            origin: origin.to_owned(),
+            reason: reason.to_string(),
+        })
+    }
+
     /// The key at fault. `None` if a whole file could not be read.
     pub fn key(&self) -> Option<&str> {
         self.entry().map(|(key, _)| key)
@@ -78,6 +89,8 @@ impl ConfigError {
             }
             #[cfg(feature = "yaml")]
             Cause::Unreadable { .. } => None,
+            #[cfg(feature = "tls")]
+            Cause::Unusable { .. } => None,
         }
     }
 }

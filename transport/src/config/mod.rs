@@ -10,6 +10,8 @@ mod settings;
 mod table;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "tls")]
+mod tls;
 mod units;
 #[cfg(feature = "yaml")]
 mod yaml;
@@ -24,6 +26,10 @@ pub use error::{ConfigError, ConfigWarning};
 use keys::Key;
 pub(crate) use settings::{DebloatSettings, Settings, SocketHook};
 use table::{KEYS, Values};
+#[cfg(feature = "tls")]
+pub(crate) use tls::MAX_CHAIN_BYTES;
+#[cfg(feature = "tls")]
+pub use tls::Tls;
 
 /// The settings of a node.
 ///
@@ -45,6 +51,8 @@ use table::{KEYS, Values};
 pub struct Config {
     values: Values,
     socket_hook: Option<SocketHook>,
+    #[cfg(feature = "tls")]
+    tls: Option<Tls>,
     warnings: Vec<ConfigWarning>,
 }
 

@@ -57,6 +57,8 @@ pub(crate) struct Settings {
     pub(crate) send_buffer_bytes: Option<usize>,
     pub(crate) receive_buffer_bytes: Option<usize>,
     pub(crate) socket_hook: Option<SocketHook>,
+    #[cfg(feature = "tls")]
+    pub(crate) tls: Option<super::Tls>,
     pub(crate) limits: Limits,
 }
 
@@ -153,6 +155,8 @@ impl Config {
             send_buffer_bytes: values.send_buffer_bytes,
             receive_buffer_bytes: values.receive_buffer_bytes,
             socket_hook: self.socket_hook.clone(),
+            #[cfg(feature = "tls")]
+            tls: self.tls.clone(),
             limits: Limits {
                 head_bytes: values.max_head_bytes,
                 record_bytes: values.max_record_bytes,

@@ -181,16 +181,16 @@ impl Connections {
         error: Option<Error>,
     ) {
         self.protocol.counters.refused_connections.add(1);
-        match answer {
-            Some(answer) => self.part(
-                socket,
-                Parting {
-                    last_word: Some(answer.encode()),
-                    sending: false,
-                    receiving: false,
-                },
-            ),
-            None => self.close(socket, false),
+        // A peer that failed TLS has no answer from here, but an alert is on its way to it.
+        if answer.is_some() || error.is_some() {
+            let parting = Parting {
+                last_word: answer.map(|answer| answer.encode()),
+                sending: false,
+                receiving: false,
+            };
+            self.part(socket, parting);
+        } else {
+            self.close(socket, false);
         }
         if let Some(error) = error {
             self.protocol

@@ -272,6 +272,7 @@ impl Connections {
             Done::SentBytes {
                 socket,
                 result: Ok(()),
+                ..
             } => self.medium.receive_bytes(socket, Vec::new(), HELLO_BYTES),
             Done::ReceivedBytes {
                 socket,

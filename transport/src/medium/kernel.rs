@@ -165,7 +165,15 @@ impl Medium for Kernel {
                     result,
                     targets,
                 },
-                Completion::SentBytes { socket, result, .. } => Done::SentBytes { socket, result },
+                Completion::SentBytes {
+                    socket,
+                    result,
+                    bytes,
+                } => Done::SentBytes {
+                    socket,
+                    result,
+                    bytes,
+                },
                 Completion::ReceivedBytes {
                     socket,
                     result,

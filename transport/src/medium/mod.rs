@@ -3,6 +3,8 @@
 //! The kernel is one medium and the simulator another. TLS is a medium that wraps a medium.
 
 mod kernel;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::any::Any;
 use std::io;
@@ -14,6 +16,8 @@ use std::time::Duration;
 use ringweir_engine::{IoCounts, Segment, Slice, SocketId};
 
 pub(crate) use self::kernel::{Kernel, random_token};
+#[cfg(feature = "tls")]
+pub(crate) use self::tls::Encrypted;
 use crate::time::Time;
 use crate::wire::hello::Token;
 
@@ -54,6 +58,9 @@ pub(crate) enum Done {
     SentBytes {
         socket: SocketId,
         result: io::Result<()>,
+        /// Emptied, for reuse.
+        #[cfg_attr(not(feature = "tls"), allow(dead_code))]
+        bytes: Vec<u8>,
     },
     ReceivedBytes {
         socket: SocketId,

@@ -125,7 +125,14 @@ impl Source {
                 result,
                 slices,
             },
-            Source::Bytes(_) => Done::SentBytes { socket, result },
+            Source::Bytes(mut bytes) => {
+                bytes.clear();
+                Done::SentBytes {
+                    socket,
+                    result,
+                    bytes,
+                }
+            }
         }
     }
 

@@ -1,0 +1,247 @@
+//! Mutual TLS, as a medium that wraps a medium.
+//!
+//! | file | job |
+//! |---|---|
+//! | `session` | one connection: its handshake, and its two buffers of ciphertext |
+//! | `plaintext` | the caller's send and receive, which the kernel never sees |
+//! | `failure` | which failures are final, and the words for each |
+//!
+//! A connection's first send or receive drives its handshake, so the deadlines and the limits on
+//! Ringweir's own handshake cover this one too.
+
+mod failure;
+mod plaintext;
+mod session;
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use ringweir_engine::{IoCounts, Segment, Slice, SocketId};
+use rustc_hash::FxHashMap;
+use rustls::client::verify_server_name;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConnection, ServerConnection};
+
+use self::plaintext::{Sink, Source};
+use self::session::Session;
+use super::{Done, Medium, Parcel, PeerIdentity};
+use crate::Tls;
+use crate::time::Time;
+use crate::wire::hello::Token;
+
+impl PeerIdentity {
+    /// Whether the certificate is valid for `name`, a DNS name or an IP address.
+    ///
+    /// The rule is the one that a dialler applies to its server: only subject alternative names
+    /// count, letter case does not, and a certificate for `*.example.com` is valid for
+    /// `a.example.com`.
+    ///
+    /// ```
+    /// use ringweir::{Core, LinkId};
+    ///
+    /// fn may_send_orders(core: &Core, link: LinkId) -> bool {
+    ///     core.peer_identity(link)
+    ///         .is_some_and(|peer| peer.is_valid_for("gateway.example.com"))
+    /// }
+    /// ```
+    pub fn is_valid_for(&self, name: &str) -> bool {
+        let certificate = CertificateDer::from(self.certificate());
+        ServerName::try_from(name).is_ok_and(|name| {
+            ParsedCertificate::try_from(&certificate)
+                .is_ok_and(|parsed| verify_server_name(&parsed, &name).is_ok())
+        })
+    }
+}
+
+/// Encrypts every connection of `wire`. No operation has a way around a session.
+pub(crate) struct Encrypted<M> {
+    wire: M,
+    tls: Tls,
+    sessions: FxHashMap<SocketId, Box<Session>>,
+    done: VecDeque<Done>,
+}
+
+impl<M: Medium> Encrypted<M> {
+    pub(crate) fn new(wire: M, tls: Tls) -> Self {
+        Encrypted {
+            wire,
+            tls,
+            sessions: FxHashMap::default(),
+            done: VecDeque::new(),
+        }
+    }
+
+    fn start_send(&mut self, socket: SocketId, source: Source) {
+        let Some(session) = self.sessions.get_mut(&socket) else {
+            return self.done.push_back(source.finish(socket, Err(closed())));
+        };
+        session.start_send(source);
+        session.advance(socket, &mut self.wire, &mut self.done);
+    }
+
+    fn start_receive(&mut self, socket: SocketId, sink: Sink) {
+        let Some(session) = self.sessions.get_mut(&socket) else {
+            return self.done.push_back(sink.finish(socket, Err(closed())));
+        };
+        session.start_receive(sink);
+        session.advance(socket, &mut self.wire, &mut self.done);
+    }
+
+    fn on_wire_done(&mut self, done: Done) {
+        match done {
+            Done::Accepted { socket, peer } => {
+                match ServerConnection::new(self.tls.server.clone()) {
+                    Ok(tls) => {
+                        self.sessions.insert(socket, Session::new(tls.into()));
+                        self.done.push_back(done);
+                    }
+                    Err(error) => {
+                        tracing::warn!(%peer, %error, "cannot start TLS on an accepted connection");
+                        self.wire.close(socket, true);
+                    }
+                }
+            }
+            Done::Connected { .. } => self.done.push_back(done),
+            Done::SentBytes {
+                socket,
+                result,
+                bytes,
+            } => {
+                if let Some(session) = self.sessions.get_mut(&socket) {
+                    session.on_written(result, bytes);
+                    session.advance(socket, &mut self.wire, &mut self.done);
+                }
+            }
+            Done::ReceivedBytes {
+                socket,
+                result,
+                bytes,
+            } => {
+                if let Some(session) = self.sessions.get_mut(&socket) {
+                    session.on_read(result, bytes);
+                    session.advance(socket, &mut self.wire, &mut self.done);
+                }
+            }
+            Done::Sent { .. } | Done::Received { .. } => {
+                unreachable!("ciphertext is never in a segment")
+            }
+        }
+    }
+}
+
+fn closed() -> io::Error {
+    io::ErrorKind::NotConnected.into()
+}
+
+impl<M: Medium> Medium for Encrypted<M> {
+    fn now(&self) -> Time {
+        self.wire.now()
+    }
+
+    fn random(&mut self) -> io::Result<Token> {
+        self.wire.random()
+    }
+
+    fn listen(&mut self, address: SocketAddr) -> io::Result<SocketAddr> {
+        self.wire.listen(address)
+    }
+
+    fn connect(&mut self, address: SocketAddr, server_name: Option<&str>) -> io::Result<SocketId> {
+        let name = match server_name {
+            None => ServerName::from(address.ip()),
+            Some(name) => ServerName::try_from(name.to_owned()).map_err(|_| {
+                io::Error::other(format!(
+                    "no certificate can have the name {name:?}. Give a DNS name or an IP address, \
+                     with no port"
+                ))
+            })?,
+        };
+        let tls = ClientConnection::new(self.tls.client.clone(), name).map_err(io::Error::other)?;
+        let socket = self.wire.connect(address, None)?;
+        self.sessions.insert(socket, Session::new(tls.into()));
+        Ok(socket)
+    }
+
+    fn detach(&mut self, socket: SocketId) -> io::Result<Parcel> {
+        let connection = self.wire.detach(socket)?;
+        let session = self.sessions.remove(&socket).ok_or_else(closed)?;
+        Ok(Box::new((connection, session)))
+    }
+
+    fn adopt(&mut self, parcel: Parcel) -> io::Result<SocketId> {
+        let (connection, session) = *parcel
+            .downcast::<(Parcel, Box<Session>)>()
+            .expect("a node's cores share one kind of medium");
+        let socket = self.wire.adopt(connection)?;
+        self.sessions.insert(socket, session);
+        Ok(socket)
+    }
+
+    /// Sends no `close_notify`: a link says for itself when it has ended, so a connection that is
+    /// cut short can never pass for a whole one.
+    fn close(&mut self, socket: SocketId, mut abort: bool) {
+        if let Some(session) = self.sessions.remove(&socket) {
+            // A reset would throw away the alert that tells the peer why.
+            abort &= !session.is_refused();
+            session.cancel(socket, &mut self.done);
+        }
+        self.wire.close(socket, abort);
+    }
+
+    fn send(&mut self, socket: SocketId, slices: Vec<Slice>) {
+        self.start_send(socket, Source::Slices { slices, next: 0 });
+    }
+
+    fn receive(&mut self, socket: SocketId, targets: Vec<Segment>) {
+        self.start_receive(socket, Sink::segments(targets));
+    }
+
+    fn send_bytes(&mut self, socket: SocketId, bytes: Vec<u8>) {
+        self.start_send(socket, Source::Bytes { bytes, next: 0 });
+    }
+
+    fn receive_bytes(&mut self, socket: SocketId, bytes: Vec<u8>, at_most: usize) {
+        self.start_receive(socket, Sink::bytes(bytes, at_most));
+    }
+
+    /// A receive can be served from what was read before, and no socket will wake the core for it.
+    fn poll(&mut self, wait: Option<Duration>) -> io::Result<()> {
+        self.wire.poll(if self.done.is_empty() {
+            wait
+        } else {
+            Some(Duration::ZERO)
+        })
+    }
+
+    fn next_done(&mut self) -> Option<Done> {
+        while self.done.is_empty() {
+            let done = self.wire.next_done()?;
+            self.on_wire_done(done);
+        }
+        self.done.pop_front()
+    }
+
+    fn prepare_to_wait(&mut self) -> io::Result<bool> {
+        Ok(self.wire.prepare_to_wait()? && self.done.is_empty())
+    }
+
+    fn fd(&self) -> BorrowedFd<'_> {
+        self.wire.fd()
+    }
+
+    fn counts(&self) -> IoCounts {
+        self.wire.counts()
+    }
+
+    fn identity(&self, socket: SocketId) -> Option<PeerIdentity> {
+        self.sessions.get(&socket)?.identity()
+    }
+
+    fn copies(&self) -> bool {
+        true
+    }
+}
