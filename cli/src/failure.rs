@@ -35,3 +35,12 @@ impl From<ConfigError> for Failure {
         Self::Usage(error.to_string())
     }
 }
+
+impl From<ringweir::Error> for Failure {
+    fn from(error: ringweir::Error) -> Self {
+        match error.kind() {
+            ringweir::ErrorKind::Config => Self::Usage(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}

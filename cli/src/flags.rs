@@ -32,9 +32,14 @@ pub(crate) struct Flags {
 impl Flags {
     /// The file, then each `-D`, then the named flags. The file's warnings go to standard error.
     pub(crate) fn config(&self) -> Result<Config, ConfigError> {
+        self.config_over(Config::default())
+    }
+
+    /// The same, over a subcommand's own defaults.
+    pub(crate) fn config_over(&self, defaults: Config) -> Result<Config, ConfigError> {
         let mut config = match &self.config {
-            Some(path) => Config::from_yaml_file(path)?,
-            None => Config::default(),
+            Some(path) => defaults.with_yaml_file(path)?,
+            None => defaults,
         };
         for warning in config.warnings() {
             // A warning that cannot be shown is no reason to stop.

@@ -1,8 +1,13 @@
 //! The `ringweir` command. Each subcommand is a module with its `Args` and a `run`.
 
+mod console;
 mod failure;
 mod flags;
+mod node;
 mod plan;
+mod recv;
+mod send;
+mod transfer;
 
 use std::process::ExitCode;
 
@@ -16,12 +21,18 @@ use clap::Parser;
     after_help = "Exit status: 0 done, 1 failed, 2 bad usage or configuration."
 )]
 enum Command {
+    /// Send files to `ringweir recv`, each on a channel of its own
+    Send(send::Args),
+    /// Receive files from `ringweir send` into a directory
+    Recv(recv::Args),
     /// Show the configuration in force, and whether a topology fits its arena
     Plan(plan::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Send(args) => send::run(&args),
+        Command::Recv(args) => recv::run(&args),
         Command::Plan(args) => plan::run(&args),
     };
     match outcome {

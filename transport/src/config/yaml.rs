@@ -49,7 +49,7 @@ impl Config {
     /// # Errors
     /// If the text is not a YAML mapping, or a key does not allow its value.
     pub fn from_yaml(text: &str) -> Result<Self, ConfigError> {
-        Self::read(text.as_bytes(), "the configuration")
+        Self::default().read(text.as_bytes(), "the configuration")
     }
 
     /// Reads a file as [`Config::from_yaml`] reads text.
@@ -57,12 +57,20 @@ impl Config {
     /// # Errors
     /// As `from_yaml`, or if the file cannot be read.
     pub fn from_yaml_file(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let origin = format!("{:?}", path.as_ref());
-        let file = File::open(path).map_err(|error| ConfigError::unreadable(&origin, error))?;
-        Self::read(file, &origin)
+        Self::default().with_yaml_file(path)
     }
 
-    fn read(yaml: impl Read, origin: &str) -> Result<Self, ConfigError> {
+    /// Reads a file over these settings, for a program that has defaults of its own.
+    ///
+    /// # Errors
+    /// As [`Config::from_yaml_file`].
+    pub fn with_yaml_file(self, path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let origin = format!("{:?}", path.as_ref());
+        let file = File::open(path).map_err(|error| ConfigError::unreadable(&origin, error))?;
+        self.read(file, &origin)
+    }
+
+    fn read(self, yaml: impl Read, origin: &str) -> Result<Self, ConfigError> {
         let options = serde_saphyr::options! {
             // Scripts append to Flink's files, and count on the last line winning.
             duplicate_keys: DuplicateKeyPolicy::PassThrough,
@@ -83,16 +91,16 @@ impl Config {
                 ));
             }
         }
-        Self::from_entries(entries)
+        self.with_entries(entries)
     }
 
-    fn from_entries(mut entries: Vec<(String, Option<String>)>) -> Result<Self, ConfigError> {
+    fn with_entries(self, mut entries: Vec<(String, Option<String>)>) -> Result<Self, ConfigError> {
         // As in Flink, a key's current name overrides an older one, wherever it stands.
         entries.sort_by_cached_key(|(name, _)| {
             KEYS.iter().any(|key| key.name.eq_ignore_ascii_case(name))
         });
 
-        let mut config = Self::default();
+        let mut config = self;
         let mut earlier = HashMap::new();
         for (name, text) in entries {
             match (Key::find(&name), text) {

@@ -1,0 +1,49 @@
+//! The one place where `send` and `recv` turn their flags into a running node.
+
+use ringweir::{Config, Node, Plan};
+
+use crate::console;
+use crate::failure::Failure;
+use crate::flags::Flags;
+
+/// The flags of the subcommands that run a node.
+#[derive(clap::Args)]
+pub(crate) struct NodeFlags {
+    #[command(flatten)]
+    pub(crate) common: Flags,
+}
+
+pub(crate) struct Started {
+    pub(crate) node: Node,
+    /// An empty plan of the node's arena, to size the work by.
+    pub(crate) plan: Plan,
+    /// Whether every link is under TLS.
+    pub(crate) tls: bool,
+}
+
+impl NodeFlags {
+    pub(crate) fn start(&self) -> Result<Started, Failure> {
+        console::show_library_warnings();
+        let config = self.common.config_over(Config::default().checksums(true))?;
+        let plan = Plan::new(&config)?;
+        let node = Node::new(config)?;
+        Ok(Started {
+            node,
+            plan,
+            tls: false,
+        })
+    }
+}
+
+/// Refuses a `plan` that its arena cannot hold. `work` says what the plan is for.
+pub(crate) fn check_fit(plan: &Plan, work: &str, remedy: &str) -> Result<(), Failure> {
+    if plan.fits() {
+        return Ok(());
+    }
+    let (required, arena) = (plan.least_arena_segments(), plan.arena_segments());
+    let kib = required.saturating_mul(plan.segment_bytes() as u64 / 1024);
+    Err(Failure::Usage(format!(
+        "Insufficient number of network buffers: {work} takes {required} segments, but the arena \
+         has {arena}. Raise taskmanager.memory.network.min (and .max) to {kib}kb or more{remedy}"
+    )))
+}

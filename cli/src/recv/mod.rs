@@ -1,0 +1,157 @@
+//! `ringweir recv`: each channel that a sender offers becomes a file.
+
+mod capacity;
+mod incoming;
+mod pace;
+mod peer;
+mod receiver;
+mod writer;
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::{iter, thread};
+
+use ringweir::Node;
+
+use self::capacity::Capacity;
+use self::receiver::Receiver;
+use self::writer::Directory;
+use crate::console;
+use crate::failure::Failure;
+use crate::node::{NodeFlags, Started};
+use crate::transfer::{Stop, Tally, WorkersHome, host_and_port};
+
+#[derive(clap::Args)]
+#[group(id = "recv")]
+pub(crate) struct Args {
+    /// Where to listen, as host:port; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
+    listen: String,
+
+    /// The directory for the files, made if it is missing
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+
+    /// End after the first sender
+    #[arg(long)]
+    once: bool,
+
+    /// Replace files that exist
+    #[arg(long)]
+    force: bool,
+
+    /// Consume the file NAME at RATE bytes a second, such as 0 or 1mb; may be repeated
+    #[arg(long, value_name = "NAME=RATE", value_parser = name_and_rate)]
+    limit: Vec<(String, u64)>,
+
+    #[command(flatten)]
+    node: NodeFlags,
+}
+
+fn name_and_rate(text: &str) -> Result<(String, u64), &'static str> {
+    let sizes = parse_size::Config::new().with_binary();
+    text.rsplit_once('=')
+        .and_then(|(name, rate)| Some((name.to_owned(), sizes.parse_size(rate.trim()).ok()?)))
+        .ok_or("write NAME=RATE with the rate in bytes a second, such as big.iso=1mb or big.iso=0")
+}
+
+/// What the cores share.
+struct Shared {
+    directory: Arc<Directory>,
+    /// Bytes a second, by name.
+    limits: HashMap<String, u64>,
+    once: bool,
+    capacity: Capacity,
+    stop: Arc<Stop>,
+    tally: Tally,
+    home: WorkersHome,
+    /// Whether a sender's link broke in a way that decides the exit status.
+    broken: AtomicBool,
+}
+
+impl Shared {
+    /// One core's failure ends them all.
+    fn stop_for(&self, error: &ringweir::Error) {
+        self.stop
+            .request(format!("`ringweir recv` failed: {error}"));
+    }
+}
+
+pub(crate) fn run(args: &Args) -> Result<(), Failure> {
+    let Started { node, plan, tls } = args.node.start()?;
+    let shared = Shared {
+        capacity: Capacity::new(plan, args.once)?,
+        directory: Arc::new(Directory::open(&args.out, args.force)?),
+        limits: args.limit.iter().cloned().collect(),
+        once: args.once,
+        stop: Stop::on_signals("recv")?,
+        tally: Tally::new(None),
+        home: WorkersHome::here(),
+        broken: AtomicBool::new(false),
+    };
+    serve(&node, &shared, &args.listen, tls)?;
+
+    let tally = &shared.tally;
+    tally.summarise(&node, "received", args.node.common.json)?;
+    let broken = shared.broken.load(Ordering::Relaxed);
+    if tally.failed() > 0 && (args.once || broken) {
+        let (failed, all) = (tally.failed(), tally.failed() + tally.files());
+        Err(Failure::Failed(format!(
+            "{failed} of {all} files that were offered did not get through"
+        )))
+    } else if broken {
+        Err(Failure::Failed(
+            "a sender's link broke, so it may have had more files".into(),
+        ))
+    } else if args.once && !tally.has_begun() {
+        Err(Failure::Failed("stopped before a sender came".into()))
+    } else {
+        Ok(())
+    }
+}
+
+/// Runs the cores until one of them fails or there is a request to stop. The first listens for all.
+fn serve(node: &Node, shared: &Shared, address: &str, tls: bool) -> Result<(), Failure> {
+    // Nothing is sent here: each of the other cores hangs up once it runs, or has failed to.
+    let (starting, started) = mpsc::channel::<Infallible>();
+    thread::scope(|scope| {
+        let spawn = |(index, starting)| {
+            scope.spawn(move || {
+                let core = node.core(index).inspect_err(|error| shared.stop_for(error));
+                drop(starting);
+                Receiver::run(core?, shared)
+            })
+        };
+        let others: Vec<_> = (1..node.cores())
+            .zip(iter::repeat(starting))
+            .map(spawn)
+            .collect();
+        let _ = started.recv();
+        let first = || {
+            let mut core = node.core(0)?;
+            if shared.stop.reason().is_none() {
+                announce(core.listen(address)?, tls);
+            }
+            Receiver::run(core, shared)
+        };
+        let first = first().inspect_err(|error| shared.stop_for(error));
+        let others = others
+            .into_iter()
+            .map(|core| core.join().expect("a core panicked"));
+        Ok(others.fold(first, Result::and)?)
+    })
+}
+
+fn announce(address: SocketAddr, tls: bool) {
+    console::say(format_args!("listening on {address}"));
+    if !tls && !address.ip().to_canonical().is_loopback() {
+        console::warn(format_args!(
+            "there is no TLS: whoever reaches {address} can write files here, and the network \
+             can read them. Give --tls-cert, --tls-key and --tls-ca, or listen on 127.0.0.1"
+        ));
+    }
+}

@@ -1,0 +1,65 @@
+//! One sender: the files that it has offered, and the receipts that it is owed.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use ringweir::{Core, Error, LinkId, Partition};
+
+use crate::transfer::protocol::{RECEIPTS, Receipt, Verdict};
+
+pub(super) struct Peer {
+    pub(super) address: SocketAddr,
+    /// Offers that wait their turn. The transport limits them, and they cost no segment.
+    pub(super) offers: VecDeque<Arc<str>>,
+    pub(super) open_files: usize,
+    /// `None` once the link is over.
+    receipts: Option<Partition>,
+    unsent: VecDeque<Vec<u8>>,
+}
+
+impl Peer {
+    pub(super) fn greet(core: &mut Core, link: LinkId, address: SocketAddr) -> Result<Self, Error> {
+        Ok(Self {
+            address,
+            offers: VecDeque::new(),
+            open_files: 0,
+            receipts: Some(core.partition([(link, RECEIPTS)])?),
+            unsent: VecDeque::new(),
+        })
+    }
+
+    pub(super) fn is_linked(&self) -> bool {
+        self.receipts.is_some()
+    }
+
+    /// A sender that does not read its receipts gets no more files, so that they cannot pile up.
+    pub(super) fn wants_a_turn(&self) -> bool {
+        !self.offers.is_empty() && self.unsent.is_empty()
+    }
+
+    pub(super) fn on_closed(&mut self) {
+        self.receipts = None;
+        self.offers.clear();
+    }
+
+    /// Gives whether anything was written.
+    pub(super) fn tell(&mut self, core: &mut Core, name: &str, verdict: Verdict) -> bool {
+        let name = name.to_owned();
+        self.unsent.push_back(Receipt { name, verdict }.encode());
+        self.send_receipts(core)
+    }
+
+    /// Gives whether anything was written.
+    pub(super) fn send_receipts(&mut self, core: &mut Core) -> bool {
+        let before = self.unsent.len();
+        while let Some((receipts, record)) = self.receipts.as_ref().zip(self.unsent.front())
+            && !core
+                .send(receipts, record)
+                .is_err_and(|refused| refused.is_transient())
+        {
+            self.unsent.pop_front();
+        }
+        self.unsent.len() < before
+    }
+}

@@ -1,0 +1,95 @@
+//! `ringweir send`: each file on a channel of its own, all on one link.
+
+mod outgoing;
+mod reader;
+mod sender;
+mod source;
+
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+
+use ringweir::Dial;
+
+use self::sender::Sender;
+use self::source::Source;
+use crate::console;
+use crate::failure::Failure;
+use crate::node::{NodeFlags, Started, check_fit};
+use crate::transfer::{Stop, Tally, WorkersHome, descriptors_for_files, host_and_port};
+
+#[derive(clap::Args)]
+#[group(id = "send")]
+pub(crate) struct Args {
+    /// Where `ringweir recv` listens, as host:port
+    #[arg(value_name = "ADDR", value_parser = host_and_port)]
+    address: String,
+
+    /// The files, each known by its base name; - is standard input, named stdin
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+
+    /// How many files are open at once
+    #[arg(long, value_name = "N", default_value = "64")]
+    parallel: NonZeroU16,
+
+    /// Which of the receiver's cores takes the files, counted from 0 [default: the first]
+    #[arg(long, value_name = "INDEX")]
+    to_core: Option<usize>,
+
+    #[command(flatten)]
+    node: NodeFlags,
+}
+
+pub(crate) fn run(args: &Args) -> Result<(), Failure> {
+    let sources = Source::list(&args.files)?;
+    let Started { node, plan, .. } = args.node.start()?;
+    if node.cores() > 1 {
+        console::warn("one connection runs on one core, so only the first of the cores is used");
+    }
+    let parallel = usize::from(args.parallel.get())
+        .min(sources.len())
+        .min(descriptors_for_files());
+    let plan = plan.links(1).partitions(1, parallel as u32).gates(1, 1);
+    let remedy = if parallel > 1 {
+        ", or lower --parallel"
+    } else {
+        ""
+    };
+    check_fit(
+        &plan,
+        &format!("sending files {parallel} at a time"),
+        remedy,
+    )?;
+
+    let mut dial = Dial::resolve(&args.address)?;
+    if let Some(index) = args.to_core {
+        dial = dial.core(index);
+    }
+    let count = sources.len();
+    let tally = Tally::new(sources.iter().map(|source| source.bytes).sum());
+    let stop = Stop::on_signals("send")?;
+    let home = WorkersHome::here();
+    let mut core = node.core(0)?;
+    stop.enrol(core.waker());
+
+    tally.begin();
+    let link = core.connect(dial)?;
+    let limits = sender::Limits {
+        parallel,
+        arena_segments: plan.arena_segments() as usize,
+    };
+    let outcome = Sender::new(core, link, &args.address, limits, home, &tally)?.run(sources, &stop);
+
+    let missing = count - tally.files() as usize;
+    tally.files_failed(missing - tally.failed() as usize);
+    tally.summarise(&node, "sent", args.node.common.json)?;
+    let shortfall = format!("{missing} of {count} files did not get through");
+    match outcome {
+        _ if missing == 0 => Ok(()),
+        Ok(()) => Err(Failure::Failed(shortfall)),
+        Err(cause) => {
+            console::error(cause);
+            Err(Failure::Failed(shortfall))
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The sending core's loop: it offers files, moves their segments and collects their receipts.
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringweir::{Core, ErrorKind, Event, Gate, Item, LinkId, OutChannel, Partition, Wait};
+
+use super::outgoing::{LOANS_PER_FILE, Outgoing, Stage};
+use super::reader::{self, Note};
+use super::source::Source;
+use crate::console;
+use crate::transfer::protocol::{RECEIPTS, Receipt, Verdict};
+use crate::transfer::{Stop, Tally, Workers, WorkersHome, mention};
+
+/// How long a peer may take to offer its receipts, and so to show that it is a receiver of files.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+/// The most segments that one read fills.
+const LARGEST_LOAN: usize = 16;
+
+/// What ends the whole run. A file's own failure does not.
+type Fatal = Box<dyn Error>;
+
+pub(super) struct Limits {
+    pub(super) parallel: usize,
+    pub(super) arena_segments: usize,
+}
+
+pub(super) struct Sender<'a> {
+    core: Core,
+    link: LinkId,
+    peer: &'a str,
+    limits: Limits,
+    partition: Partition,
+    receipts: Gate,
+    greeting_due: Option<Instant>,
+    files: HashMap<OutChannel, Outgoing>,
+    channels: HashMap<Arc<str>, OutChannel>,
+    readers: Workers<(OutChannel, Note)>,
+    tally: &'a Tally,
+}
+
+impl<'a> Sender<'a> {
+    pub(super) fn new(
+        mut core: Core,
+        link: LinkId,
+        peer: &'a str,
+        limits: Limits,
+        home: WorkersHome,
+        tally: &'a Tally,
+    ) -> Result<Self, ringweir::Error> {
+        Ok(Self {
+            partition: core.empty_partition()?,
+            receipts: core.empty_gate()?,
+            readers: Workers::new(&core, home),
+            greeting_due: None,
+            files: HashMap::new(),
+            channels: HashMap::new(),
+            core,
+            link,
+            peer,
+            limits,
+            tally,
+        })
+    }
+
+    /// Runs until every file is confirmed or has failed, and ends the link.
+    pub(super) fn run(mut self, sources: Vec<Source>, stop: &Stop) -> Result<(), Fatal> {
+        match self.send(sources, stop) {
+            Ok(()) => self.close(stop),
+            Err(cause) => {
+                self.core.abort_link(self.link, &cause.to_string())?;
+                Err(cause)
+            }
+        }
+    }
+
+    fn send(&mut self, mut waiting: Vec<Source>, stop: &Stop) -> Result<(), Fatal> {
+        waiting.reverse();
+        while !(waiting.is_empty() && self.files.is_empty()) {
+            if let Some(reason) = stop.reason() {
+                return Err(reason.into());
+            }
+            while self.files.len() < self.limits.parallel
+                && let Some(source) = waiting.pop()
+            {
+                self.offer(source)?;
+            }
+            self.wait()?;
+            while let Some(event) = self.core.next_event() {
+                self.on_event(event)?;
+            }
+            while let Some((channel, note)) = self.readers.next_note() {
+                self.on_note(channel, note)?;
+            }
+            self.read_receipts()?;
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, stop: &Stop) -> Result<(), Fatal> {
+        self.core.close(self.link)?;
+        while self.is_linked() && stop.reason().is_none() {
+            self.core.poll(Wait::Sleep)?;
+            while self.core.next_event().is_some() {}
+        }
+        Ok(())
+    }
+
+    fn is_linked(&self) -> bool {
+        self.core.peer_address(self.link).is_some()
+    }
+
+    /// It sleeps and never spins: the readers have better use for the CPU.
+    fn wait(&mut self) -> Result<(), Fatal> {
+        let Some(due) = self.greeting_due else {
+            return Ok(self.core.poll(Wait::Sleep)?);
+        };
+        let left = due.checked_duration_since(Instant::now()).ok_or_else(|| {
+            format!(
+                "{} is a Ringweir node, but has not answered as `ringweir recv` does within \
+                 {GREETING_TIMEOUT:?}. Check the address",
+                self.peer
+            )
+        })?;
+        Ok(self.core.poll_timeout(Wait::Sleep, left)?)
+    }
+
+    fn offer(&mut self, source: Source) -> Result<(), Fatal> {
+        let channel = self
+            .partition
+            .join(&mut self.core, self.link, &source.name)
+            .map_err(|error| format!("cannot offer {:?}: {error}", source.name))?;
+        self.channels.insert(source.name.clone(), channel);
+        self.files.insert(channel, Outgoing::new(source));
+        Ok(())
+    }
+
+    fn on_event(&mut self, event: Event) -> Result<(), Fatal> {
+        match event {
+            Event::Connected { .. } => self.greeting_due = Some(Instant::now() + GREETING_TIMEOUT),
+            Event::Offered { name, .. } if *name == *RECEIPTS && self.is_linked() => {
+                self.receipts.join(&mut self.core, self.link, name)?;
+                self.greeting_due = None;
+            }
+            Event::Offered { name, .. } => self.core.refuse_offer(self.link, &name)?,
+            Event::Requested { name, .. } => self.core.refuse_request(self.link, &name)?,
+            Event::Writable { channel, .. } => self.advance(channel),
+            // When the receiver breaks a channel a receipt says why, and when the link does, `Closed`.
+            Event::Finished {
+                channel,
+                result: Err(error),
+                ..
+            } if error.kind() == ErrorKind::InsufficientBuffers => self.fail(channel, error)?,
+            Event::Closed { result, .. } => {
+                // The last receipts may have come just before the end.
+                let _ = self.read_receipts();
+                result?;
+                return Err(format!("{} closed the link too soon", self.peer).into());
+            }
+            other => mention(&other, self.peer),
+        }
+        Ok(())
+    }
+
+    fn on_note(&mut self, channel: OutChannel, note: Note) -> Result<(), Fatal> {
+        let Some(file) = self.files.get_mut(&channel) else {
+            return Ok(());
+        };
+        match note {
+            Note::Filled(buffers) => file.on_filled(buffers),
+            Note::Ended(Ok(fingerprint)) => file.stage = Stage::Read(fingerprint),
+            Note::Ended(Err(error)) => {
+                self.fail(channel, format_args!("cannot read it: {error}"))?
+            }
+        }
+        self.advance(channel);
+        Ok(())
+    }
+
+    fn advance(&mut self, channel: OutChannel) {
+        // Loans take a quarter of the arena at most, so that the rest can be in flight.
+        let share = self.limits.arena_segments / 4 / LOANS_PER_FILE / self.files.len().max(1);
+        if let Some(file) = self.files.get_mut(&channel) {
+            let largest_loan = share.clamp(1, LARGEST_LOAN);
+            // An event follows every refusal: `Writable`, or `Finished`.
+            let _ = file.advance(&mut self.core, channel, largest_loan, self.tally);
+        }
+    }
+
+    fn read_receipts(&mut self) -> Result<(), Fatal> {
+        while let Some(item) = self.receipts.read(&mut self.core)? {
+            match item {
+                Item::Record(record) => {
+                    if let Some(receipt) = Receipt::decode(&record)? {
+                        self.on_receipt(receipt)?;
+                    }
+                }
+                Item::End { result, .. } => {
+                    result?;
+                    return Err(format!("{} ended its receipts too soon", self.peer).into());
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn on_receipt(&mut self, Receipt { name, verdict }: Receipt) -> Result<(), Fatal> {
+        let Some(&channel) = self.channels.get(&*name) else {
+            return Ok(());
+        };
+        match (verdict, &self.files[&channel].stage) {
+            (Verdict::Accepted, Stage::Offered) => self.start_reader(channel),
+            (Verdict::Stored(stored), Stage::Sent(sent)) if stored == *sent => {
+                self.tally.file_stored(stored.bytes);
+                self.forget(channel)
+            }
+            (Verdict::Failed(reason), _) => {
+                self.fail(channel, format_args!("the receiver says: {reason}"))
+            }
+            _ => self.fail(
+                channel,
+                "the receiver's receipt does not match what was sent",
+            ),
+        }
+    }
+
+    fn start_reader(&mut self, channel: OutChannel) -> Result<(), Fatal> {
+        let source = self.files[&channel].source.clone();
+        let work = move |loans, post| reader::run(&source, channel, loans, &post);
+        match self.readers.spawn(work) {
+            Ok(reader) => {
+                self.files
+                    .entry(channel)
+                    .and_modify(|file| file.stage = Stage::Reading(reader));
+                self.advance(channel);
+                Ok(())
+            }
+            Err(cause) => self.fail(channel, cause),
+        }
+    }
+
+    fn fail(&mut self, channel: OutChannel, cause: impl Display) -> Result<(), Fatal> {
+        if let Some(file) = self.files.get(&channel) {
+            console::error(format_args!("{:?}: {cause}", file.source.name));
+            self.tally.files_failed(1);
+        }
+        self.forget(channel)
+    }
+
+    /// Makes room for the next file. A channel that was not finished breaks.
+    fn forget(&mut self, channel: OutChannel) -> Result<(), Fatal> {
+        if let Some(file) = self.files.remove(&channel) {
+            self.channels.remove(&file.source.name);
+            self.partition.leave(&mut self.core, channel)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,48 @@
+//! What `send` and `recv` have in common.
+
+pub(crate) mod protocol;
+mod stop;
+mod tally;
+mod workers;
+
+use std::fmt::Display;
+
+use ringweir::Event;
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+pub(crate) use self::stop::Stop;
+pub(crate) use self::tally::Tally;
+pub(crate) use self::workers::{Post, Workers, WorkersHome};
+use crate::console;
+
+/// Checks the shape of `host:port`, so that a slip is bad usage and not a failed lookup.
+pub(crate) fn host_and_port(text: &str) -> Result<String, &'static str> {
+    text.rsplit_once(':')
+        .filter(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+        .map(|_| text.to_owned())
+        .ok_or("write HOST:PORT, such as 127.0.0.1:7000 or [::1]:7000")
+}
+
+/// Takes all the descriptors that the host allows, and gives how many of them files may have. The
+/// rest are for sockets and rings.
+pub(crate) fn descriptors_for_files() -> usize {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    // If that is refused, the limit that is read back is the old one.
+    let _ = setrlimit(Resource::Nofile, limit);
+    let all = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    usize::try_from(all / 2).unwrap_or(usize::MAX).max(1)
+}
+
+/// Tells the user of an event that needs no action.
+pub(crate) fn mention(event: &Event, peer: impl Display) {
+    match event {
+        Event::Resumed { .. } => console::warn(format_args!(
+            "the connection with {peer} was lost, and is back"
+        )),
+        Event::Stalled { name, cause, .. } => {
+            console::warn(format_args!("{name:?} is stalled: {cause}"));
+        }
+        _ => {}
+    }
+}
