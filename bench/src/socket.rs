@@ -1,7 +1,7 @@
 //! TCP sockets with the options that every backend gets.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 
 use anyhow::{Context, Result};
 use socket2::{Domain, Socket, Type};
@@ -48,7 +48,9 @@ pub fn accept(
             .context("the listener has no port")?
             .port(),
     )?;
-    let accept_one = |_| Ok(listener.accept()?.0.into());
+    // The standard library's accept goes on after the interruption that closing a ring causes.
+    let listener = TcpListener::from(listener);
+    let accept_one = |_| Ok(listener.accept()?.0);
     (0..trial.links())
         .map(accept_one)
         .collect::<io::Result<_>>()

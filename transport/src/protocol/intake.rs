@@ -62,6 +62,8 @@ struct Pending {
 pub(super) struct Intake {
     /// Filled with the start of the next head. Unattached while the kernel has it.
     buffer: Segment,
+    /// How far into its segment the buffer starts.
+    stagger: usize,
     /// Where the payloads that are still to come belong, in order.
     windows: Vec<Segment>,
     pending: VecDeque<Pending>,
@@ -80,6 +82,7 @@ impl Intake {
     pub(super) fn new() -> Intake {
         Intake {
             buffer: Segment::default(),
+            stagger: 0,
             windows: Vec::with_capacity(64),
             pending: VecDeque::with_capacity(64),
             applied: 0,
@@ -91,7 +94,9 @@ impl Intake {
         }
     }
 
-    pub(super) fn fund(&mut self, buffer: Segment) {
+    pub(super) fn fund(&mut self, mut buffer: Segment, stagger: usize) {
+        buffer.skip(stagger);
+        self.stagger = stagger;
         self.buffer = buffer;
     }
 
@@ -127,6 +132,7 @@ impl Intake {
         self.buffer = targets.pop().unwrap_or_default();
         let filled = self.buffer.len();
         assert!(self.buffer.rewind(), "nothing shares a link's buffer");
+        self.buffer.skip(self.stagger);
         self.buffer.advance(filled);
         self.windows = targets;
     }
@@ -487,6 +493,10 @@ impl Protocol {
             self.arrive(channel, arrival);
         }
         let intake = &mut self.links[key].intake;
+        if intake.pending.is_empty() {
+            // Clearing starts the ring over, at the entries that are in cache.
+            intake.pending.clear();
+        }
         intake.prompt |= intake.position() - intake.acknowledged >= PROMPT_ACK_FRAMES;
         if intake.is_ack_due() && intake.pending.is_empty() {
             self.wake_link(key);

@@ -16,6 +16,7 @@ use super::share::Tag;
 use super::{Order, Protocol, Timer};
 use crate::metrics::cells::LinkCells;
 use crate::metrics::registry::Cells;
+use crate::policy::stagger::{stagger, stagger_span};
 use crate::store::Key;
 use crate::time::Time;
 use crate::wire::frame::{Ending, Frame};
@@ -204,10 +205,11 @@ impl Protocol {
 
     /// The largest head that this core reads.
     pub(crate) fn head_limit(&self) -> usize {
+        let segment_bytes = self.settings.segment_bytes;
         self.settings
             .limits
             .head_bytes
-            .min(self.settings.segment_bytes)
+            .min(segment_bytes - stagger_span(segment_bytes))
     }
 
     pub(super) fn fund_link(&mut self, key: Key) {
@@ -215,8 +217,10 @@ impl Protocol {
         if !link.funded && self.pools.is_ready(link.pool) {
             link.funded = true;
             if !link.is_local() && self.pools.reserve(link.pool) {
-                link.intake
-                    .fund(self.pools.take(link.pool, Tag::Head(key.index).encode()));
+                link.intake.fund(
+                    self.pools.take(link.pool, Tag::Head(key.index).encode()),
+                    stagger(key, self.settings.segment_bytes),
+                );
             }
             self.wake_link(key);
         }

@@ -10,6 +10,7 @@ use super::outbound::{Entry, Piece};
 use super::share::Tag;
 use super::signal::{ORDERED, PRIORITY};
 use super::{Link, Protocol};
+use crate::policy::stagger::stagger;
 use crate::store::Key;
 use crate::time::nanos;
 use crate::wire::frame::{Data, Frame};
@@ -35,12 +36,10 @@ impl Protocol {
         }
     }
 
-    /// While a channel has priority, the others must not fill the socket's buffers ahead of it.
-    /// They may have two batches in flight, and what the round trip holds.
+    /// A link has two batches in flight, and what its round trip holds. More would only sit in the
+    /// sockets' buffers, out of cache and ahead of a quiet channel. It would also use up the
+    /// channels' credit, and bytes without credit do not make the link busy.
     fn flight_limit(&self, link: &Link) -> usize {
-        if self.now >= link.priority_until {
-            return usize::MAX;
-        }
         let batches = 2 + 2 * nanos(link.pulse.round_trip()) / nanos(SMALL_BATCH_TIME);
         self.batch_bytes(link)
             .max(PROMPT_ACK_BYTES)
@@ -109,8 +108,10 @@ impl Protocol {
     /// Heads are written one after another while the kernel or a local peer still reads earlier ones.
     fn find_head_room(&mut self, key: Key) -> bool {
         let link = &mut self.links[key];
-        if (link.head.is_attached() && link.head.rewind()) || link.head.spare_len() >= MIN_HEAD_ROOM
-        {
+        if link.head.rewind() {
+            link.head.skip(stagger(key, self.settings.segment_bytes));
+        }
+        if link.head.spare_len() >= MIN_HEAD_ROOM {
             return true;
         }
         link.head = Segment::default();

@@ -11,6 +11,7 @@ use super::outbound::{Outbound, Piece};
 use super::share::Tag;
 use super::{Protocol, Target};
 use crate::Refused;
+use crate::policy::stagger::stagger;
 use crate::store::Key;
 use crate::time::Time;
 use crate::wire::RECORD_PREFIX;
@@ -191,10 +192,9 @@ impl Protocol {
         self.admit(key, !fits)?;
         if !fits {
             let mut segment = self.acquire(key)?;
-            // Write positions at the same offset in many pages fight over a few cache sets. Channels
-            // that start at different offsets stay apart from then on.
-            if !rolls_over && len <= 1024 && segment.spare_len() >= 16384 {
-                segment.skip((key.index as usize * 5 % 64) * 64);
+            // Channels that start at different offsets stay apart from then on.
+            if !rolls_over && len <= 4096 {
+                segment.skip(stagger(key, self.settings.segment_bytes));
             }
             let out = &mut self.outs[key];
             out.open.start(segment, len, out.grant.seal_bytes);
