@@ -56,10 +56,7 @@ impl Protocol {
                 self.on_barrier(receivers.partner(channel)?, barrier)?
             }
             Frame::CancelBarrier { channel, barrier } => {
-                // It goes around the sender's queue, and so may come before the receiver is declared.
-                if let Ok(channel) = receivers.partner(channel) {
-                    self.on_cancel_barrier(channel, barrier);
-                }
+                self.on_cancel_barrier(receivers.partner(channel)?, barrier)
             }
             Frame::Declare {
                 end,

@@ -1,9 +1,16 @@
 //! The design's invariants, as far as one core can check them.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use super::Protocol;
 use crate::store::Key;
+
+thread_local! {
+    /// The sums for each pool. The table is kept, so that a debug build allocates no more than
+    /// a release build does.
+    static SUMS: Cell<HashMap<Key, [usize; 3]>> = Cell::default();
+}
 
 impl Protocol {
     /// How much `check_invariants` has to look at.
@@ -13,7 +20,8 @@ impl Protocol {
 
     /// Panics if the counts do not add up.
     pub(crate) fn check_invariants(&self) {
-        let mut taken: HashMap<Key, [usize; 3]> = HashMap::new();
+        let mut taken = SUMS.take();
+        taken.clear();
         let mut count = |pool: Key, more: [u32; 3]| {
             for (sum, more) in taken.entry(pool).or_default().iter_mut().zip(more) {
                 *sum += more as usize;
@@ -83,5 +91,6 @@ impl Protocol {
                 "a pool and its channels disagree"
             );
         }
+        SUMS.set(taken);
     }
 }

@@ -349,8 +349,8 @@ impl Protocol {
         let Some(out) = self.outs.get(key).filter(|out| out.writable) else {
             return;
         };
-        if out.large_remaining > 0 {
-            return self.abort(key, ending);
+        if out.large_remaining > 0 && ending == Ending::Clean {
+            return self.abort(key, Ending::Aborted);
         }
         self.cut_broadcast(out.partition);
         self.close_open(key);

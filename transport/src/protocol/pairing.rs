@@ -298,7 +298,10 @@ impl Protocol {
                 self.links[link].directories[end as usize].peers[id as usize] =
                     PeerEnd::Paired(key);
                 match end {
-                    Direction::Out => self.take_grant(key, grant),
+                    Direction::Out => {
+                        self.take_grant(key, grant);
+                        self.send_cancellation(key);
+                    }
                     Direction::In => self.on_in_paired(key),
                 }
             }

@@ -79,6 +79,7 @@ pub(super) struct PartitionState {
     pub(super) waiters: Vec<Key>,
     turn: usize,
     pub(super) last_barrier: Option<u64>,
+    pub(super) cancelled_barrier: Option<u64>,
     pub(super) lag_limit: Option<Duration>,
     dropped: bool,
 }
@@ -107,6 +108,7 @@ impl Protocol {
             waiters: Vec::with_capacity(channels.len().min(128)),
             turn: 0,
             last_barrier: None,
+            cancelled_barrier: None,
             lag_limit: None,
             dropped: false,
         });

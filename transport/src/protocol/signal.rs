@@ -92,15 +92,26 @@ impl Protocol {
 
     /// The cancellation goes around the queues, since the barrier may be what blocks them.
     pub(crate) fn cancel_barrier_downstream(&mut self, partition: Key, barrier: u64) {
-        for place in 0..self.partitions[partition].members.len() {
-            let end = &self.outs[self.partitions[partition].members[place]].end;
-            self.send_control(
-                end.link,
-                Frame::CancelBarrier {
-                    channel: end.id,
-                    barrier,
-                },
-            );
+        let cancelled = &mut self.partitions[partition].cancelled_barrier;
+        *cancelled = Some(barrier).max(*cancelled);
+        // A channel that was finished is no member any more, but may still wait at the barrier.
+        let mut position = 0;
+        while let Some(key) = self.outs.next_key(&mut position) {
+            if self.outs[key].partition == partition {
+                self.send_cancellation(key);
+            }
+        }
+    }
+
+    /// Tells the channel's gate what its partition has cancelled, if the channel has a gate yet.
+    pub(super) fn send_cancellation(&mut self, key: Key) {
+        let out = &self.outs[key];
+        if let Some(barrier) = self.partitions[out.partition].cancelled_barrier
+            && out.end.paired
+            && out.end.is_open()
+        {
+            let (link, channel) = (out.end.link, out.end.id);
+            self.send_control(link, Frame::CancelBarrier { channel, barrier });
         }
     }
 
