@@ -7,5 +7,5 @@ mod proxy;
 
 pub use authority::{Authority, Credentials};
 pub use end::{End, Seen};
-pub use pair::{PATIENCE, Pair, fixed_window, on_each_driver, on_each_link, settle};
+pub use pair::{PATIENCE, Pair, SEGMENT, fixed_window, on_each_driver, on_each_link, settle};
 pub use proxy::{Proxy, Tally, Way};

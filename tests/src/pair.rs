@@ -12,6 +12,9 @@ use crate::{End, Seen};
 /// Only a test that has failed waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// A record that takes a whole segment of the default size.
+pub static SEGMENT: &[u8] = &[0; 32768];
+
 fn small() -> Config {
     Config::default().arena_bytes(4 << 20).huge_pages(false)
 }
@@ -180,15 +183,15 @@ impl Pair {
     /// Reads a gate at `far` until nothing more comes.
     #[track_caller]
     pub fn drain(&mut self, gate: &mut Gate) -> Vec<Seen> {
-        let mut seen = self.far.read(gate);
-        loop {
+        // A read that gives nothing may still have passed a barrier, and so set something going.
+        let (mut seen, mut empty_reads) = (self.far.read(gate), 0);
+        while empty_reads < 2 {
             self.settle();
             let more = self.far.read(gate);
-            if more.is_empty() {
-                return seen;
-            }
+            empty_reads = if more.is_empty() { empty_reads + 1 } else { 0 };
             seen.extend(more);
         }
+        seen
     }
 
     /// The figures of a channel's sending end, at `near`.

@@ -1,0 +1,180 @@
+//! What a node takes of its process: allocations, descriptors and resident memory.
+//!
+//! This is a binary of its own, since it replaces the allocator and measures the whole process.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::io::Write;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use ringweir::{ChannelEvent, Config, Core, Gate, Item, Partition, Wait};
+use ringweir_tests::{PATIENCE, Pair, on_each_driver, on_each_link};
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: every call is passed on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        LIVE_BYTES.set(LIVE_BYTES.get() + layout.size().cast_signed());
+        // SAFETY: the contract is the caller's.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        LIVE_BYTES.set(LIVE_BYTES.get() - layout.size().cast_signed());
+        // SAFETY: the contract is the caller's.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn alone() -> MutexGuard<'static, ()> {
+    static PROCESS: Mutex<()> = Mutex::new(());
+    PROCESS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn small_segments(config: Config) -> Config {
+    config.segment_bytes(4096).arena_bytes(2 << 20)
+}
+
+/// Unlike the rig's, this keeps no event, and so allocates nothing.
+fn poll(core: &mut Core) {
+    core.poll(Wait::Spin).unwrap();
+    while core.next_event().is_some() {}
+}
+
+/// Writes in every way until `items` have come, and forwards some of them back.
+fn stream(pair: &mut Pair, ways: &mut [(Partition, Gate); 2], items: usize) {
+    let [(partition, gate), (echo, echoes)] = ways;
+    let (near, far) = (&mut pair.near.core, &mut pair.far.core);
+    let (mut received, deadline) = (0, Instant::now() + PATIENCE);
+    while received < items {
+        assert!(Instant::now() < deadline, "stuck");
+        // A refusal is part of the steady state.
+        for (key, len) in [8, 64, 64, 1000, 3000, 4096].into_iter().enumerate() {
+            let routes = [
+                partition.round_robin(),
+                partition.least_backlog(),
+                partition.by_key(key as i32),
+                partition.broadcast(),
+            ];
+            for route in routes {
+                let _ = near.send(route, &[1; 4096][..len]);
+            }
+        }
+        let _ = near.emit(partition.broadcast(), ChannelEvent::Watermark(0));
+        if let Ok(mut buffer) = near.buffer(&*partition) {
+            buffer.write_all(&[2; 4096]).unwrap();
+            let _ = near.send_buffer(&*partition, buffer);
+        }
+        poll(near);
+        poll(far);
+        while let Some(item) = gate.read(far).unwrap() {
+            received += 1;
+            if let Item::Record(record) = item
+                && record.len() == 1000
+            {
+                let _ = far.forward(&*echo, &record.retain());
+            }
+        }
+        while echoes.read(near).unwrap().is_some() {}
+    }
+}
+
+#[test]
+fn the_steady_state_allocates_nothing_for_a_record_or_a_segment() {
+    let _alone = alone();
+    on_each_link(small_segments, |mut pair| {
+        let echo = pair.far.core.partition([(pair.back, "echo")]).unwrap();
+        let echoes = pair.near.core.gate([(pair.there, "echo")]).unwrap();
+        let mut ways = [pair.channels(&["a", "b", "c"]), (echo, echoes)];
+
+        // A queue may still double when it meets a new peak, so one stretch in a few must be clean.
+        // Anything that is allocated for each record, segment, batch or poll would spoil them all.
+        let mut counts = [u64::MAX; 8];
+        for count in &mut counts {
+            let before = ALLOCATIONS.get();
+            stream(&mut pair, &mut ways, 10_000);
+            *count = ALLOCATIONS.get() - before;
+            if *count == 0 {
+                break;
+            }
+        }
+
+        assert!(
+            counts.contains(&0),
+            "allocations in each stretch: {counts:?}"
+        );
+        assert!(counts[0] < 200, "{counts:?}");
+        assert!(pair.near.channel(ringweir::Direction::In, "echo").records > 100);
+    });
+}
+
+/// Set `RINGWEIR_ROUNDS` to 10000 for the long run.
+#[test]
+fn rounds_of_open_fill_cancel_leave_segments_descriptors_and_memory_as_they_were() {
+    let _alone = alone();
+    let rounds = std::env::var("RINGWEIR_ROUNDS").map_or(1000, |text| text.parse().unwrap());
+    let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
+    let resident_pages = || -> usize {
+        let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
+        pages.split(' ').nth(1).unwrap().parse().unwrap()
+    };
+    on_each_driver(|config| {
+        let mut pair = Pair::connected(small_segments(config));
+        let mut run = |rounds: usize| {
+            for round in 0..rounds {
+                let name = round.to_string();
+                let (partition, gate) = pair.channels(&[&name]);
+                for _ in 0..round % 4 + 1 {
+                    while pair.near.core.send(&partition, &[0; 3000]).is_ok() {}
+                    poll(&mut pair.near.core);
+                    poll(&mut pair.far.core);
+                }
+                let mut ends = (Some(partition), Some(gate));
+                match round % 3 {
+                    0 => ends.0 = None,
+                    1 => ends.1 = None,
+                    _ => ends = (None, None),
+                }
+                poll(&mut pair.near.core);
+                poll(&mut pair.far.core);
+                drop(ends);
+            }
+            let is_home = |pair: &mut Pair| {
+                [&mut pair.near, &mut pair.far].into_iter().all(|end| {
+                    end.events.clear();
+                    let metrics = end.node.metrics();
+                    // The link keeps two or three segments for its heads.
+                    metrics.segments - metrics.segments_free <= 3
+                        && metrics.segments_promised == 2
+                        && metrics.channels.is_empty()
+                        && metrics.pools.is_empty()
+                })
+            };
+            pair.run_until(is_home);
+            (descriptors(), LIVE_BYTES.get(), resident_pages())
+        };
+
+        let (before, after) = (run(100), run(rounds));
+
+        assert_eq!(after.0, before.0);
+        assert!(
+            after.1 - before.1 < 32 << 10,
+            "heap: {before:?}, then {after:?}"
+        );
+        assert!(
+            after.2 < before.2 + 256,
+            "resident: {before:?}, then {after:?}"
+        );
+    });
+}

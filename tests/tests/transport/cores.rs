@@ -1,0 +1,242 @@
+//! Several cores of one node, their handles and their sockets.
+
+use std::net::{Ipv6Addr, SocketAddr, TcpListener};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use ringweir::{ChannelEvent, CoreIndex, Dial, ErrorKind, Event, Item, Node, Refused, Wait};
+use ringweir_tests::{End, Pair, Seen, fixed_window, on_each_driver, on_each_link, settle};
+
+#[test]
+fn a_handle_from_another_core_is_an_error() {
+    on_each_link(fixed_window, |mut pair| {
+        let (mut partition, mut gate) = pair.channels(&["orders"]);
+        let (out, input) = (partition.channels()[0], gate.channels()[0]);
+        // Each core has handles of its own in the same places, and an open segment to read or write.
+        let twin = pair.far.core.partition([(pair.back, "twin")]).unwrap();
+        let _twin = pair.near.core.gate([(pair.there, "twin")]).unwrap();
+        pair.send(out, "one");
+        pair.send(out, "two");
+        pair.settle();
+        gate.read(&mut pair.far.core).unwrap();
+        pair.far.core.send(&twin, b"hot").unwrap();
+        let (near, far) = (&mut pair.near.core, &mut pair.far.core);
+
+        let refusals = [
+            far.send(out, b"x").err(),
+            far.send(partition.broadcast(), b"x").err(),
+            far.buffer(out).err(),
+            far.forward(out, &Default::default()).err(),
+            far.begin_record(out, 1).err(),
+            far.emit(out, ChannelEvent::Watermark(0)).err(),
+            far.emit_priority(out, ChannelEvent::Watermark(0)).err(),
+            partition.barrier(far, 1).err(),
+        ];
+        let errors = [
+            far.finish(out).err(),
+            far.set_priority(out, true).err(),
+            far.close(pair.there).err(),
+            far.abort_link(pair.there, "no").err(),
+            far.refuse_offer(pair.there, "x").err(),
+            far.partition([(pair.there, "x")]).err(),
+            far.gate([(pair.there, "x")]).err(),
+            partition.join(far, pair.back, "x").err(),
+            partition.leave(far, out).err(),
+            partition.set_lag_limit(far, None).err(),
+            partition.cancel_barrier(far, 1).err(),
+            gate.read(near).err(),
+            gate.join(near, pair.there, "x").err(),
+            gate.pause(near, input).err(),
+            gate.leave(near, input).err(),
+            gate.resume_barrier(near).err(),
+            gate.cancel_barrier(near, 1).err(),
+        ];
+
+        assert_eq!(refusals, [Some(Refused::WrongCore); 8]);
+        for error in errors {
+            assert!(error.unwrap().to_string().contains("another core"));
+        }
+        assert_eq!(pair.drain(&mut gate), [Seen::record(0, "two")]);
+    });
+}
+
+#[test]
+fn a_core_has_one_holder_at_a_time_and_its_handles_die_with_it() {
+    on_each_driver(|config| {
+        let node = Node::new(config).unwrap();
+        let mut core = node.core(0).unwrap();
+        let link = core.connect_local(0).unwrap();
+        let partition = core.partition([(link, "orders")]).unwrap();
+        assert_eq!(node.core(0).unwrap_err().kind(), ErrorKind::Usage);
+        assert!(
+            node.core(1)
+                .unwrap_err()
+                .to_string()
+                .contains("ringweir.cores")
+        );
+        assert_eq!(core.connect_local(1).unwrap_err().kind(), ErrorKind::Usage);
+
+        drop(core);
+
+        let mut core = node.core(0).unwrap();
+        assert_eq!(core.send(&partition, b"x"), Err(Refused::WrongCore));
+    });
+}
+
+#[test]
+fn one_port_serves_the_core_that_each_link_asks_for() {
+    on_each_driver(|config| {
+        let server = Node::new(config.clone().unpinned_cores(3)).unwrap();
+        let mut cores = [0, 1, 2].map(|index| End::of(&server, index));
+        let address = cores[0].core.listen("127.0.0.1:0").unwrap();
+        let mut client = End::new(config);
+        let links = [
+            Dial::from(address),
+            Dial::from(address).core(1),
+            Dial::from(address).core(2),
+        ]
+        .map(|dial| (client.core.connect(dial).unwrap(), "orders"));
+        let partition = client.core.partition(links).unwrap();
+        (0..3).for_each(|index| client.core.send(&partition, &[index]).unwrap());
+
+        let mut gates = [None, None, None];
+        let mut received = [Vec::new(), Vec::new(), Vec::new()];
+        while received.iter().any(Vec::is_empty) {
+            client.poll();
+            for (index, end) in cores.iter_mut().enumerate() {
+                end.poll();
+                if let Some(link) = end.take_accepted() {
+                    gates[index] = Some(end.core.gate([(link, "orders")]).unwrap());
+                }
+                received[index].extend(gates[index].iter_mut().flat_map(|gate| end.records(gate)));
+            }
+        }
+
+        assert_eq!(received, [[[0]], [[1]], [[2]]]);
+    });
+}
+
+#[test]
+fn a_core_can_link_to_itself() {
+    on_each_driver(|config| {
+        let mut end = End::new(config);
+        let there = end.core.connect_local(0).unwrap();
+        end.poll();
+        let back = end.take_accepted().unwrap();
+        let partition = end.core.partition([(there, "orders")]).unwrap();
+        let mut gate = end.core.gate([(back, "orders")]).unwrap();
+
+        end.core.send(&partition, b"to myself").unwrap();
+        settle(&mut [&mut end]);
+
+        assert_eq!(end.records(&mut gate), [b"to myself"]);
+        assert_eq!(end.core.peer_core(there), Some(CoreIndex(0)));
+        assert_eq!(end.core.peer_address(there), None);
+    });
+}
+
+#[test]
+fn sleeping_cores_on_their_own_threads_exchange_records_with_no_copy() {
+    const RECORDS: u32 = 20_000;
+    let record = |number: u32| {
+        number
+            .to_le_bytes()
+            .repeat([1, 300, 20][number as usize % 3])
+    };
+    on_each_driver(|config| {
+        let node = Node::new(config.segment_bytes(4096).unpinned_cores(2)).unwrap();
+        let produce = || {
+            let mut core = node.core(0).unwrap();
+            let link = core.connect_local(1).unwrap();
+            let partition = core.partition([(link, "orders")]).unwrap();
+            for number in 0..RECORDS {
+                while core.send(&partition, &record(number)).is_err() {
+                    core.poll(Wait::Sleep).unwrap();
+                    while core.next_event().is_some() {}
+                }
+            }
+            partition.finish(&mut core).unwrap();
+            loop {
+                match core.next_event() {
+                    Some(Event::Finished { result, .. }) => return result.unwrap(),
+                    Some(_) => {}
+                    None => core.poll(Wait::Sleep).unwrap(),
+                }
+            }
+        };
+        let consume = || {
+            let mut core = node.core(1).unwrap();
+            let (mut gate, mut next) = (core.empty_gate().unwrap(), 0);
+            loop {
+                core.poll(Wait::Sleep).unwrap();
+                while let Some(event) = core.next_event() {
+                    if let Event::Offered { link, name, .. } = event {
+                        gate.join(&mut core, link, name).unwrap();
+                    }
+                }
+                while let Some(item) = gate.read(&mut core).unwrap() {
+                    let Item::Record(received) = item else {
+                        assert_eq!((Seen::from(item), next), (Seen::End(0, Ok(())), RECORDS));
+                        return core.flush().unwrap();
+                    };
+                    assert!(received[..] == record(next));
+                    next += 1;
+                }
+            }
+        };
+
+        thread::scope(|scope| drop((scope.spawn(produce), scope.spawn(consume))));
+
+        let counters = node.metrics().counters;
+        assert_eq!((counters.copied_bytes, counters.direct_bytes), (0, 0));
+        assert!(counters.handovers > 1000);
+    });
+}
+
+#[test]
+fn a_link_runs_over_ipv6() {
+    if TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_err() {
+        return eprintln!("skipped: this host has no IPv6 loopback");
+    }
+    on_each_driver(|config| {
+        let (mut near, mut far) = (End::new(config.clone()), End::new(config));
+        let address = far.core.listen("[::1]:0").unwrap();
+        let dial = Dial::resolve(&address.to_string()).unwrap();
+        let there = near.core.connect(dial).unwrap();
+        let mut pair = Pair::over(near, far, there);
+        let (partition, mut gate) = pair.channels(&["orders"]);
+
+        pair.send(&partition, "six");
+
+        assert_eq!(pair.drain(&mut gate), [Seen::record(0, "six")]);
+        assert_eq!(pair.near.core.peer_address(there), Some(address));
+        assert!(matches!(
+            pair.far.core.peer_address(pair.back),
+            Some(SocketAddr::V6(_))
+        ));
+    });
+}
+
+#[test]
+fn both_sockets_of_a_link_get_no_delay_the_congestion_control_and_the_users_options() {
+    on_each_driver(|config| {
+        let sockets = Arc::new(Mutex::new(Vec::new()));
+        let seen = sockets.clone();
+        let config = config.congestion("reno").on_socket(move |socket| {
+            let socket = socket2::Socket::from(socket.try_clone_to_owned()?);
+            socket.set_keepalive(true)?;
+            seen.lock().unwrap().push(socket);
+            Ok(())
+        });
+
+        let _pair = Pair::connected(config);
+
+        let mut sockets = sockets.lock().unwrap();
+        sockets.retain(|socket| socket.peer_addr().is_ok());
+        assert_eq!(sockets.len(), 2);
+        for socket in &*sockets {
+            assert!(socket.tcp_nodelay().unwrap() && socket.keepalive().unwrap());
+            assert!(socket.tcp_congestion().unwrap().starts_with(b"reno"));
+        }
+    });
+}
