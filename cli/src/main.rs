@@ -7,6 +7,7 @@ mod node;
 mod plan;
 mod recv;
 mod send;
+mod tls;
 mod transfer;
 
 use std::process::ExitCode;

@@ -5,12 +5,16 @@ use ringweir::{Config, Node, Plan};
 use crate::console;
 use crate::failure::Failure;
 use crate::flags::Flags;
+use crate::tls::TlsFlags;
 
 /// The flags of the subcommands that run a node.
 #[derive(clap::Args)]
 pub(crate) struct NodeFlags {
     #[command(flatten)]
     pub(crate) common: Flags,
+
+    #[command(flatten)]
+    tls: TlsFlags,
 }
 
 pub(crate) struct Started {
@@ -24,13 +28,17 @@ pub(crate) struct Started {
 impl NodeFlags {
     pub(crate) fn start(&self) -> Result<Started, Failure> {
         console::show_library_warnings();
-        let config = self.common.config_over(Config::default().checksums(true))?;
+        let mut config = self.common.config_over(Config::default().checksums(true))?;
+        let tls = self.tls.load()?;
+        if let Some(tls) = &tls {
+            config = config.tls(tls.clone());
+        }
         let plan = Plan::new(&config)?;
         let node = Node::new(config)?;
         Ok(Started {
             node,
             plan,
-            tls: false,
+            tls: tls.is_some(),
         })
     }
 }
