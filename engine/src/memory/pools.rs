@@ -244,6 +244,11 @@ impl Pools {
         self.stock.len()
     }
 
+    /// The segments that were taken and have not come home, those of destroyed pools included.
+    pub fn in_use(&self) -> usize {
+        self.pools.iter().map(|(_, pool)| pool.counts.in_use).sum()
+    }
+
     #[inline]
     fn index(&self, id: PoolId) -> usize {
         let pool = self.pools.get(id.index as usize);

@@ -337,6 +337,8 @@ impl Protocol {
                 break;
             }
             let frame = Frame::decode(&mut bytes)?;
+            #[cfg(test)]
+            crate::sim::trace::line(format_args!("    link {} gets {frame:?}", key.stamp));
             let intake = &self.links[key].intake;
             let (numbered, repeated) = (frame.is_numbered(), intake.next < intake.applied);
             match (frame, &mut payloads) {

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | sending | `partition`, `write`, `broadcast`, `signal`, `outbound`, `transmit`, `log` |
 //! | receiving | `gate`, `alignment`, `inbound`, `credit`, `dispatch`, `intake` |
-//! | both | `link`, `pairing`, `heartbeat`, `share`, `watchdog`, `invariants` |
+//! | both | `link`, `pairing`, `heartbeat`, `share`, `watchdog`, `invariants`, `inspect` |
 
 mod alignment;
 mod broadcast;
@@ -17,6 +17,8 @@ mod dispatch;
 mod gate;
 mod heartbeat;
 mod inbound;
+#[cfg(any(test, fuzzing))]
+mod inspect;
 mod intake;
 #[cfg(any(test, fuzzing, debug_assertions))]
 mod invariants;

@@ -9,16 +9,20 @@
 //! | `network` | the clock, the listeners, and the operations on each socket |
 //! | `stream` | one direction of one connection: its delay, its buffer and its end |
 //! | `port` | one core's view of the network, as a medium |
+//! | `random` | the randomised simulation |
 
 // Each test and fuzz target uses its own part.
 #![allow(dead_code, unused_imports)]
 
 mod network;
 mod port;
+#[cfg(test)]
+mod random;
 mod rng;
 mod stream;
 #[cfg(test)]
 mod tests;
+pub(crate) mod trace;
 mod world;
 
 pub(crate) use self::network::{Mishap, Way};

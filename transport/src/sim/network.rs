@@ -435,7 +435,12 @@ impl Network {
                 Some(port) => {
                     self.completions[port].push_back(Done::Accepted {
                         socket: socket_id(number, 1),
-                        peer: (Ipv4Addr::LOCALHOST, 32768 | number as u16).into(),
+                        // The port tells an acceptor which route this came by.
+                        peer: (
+                            Ipv4Addr::from(10 << 24 | number),
+                            connection.route as u16 + 1,
+                        )
+                            .into(),
                     });
                     Holder::Port(port)
                 }

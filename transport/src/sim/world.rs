@@ -64,6 +64,7 @@ struct Thread {
 pub(crate) struct World {
     threads: Vec<Thread>,
     nodes: Vec<Arc<Shared>>,
+    nodes_with_orphans: Vec<usize>,
     network: Rc<RefCell<Network>>,
     rng: Rng,
     alarm: Time,
@@ -75,6 +76,7 @@ impl World {
         World {
             threads: Vec::new(),
             nodes: Vec::new(),
+            nodes_with_orphans: Vec::new(),
             network: Rc::new(RefCell::new(Network::new(Rng::new(rng.next())))),
             rng,
             alarm: NEVER,
@@ -111,6 +113,7 @@ impl World {
 
     pub(crate) fn drop_core(&mut self, id: CoreId) {
         self.threads.retain(|thread| thread.id != id);
+        self.nodes_with_orphans.push(id.node);
     }
 
     /// A medium with no core behind it, through which a test speaks the wire by itself.
@@ -156,6 +159,40 @@ impl World {
     /// Differs between two runs in which any read had another time or size.
     pub(crate) fn fingerprint(&self) -> u64 {
         self.network.borrow().fingerprint
+    }
+
+    /// Panics unless the core's counts add up, and its node's with them.
+    pub(crate) fn check_invariants(&mut self, id: CoreId) {
+        self.thread(id).core.protocol().check_invariants();
+        let arena = &self.nodes[id.node].arena;
+        let (mut found, mut promised) = (arena.free(), 0);
+        for thread in self.threads.iter_mut().filter(|it| it.id.node == id.node) {
+            found += thread.core.protocol().segments_held();
+            promised += thread.core.protocol().segments_promised();
+        }
+        assert_eq!(
+            promised,
+            arena.promised(),
+            "the pools and the arena disagree"
+        );
+        // What a dropped core had lent out is counted nowhere until it is back in the arena.
+        let is_complete = !self.nodes_with_orphans.contains(&id.node);
+        assert!(
+            found == arena.segments() || (found < arena.segments() && !is_complete),
+            "{found} segments were found of {}",
+            arena.segments()
+        );
+    }
+
+    /// Whether nothing is left: no socket, link, channel or pool, and every segment is in its arena.
+    pub(crate) fn is_empty(&mut self) -> bool {
+        let is_home = |node: &Arc<Shared>| node.arena.free() == node.arena.segments();
+        self.nodes.iter().all(is_home)
+            && self.open_sockets() == 0
+            && self
+                .threads
+                .iter_mut()
+                .all(|it| it.core.protocol().size() == 0)
     }
 
     pub(crate) fn open_sockets(&self) -> usize {
