@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ringweir_engine::{PoolId, Segment};
 
@@ -25,8 +24,6 @@ use crate::{CoreIndex, Direction, Error, ErrorKind, Event, LinkId, Plan};
 
 /// One segment for the heads that a link sends, and one for those it receives.
 const HEAD_SEGMENTS: usize = Plan::HEAD_SEGMENTS_PER_LINK as usize;
-/// How long a link with nothing left to deliver waits for the last acknowledgement.
-const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Peer {
@@ -58,7 +55,6 @@ pub(super) struct Closing {
     pub(super) by_user: bool,
     pub(super) said_bye: bool,
     pub(super) heard_bye: bool,
-    lingering: bool,
 }
 
 pub(super) struct Link {
@@ -346,14 +342,15 @@ impl Protocol {
     }
 
     /// Called when the link has no send in progress and nothing more to send.
+    ///
+    /// Until its last frames are acknowledged it stays, and resumes if need be: without them the
+    /// peer could not tell that its own data had arrived.
     pub(crate) fn on_link_idle(&mut self, key: Key) {
         let Some(link) = self.links.get_mut(key).filter(|link| link.is_settled()) else {
             return;
         };
         if link.log.is_empty() && link.control.is_empty() && !link.intake.owes_ack() {
             self.end_link(key, Ok(()), None);
-        } else if !std::mem::replace(&mut link.closing.lingering, true) {
-            self.timers.set(self.now + LINGER, Timer::Close(key));
         }
     }
 
@@ -403,19 +400,7 @@ impl Protocol {
         if let Err(error) = &result {
             tracing::debug!(link = key.stamp, peer = %link.peer, %error, "link failed");
             self.counters.failed_links.add(1);
-            let (mut outs, mut ins) = (0, 0);
-            while let Some(out) = self.outs.next_key(&mut outs) {
-                if self.outs[out].end.link == key {
-                    self.outs[out].end.sever();
-                    self.break_out(out, Ending::Aborted, error.clone());
-                }
-            }
-            while let Some(channel) = self.ins.next_key(&mut ins) {
-                if self.ins[channel].end.link == key {
-                    self.ins[channel].end.sever();
-                    self.break_in(channel, Ending::Aborted, error.clone());
-                }
-            }
+            self.break_channels(key, error);
         }
         self.raise(Event::Closed {
             link: self.link_id(key),
@@ -425,6 +410,25 @@ impl Protocol {
             link: key,
             farewell,
         });
+    }
+
+    /// All are cut off first, since the segments that one frees are offered to the others.
+    fn break_channels(&mut self, link: Key, error: &Error) {
+        let outs = self.outs.iter().filter(|(_, out)| out.end.link == link);
+        let outs: Vec<Key> = outs.map(|(key, _)| key).collect();
+        let ins = self
+            .ins
+            .iter()
+            .filter(|(_, channel)| channel.end.link == link);
+        let ins: Vec<Key> = ins.map(|(key, _)| key).collect();
+        outs.iter().for_each(|key| self.outs[*key].end.sever());
+        ins.iter().for_each(|key| self.ins[*key].end.sever());
+        for key in outs {
+            self.break_out(key, Ending::Aborted, error.clone());
+        }
+        for key in ins {
+            self.break_in(key, Ending::Aborted, error.clone());
+        }
     }
 
     /// Counts payload bytes that were copied in user space.

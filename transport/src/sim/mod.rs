@@ -10,10 +10,13 @@
 //! | `stream` | one direction of one connection: its delay, its buffer and its end |
 //! | `port` | one core's view of the network, as a medium |
 //! | `random` | the randomised simulation |
+//! | `findings` | a story for each fault that it has found |
 
 // Each test and fuzz target uses its own part.
 #![allow(dead_code, unused_imports)]
 
+#[cfg(test)]
+mod findings;
 mod network;
 mod port;
 #[cfg(test)]

@@ -21,6 +21,8 @@ pub(super) struct Channel {
     pub(super) consumer: Option<usize>,
     pub(super) model: Model,
     pub(super) finished: bool,
+    /// A large record was begun, and not completed.
+    pub(super) mid_record: bool,
     /// Something was done that lets it break and lose records.
     pub(super) doomed: bool,
     /// Its link began to close first, so it may end with an error behind all its records.
@@ -102,6 +104,7 @@ impl Run {
             consumer: None,
             model: Model::default(),
             finished: false,
+            mid_record: false,
             doomed: self.links[link].closing,
             cut_short: false,
             paused: false,
@@ -200,13 +203,11 @@ impl Run {
 
     pub(super) fn on_link_closing(&mut self, link: usize) {
         for place in 0..self.channels.len() {
-            let is_mid_record = self.is_mid_record(place);
             let may_be_unfunded = self.hazards.scarcity;
             let channel = &mut self.channels[place];
             if channel.link == link {
                 channel.cut_short = !channel.finished;
-                channel.doomed |= is_mid_record
-                    || channel.sender == End::Planned
+                channel.doomed |= channel.sender == End::Planned
                     || channel.receiver == End::Planned
                     || (may_be_unfunded && !channel.is_over() && channel.model.is_untouched());
             }
@@ -285,7 +286,7 @@ impl Run {
                 let may_have_lost = self.excuse(place, &error);
                 let channel = &mut self.channels[place];
                 assert!(
-                    may_have_lost || channel.model.unread() == 0,
+                    may_have_lost || channel.model.unread() <= usize::from(channel.mid_record),
                     "a closing link lost what was queued"
                 );
                 assert!(

@@ -201,14 +201,6 @@ impl Run {
         }
     }
 
-    pub(super) fn is_mid_record(&self, channel: usize) -> bool {
-        let is_it = |job: &Job| {
-            job.aim == Aim::Channel(channel) && matches!(job.deed, Deed::Large(Some(_)))
-        };
-        let producer = self.channels[channel].producer;
-        producer.is_some_and(|producer| self.producers[producer].jobs.iter().any(is_it))
-    }
-
     pub(super) fn has_jobs(&self, channel: usize, counts: impl Fn(Aim) -> bool) -> bool {
         let producer = self.channels[channel].producer;
         producer.is_some_and(|it| self.producers[it].jobs.iter().any(|job| counts(job.aim)))
@@ -223,9 +215,9 @@ impl Run {
                 continue;
             }
             let mut job = self.producers[place].jobs.remove(turn);
-            let was_large = matches!(job.deed, Deed::Large(_));
+            let left = job.left;
             self.work(place, &mut job);
-            if was_large && !matches!(job.deed, Deed::Large(Some(_)) if job.left > 0) {
+            if matches!(job.deed, Deed::Large(_)) && job.left < left {
                 self.producers[place].on_record_ended();
                 self.world.wake_within(id, Duration::ZERO);
             }
@@ -387,8 +379,6 @@ impl Run {
                         let text = draw_text(most);
                         *open = Some((core.begin_record(handle(channel)?, text.len as u64)?, text));
                         begun = Some(Written::Record(text));
-                        self.channels[channel].doomed |=
-                            self.links[self.channels[channel].link].closing;
                     }
                     Some((record, rest)) => {
                         let len = rest.len.min(1 + rng.below(3 * segment_bytes));
@@ -396,6 +386,7 @@ impl Run {
                     }
                 }
                 job.left -= usize::from(open.take_if(|(_, rest)| rest.len == 0).is_some());
+                self.channels[channel].mid_record = open.is_some();
                 return Ok(begun);
             }
             Deed::Forward(record, text) => {
@@ -420,7 +411,7 @@ impl Run {
     }
 
     pub(super) fn finish(&mut self, place: usize) {
-        let is_mid_record = self.is_mid_record(place);
+        let is_mid_record = self.channels[place].mid_record;
         let core = self.core_of(place, Direction::Out);
         let channel = &mut self.channels[place];
         let Some(handle) = channel.sender.open().filter(|_| !channel.finished) else {
@@ -434,7 +425,7 @@ impl Run {
 
     /// Takes the channel out of its partition, or abandons its large record.
     pub(super) fn drop_sender(&mut self, place: usize) {
-        let is_mid_record = self.is_mid_record(place);
+        let is_mid_record = self.channels[place].mid_record;
         let channel = &mut self.channels[place];
         let (Some(handle), Some(producer)) = (channel.sender.open(), channel.producer) else {
             return;

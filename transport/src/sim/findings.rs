@@ -1,0 +1,118 @@
+//! Each fault that the randomised simulation has found, as the shortest story that shows it.
+
+use std::time::Duration;
+
+use super::{CoreId, Link, Mishap, Path, Way, World};
+use crate::{Config, Error, ErrorKind, Event, Gate, Item};
+
+const SEGMENT: usize = 4096;
+const MOMENT: Duration = Duration::from_millis(50);
+
+fn config(segments: usize) -> Config {
+    Config::default()
+        .segment_bytes(SEGMENT)
+        .arena_bytes((segments * SEGMENT) as u64)
+}
+
+fn linked(config: &Config) -> (World, CoreId, CoreId, Link) {
+    let mut world = World::new(1);
+    let (near, far) = (world.node(config), world.node(config));
+    let link = world.link(near, far, Path::LOOPBACK);
+    (world, near, far, link)
+}
+
+/// Reads until a channel ends, and gives the count of whole records before that, and the end.
+fn read_to_end(world: &mut World, core: CoreId, gate: &mut Gate) -> (usize, Result<(), Error>) {
+    let (mut records, mut end) = (0, None);
+    world.run_until(|world| {
+        while end.is_none() {
+            match gate.read(world.core(core)).unwrap() {
+                Some(Item::Record(_)) => records += 1,
+                Some(Item::End { result, .. }) => end = Some(result),
+                Some(_) => {}
+                None => break,
+            }
+        }
+        end.is_some()
+    });
+    (records, end.unwrap())
+}
+
+fn closed(world: &mut World, core: CoreId) -> Result<(), Error> {
+    let result = |world: &mut World| {
+        world.events(core).iter().find_map(|event| match event {
+            Event::Closed { result, .. } => Some(result.clone()),
+            _ => None,
+        })
+    };
+    world.run_until(|world| result(world).is_some());
+    result(world).unwrap()
+}
+
+#[test]
+fn finishing_in_the_middle_of_a_record_is_no_clean_end() {
+    let (mut world, near, far, link) = linked(&config(64));
+    let partition = world.core(near).partition([(link.there, "a")]).unwrap();
+    let mut gate = world.core(far).gate([(link.back, "a")]).unwrap();
+    world.idle_for(MOMENT);
+
+    let _record = world.core(near).begin_record(partition.channels()[0], 9000);
+    partition.finish(world.core(near)).unwrap();
+
+    let (_, end) = read_to_end(&mut world, far, &mut gate);
+    assert_eq!(end.unwrap_err().kind(), ErrorKind::Aborted);
+}
+
+#[test]
+fn a_link_that_closes_in_the_middle_of_a_record_delivers_those_before_it() {
+    let (mut world, near, far, link) = linked(&config(64));
+    let partition = world.core(near).partition([(link.there, "a")]).unwrap();
+    let mut gate = world.core(far).gate([(link.back, "a")]).unwrap();
+
+    world.core(near).send(&partition, b"whole").unwrap();
+    let _record = world.core(near).begin_record(partition.channels()[0], 9000);
+    world.core(near).close(link.there).unwrap();
+
+    let (records, end) = read_to_end(&mut world, far, &mut gate);
+    assert_eq!(
+        (records, end.unwrap_err().kind()),
+        (1, ErrorKind::LinkClosed)
+    );
+}
+
+#[test]
+fn a_link_can_fail_while_one_of_its_channels_waits_for_the_segments_of_another() {
+    let (mut world, near, far, link) = linked(&config(64).exclusive(0).floating(1));
+    let names = ["idle", "waiting"];
+    let partition = world
+        .core(near)
+        .partition(names.map(|name| (link.there, name)))
+        .unwrap();
+    let mut gate = world
+        .core(far)
+        .gate(names.map(|name| (link.back, name)))
+        .unwrap();
+    world.idle_for(MOMENT);
+    for channel in partition.channels() {
+        world.core(near).send(*channel, b"tick").unwrap();
+    }
+    world.run_until(|world| world.metrics(far).counters.floating_credits > 0);
+
+    world.core(far).abort_link(link.back, "enough").unwrap();
+
+    for _ in names {
+        assert!(read_to_end(&mut world, far, &mut gate).1.is_err());
+    }
+}
+
+#[test]
+fn a_close_is_clean_at_both_ends_though_its_last_word_is_lost_in_silence() {
+    let (mut world, near, far, link) = linked(&config(64));
+    world.idle_for(MOMENT);
+    world.plan_mishap(link.address.unwrap(), Way::Back, 0, Mishap::Silence);
+
+    world.core(near).close(link.there).unwrap();
+
+    closed(&mut world, near).unwrap();
+    closed(&mut world, far).unwrap();
+}
