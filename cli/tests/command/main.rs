@@ -1,0 +1,13 @@
+//! The `ringweir` command as a script sees it: real processes, files and sockets.
+
+mod bounds;
+mod failures;
+mod files;
+mod network;
+mod plan;
+mod process;
+mod protocol;
+mod rig;
+mod system_calls;
+mod tls;
+mod tunnel;

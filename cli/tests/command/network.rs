@@ -1,0 +1,135 @@
+//! Files get through networks that reset, corrupt, delay, drop and fall silent.
+
+use std::io::Write;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use ringweir_tests::{Proxy, Way};
+
+use crate::process::{is_root, skip, wait_until};
+use crate::rig::{MIB, Rig, send, send_command};
+use crate::tunnel::{Host, Tunnel};
+
+const DELAY: Duration = Duration::from_millis(20);
+const LOSS: f64 = 0.01;
+
+fn number_from(variable: &str, default: u64) -> u64 {
+    env::var(variable).map_or(default, |text| text.parse().expect(variable))
+}
+
+/// `RINGWEIR_PROXY_MIB=1024` is the full size, and `RINGWEIR_SEED` picks other offsets.
+#[test]
+fn a_hundred_files_get_through_a_hundred_resets_and_flipped_bits() {
+    let bytes = number_from("RINGWEIR_PROXY_MIB", 64) << 20;
+    let rig = Rig::new();
+    let files = rig.files("file", 100, bytes.div_ceil(100) as usize);
+    let mut receiver = rig.recv("--once");
+    let proxy = Proxy::start(receiver.address(), number_from("RINGWEIR_SEED", 1));
+    proxy
+        .split(1..=100_000)
+        .reset_randomly(100, 0..=bytes / 60)
+        .flip_randomly(50, 0..=bytes / 35);
+
+    let sent = send(proxy.address(), &files, "").wait().succeeded().json();
+    receiver.wait().succeeded();
+
+    rig.assert_received(&files);
+    println!("{sent}\n{:?}", proxy.tally());
+    assert_eq!(proxy.faults_to_come(), 0);
+    assert!(sent["reconnects"].as_u64().unwrap() >= 50);
+}
+
+#[test]
+fn without_link_checksums_the_whole_file_checksum_catches_a_flipped_bit() {
+    let rig = Rig::new();
+    let files = [rig.file("a", 2 * MIB)];
+    let config = rig.root.path().join("config.yaml");
+    fs::write(&config, "ringweir.link.checksums: off").unwrap();
+    // With segments this large, the first is the whole file, and no head lies at the offset.
+    let flags = format!(
+        "--config {} -D taskmanager.memory.segment-size=2mb",
+        config.display()
+    );
+    let mut receiver = rig.recv(&format!("--once {flags}"));
+    let proxy = Proxy::start(receiver.address(), 1);
+    proxy.flip_after(Way::Up, MIB as u64);
+
+    let sent = send(proxy.address(), &files, &flags).wait();
+
+    for exit in [sent, receiver.wait()] {
+        exit.failed(1, "its checksum does not match");
+    }
+    rig.assert_received(&[]);
+}
+
+fn two_hosts() -> Option<(Host, Host)> {
+    if !is_root() {
+        skip("making network namespaces needs root");
+        return None;
+    }
+    Some((Host::new("192.0.2.1"), Host::new("192.0.2.2")))
+}
+
+#[test]
+fn files_cross_a_link_with_delay_and_loss() {
+    let Some((near, far)) = two_hosts() else {
+        return;
+    };
+    let (rig, tunnel) = (Rig::new(), Tunnel::between(&near, &far, DELAY, LOSS));
+    let files = rig.files(
+        "file",
+        16,
+        (number_from("RINGWEIR_TUNNEL_MIB", 2) << 20) as usize / 16,
+    );
+    let mut receiver = far.start(rig.recv_on(&format!("{}:0", far.ip), "--once"));
+
+    let sent = near
+        .start(send_command(receiver.address(), &files, ""))
+        .wait()
+        .succeeded();
+
+    rig.assert_received(&files);
+    println!(
+        "{}{:?} packets, {:?} lost",
+        sent.stdout, tunnel.carried, tunnel.lost
+    );
+    assert!(tunnel.lost.load(Relaxed) > 0);
+    let warning = "warning: there is no TLS: whoever reaches 192.0.2.2:";
+    assert!(receiver.wait().succeeded().stderr.contains(warning));
+}
+
+#[test]
+fn a_transfer_outlives_a_partition_shorter_than_the_deadline() {
+    let Some((near, far)) = two_hosts() else {
+        return;
+    };
+    let (rig, tunnel) = (Rig::new(), Tunnel::between(&near, &far, DELAY, LOSS));
+    let files = rig.files("file", 8, MIB / 8);
+    let mut receiver = far.start(rig.recv_on(&format!("{}:0", far.ip), "--once"));
+    let mut sender = near.start(send_command(
+        receiver.address(),
+        &[&files[..], &["-".into()]].concat(),
+        "",
+    ));
+    wait_until("the files are under way", || {
+        tunnel.carried.load(Relaxed) > 200
+    });
+
+    // By default a connection is given up after 5 s of silence, and the link 10 s after that.
+    tunnel.partitioned.store(true, Relaxed);
+    sender.stdin().write_all(b"written in the dark").unwrap();
+    thread::sleep(Duration::from_secs(7));
+    tunnel.partitioned.store(false, Relaxed);
+
+    let sent = sender.wait().succeeded();
+    receiver.wait().succeeded();
+    println!("{}", sent.stdout);
+    assert!(sent.json()["reconnects"].as_u64().unwrap() >= 1);
+    assert_eq!(
+        fs::read(rig.output.join("stdin")).unwrap(),
+        b"written in the dark"
+    );
+    fs::remove_file(rig.output.join("stdin")).unwrap();
+    rig.assert_received(&files);
+}

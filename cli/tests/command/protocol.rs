@@ -1,0 +1,302 @@
+//! The file protocol of docs/command.md, spoken to each command by the library, byte by byte.
+//! These bytes are frozen.
+
+use std::fs;
+use std::net::SocketAddr;
+
+use ringweir::{ChannelEvent, Config, Event, Gate, LinkId, OutChannel, Partition, UserEvent};
+use ringweir_tests::{End, Seen};
+use rustix::process::Signal;
+
+use crate::bounds::MEMORY_BOUND;
+use crate::process::{Process, wait_until};
+use crate::rig::{Rig, names_in, send};
+
+/// The catalogue's check input for CRC-64/XZ, and its length and CRC, little-endian.
+const CONTENT: &[u8] = b"123456789";
+const FINGERPRINT: &[u8] = b"\x09\0\0\0\0\0\0\0\xfa\x39\x19\xdf\xbb\xc9\x5d\x99";
+
+fn event(bytes: &[u8]) -> ChannelEvent {
+    ChannelEvent::User(UserEvent::new(bytes).unwrap())
+}
+
+fn trailer() -> ChannelEvent {
+    event(&[b"\x01", FINGERPRINT].concat())
+}
+
+fn receipt(kind: u8, name: &str, body: &[u8]) -> Vec<u8> {
+    [
+        &[kind][..],
+        &(name.len() as u16).to_le_bytes(),
+        name.as_bytes(),
+        body,
+    ]
+    .concat()
+}
+
+/// One end of a link to the command, with a partition and a gate of one channel.
+struct Player {
+    out: Partition,
+    gate: Gate,
+    link: LinkId,
+    seen: Vec<Seen>,
+    end: End,
+}
+
+impl Player {
+    fn on(mut end: End, link: LinkId, reading: &str) -> Self {
+        Self {
+            out: end.core.empty_partition().unwrap(),
+            gate: end.core.gate([(link, reading)]).unwrap(),
+            seen: Vec::new(),
+            link,
+            end,
+        }
+    }
+
+    fn sender(to: SocketAddr) -> Self {
+        let mut end = End::new(Config::default().register_arena(false));
+        let link = end.core.connect(to).unwrap();
+        Self::on(end, link, "/receipts")
+    }
+
+    /// Starts `ringweir send` with the file `a`, and accepts that.
+    fn receiver(rig: &Rig) -> (Self, Process) {
+        let mut end = End::new(Config::default().register_arena(false));
+        fs::write(rig.input.join("a"), CONTENT).unwrap();
+        let sender = send(
+            end.core.listen("127.0.0.1:0").unwrap(),
+            &[rig.input.join("a")],
+            "",
+        );
+        wait_until("the sender connects", || {
+            end.poll();
+            !end.events.is_empty()
+        });
+        let link = end.take_accepted().unwrap();
+        let mut player = Self::on(end, link, "a");
+        player.open("/receipts");
+        player.write(&receipt(1, "a", b""));
+        player.until(|player| player.seen.len() == 3);
+        (player, sender)
+    }
+
+    fn open(&mut self, name: &str) -> OutChannel {
+        self.out.join(&mut self.end.core, self.link, name).unwrap()
+    }
+
+    /// Writes to the newest channel.
+    fn write(&mut self, record: &[u8]) {
+        let channel = *self.out.channels().last().unwrap();
+        self.end.core.send(channel, record).unwrap();
+    }
+
+    fn file(&mut self, name: &str, records: &[&[u8]], events: &[ChannelEvent]) {
+        let channel = self.open(name);
+        records.iter().for_each(|record| self.write(record));
+        for event in events {
+            self.end.core.emit(channel, *event).unwrap();
+        }
+        self.end.core.finish(channel).unwrap();
+    }
+
+    #[track_caller]
+    fn until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
+        wait_until("the command has answered", || {
+            self.end.poll();
+            self.seen.extend(self.end.read(&mut self.gate));
+            done(self)
+        });
+    }
+
+    /// Waits for a receipt, and gives its body.
+    #[track_caller]
+    fn receipt(&mut self, kind: u8, name: &str) -> Vec<u8> {
+        let (start, mut body) = (receipt(kind, name, b""), None);
+        self.until(|player| {
+            body = player.seen.iter().find_map(|seen| match seen {
+                Seen::Record(_, record) => record.strip_prefix(&start[..]).map(<[u8]>::to_vec),
+                _ => None,
+            });
+            body.is_some()
+        });
+        body.unwrap()
+    }
+
+    fn until_closed(&mut self) {
+        self.until(|player| {
+            player
+                .end
+                .events
+                .iter()
+                .any(|event| matches!(event, Event::Closed { .. }))
+        });
+    }
+}
+
+#[test]
+fn recv_answers_a_file_with_two_receipts_and_passes_over_what_is_optional() {
+    let rig = Rig::new();
+    let mut receiver = rig.recv("--once");
+    let mut player = Player::sender(receiver.address());
+
+    let events = [
+        event(b"\x80later"),
+        ChannelEvent::Watermark(1),
+        event(&[b"\x01", FINGERPRINT, b"later"].concat()),
+    ];
+    player.file("a", &[b"", b"1234", b"", b"56789"], &events);
+    player.receipt(2, "a");
+
+    let receipts = [receipt(1, "a", b""), receipt(2, "a", FINGERPRINT)];
+    assert_eq!(
+        player.seen,
+        receipts.map(|receipt| Seen::record(0, receipt))
+    );
+    assert_eq!(fs::read(rig.output.join("a")).unwrap(), CONTENT);
+    player.end.core.close(player.link).unwrap();
+    player.until_closed();
+    receiver.wait().succeeded();
+}
+
+#[test]
+fn recv_stores_no_file_with_a_bad_name_or_a_bad_ending() {
+    let rig = Rig::new();
+    let mut receiver = rig.recv("--force");
+    let mut player = Player::sender(receiver.address());
+    let absolute = rig.root.path().join("escaped");
+    let mut refused = |name: &str, records: &[&[u8]], events: &[ChannelEvent], words: &str| {
+        player.file(name, records, events);
+        let reason = String::from_utf8(player.receipt(3, name)).unwrap();
+        assert!(reason.contains(words), "{name:?}: {reason}");
+    };
+
+    for name in [
+        "",
+        ".",
+        "..",
+        "../escaped",
+        absolute.to_str().unwrap(),
+        "a/",
+        "a\0b",
+    ] {
+        refused(name, &[CONTENT], &[trailer()], "not a plain file name");
+    }
+    refused(
+        ".ringweir-x.part",
+        &[CONTENT],
+        &[trailer()],
+        "temporary files",
+    );
+    refused(
+        "changed",
+        &[b"123456780"],
+        &[trailer()],
+        "checksum does not match",
+    );
+    refused("bare", &[CONTENT], &[], "without a checksum");
+    refused("short", &[CONTENT], &[event(b"\x01\x09")], "cut short");
+    refused("newer", &[CONTENT], &[event(b"\x02"), trailer()], "Upgrade");
+
+    rig.assert_received(&[]);
+    assert_eq!(names_in(&rig.root), ["in", "out"]);
+}
+
+#[test]
+fn recv_stays_bounded_under_ten_thousand_offers_and_serves_another_sender() {
+    let rig = Rig::new();
+    let mut receiver = rig.recv("");
+    let mut end = End::new(
+        Config::default()
+            .register_arena(false)
+            .segment_bytes(32 << 10)
+            .arena_bytes(320 << 20),
+    );
+    let link = end.core.connect(receiver.address()).unwrap();
+    let _offers = end
+        .core
+        .partition((0..10_000).map(|number| (link, number.to_string())))
+        .unwrap();
+    wait_until("some offers are taken", || {
+        end.poll();
+        rig.received().len() >= 64
+    });
+
+    let mut honest = send(receiver.address(), &rig.files("honest", 100, 10_000), "");
+    wait_until("the honest sender is done", || {
+        end.poll();
+        !honest.is_running()
+    });
+
+    honest.wait().succeeded();
+    assert!(names_in(receiver.proc("fd")).len() < 128);
+    assert!(
+        receiver.peak_bytes() < MEMORY_BOUND,
+        "{}",
+        receiver.peak_bytes()
+    );
+    receiver
+        .stop(Signal::TERM)
+        .failed(1, "10000 of 10100 files");
+    assert_eq!(rig.received().len(), 100);
+}
+
+#[test]
+fn recv_takes_a_file_in_one_byte_records() {
+    let rig = Rig::new();
+    let mut receiver = rig.recv("");
+    let mut player = Player::sender(receiver.address());
+
+    player.file("a", &[&b"x"[..]; 20_000], &[trailer()]);
+
+    let reason = String::from_utf8(player.receipt(3, "a")).unwrap();
+    assert!(reason.contains("and 20000 bytes with CRC"), "{reason}");
+}
+
+#[test]
+fn send_ends_a_file_with_its_trailer_and_passes_over_unknown_receipts() {
+    let rig = Rig::new();
+    let (mut player, sender) = Player::receiver(&rig);
+    assert_eq!(
+        player.seen,
+        [
+            Seen::record(0, CONTENT),
+            Seen::Event(0, trailer()),
+            Seen::End(0, Ok(()))
+        ]
+    );
+
+    player.write(b"\x09later");
+    player.write(&receipt(3, "/later", b"unknown"));
+    player.write(&receipt(2, "a", &[FINGERPRINT, b"later"].concat()));
+    player.until_closed();
+
+    sender.wait().succeeded();
+}
+
+#[test]
+fn send_fails_unless_the_receipt_confirms_what_it_sent() {
+    for (answer, words) in [
+        (
+            Some(receipt(2, "a", &[0; 16])),
+            "does not match what was sent",
+        ),
+        (
+            Some(receipt(3, "a", b"no\x1b[2J\nerror: forged")),
+            r"says: no\u{1b}[2J\nerror: forged",
+        ),
+        (Some(b"\x02\xff\xffa".to_vec()), "malformed receipt"),
+        (None, "1 of 1 files did not get through"),
+    ] {
+        let rig = Rig::new();
+        let (mut player, sender) = Player::receiver(&rig);
+
+        match answer {
+            Some(record) => player.write(&record),
+            None => player.end.core.close(player.link).unwrap(),
+        }
+        player.until_closed();
+
+        sender.wait().failed(1, words);
+    }
+}
