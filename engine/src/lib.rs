@@ -11,7 +11,8 @@ mod waker;
 
 pub use mailbox::Mailbox;
 pub use memory::{
-    Arena, ArenaError, Insufficient, PoolCounts, PoolId, Pools, Segment, Slice, Slot,
+    Appender, Arena, ArenaError, Follower, Insufficient, PoolCounts, PoolId, Pools, Segment, Slice,
+    Slot,
 };
 pub use reactor::{
     Completion, Driver, DriverError, IoCounts, Mode, Reactor, ReactorOptions, SocketId, ZeroCopy,

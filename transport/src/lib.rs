@@ -41,6 +41,7 @@ mod error;
 mod event;
 #[cfg(test)]
 mod flink_answers;
+pub mod handles;
 mod ids;
 mod medium;
 pub mod metrics;

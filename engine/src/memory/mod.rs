@@ -9,6 +9,7 @@
 //!      └────── excess ──────┘      └──────────── next_returned ────────────┘
 //! ```
 
+mod appender;
 mod arena;
 mod free_list;
 mod header;
@@ -27,6 +28,7 @@ mod stock;
 mod stripes;
 mod waiters;
 
+pub use appender::{Appender, Follower};
 pub use arena::{Arena, ArenaError};
 pub use ledger::Insufficient;
 pub use pool::{PoolCounts, PoolId};

@@ -10,6 +10,7 @@ mod figures;
 mod flushing;
 mod forwarding;
 mod gates;
+mod handles;
 mod large_records;
 mod memory_and_credit;
 mod pools;

@@ -23,6 +23,7 @@ mod intake;
 #[cfg(any(test, fuzzing, debug_assertions))]
 mod invariants;
 mod link;
+mod loan;
 mod log;
 mod outbound;
 mod pairing;

@@ -1,0 +1,195 @@
+//! A writer's channel, on the core's thread: it lends segments and queues what comes back in them.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use bytes::{Buf, Bytes};
+use ringweir_engine::Follower;
+
+use crate::handles::crossing::{MAX_SPARES, Outbox, Spare, Step};
+use crate::wire::frame::Form;
+use crate::{ChannelEvent, Core, Error, LargeRecord, LinkId, OutChannel, Refused};
+
+/// A step that the channel had no room for.
+enum Held {
+    Event(ChannelEvent),
+    Large(LargeRecord, Bytes),
+}
+
+pub(super) struct Outlet {
+    pub(super) outbox: Arc<Outbox>,
+    pub(super) channel: OutChannel,
+    pub(super) link: LinkId,
+    /// The writer's open segment.
+    follower: Option<Follower>,
+    /// Nothing has been queued from that segment yet.
+    untouched: bool,
+    held: Option<Held>,
+    /// How many spares the writer is kept supplied with. It doubles whenever they run out.
+    depth: usize,
+    /// The writer has taken a spare since the last sweep.
+    hungry: bool,
+}
+
+impl Outlet {
+    pub(super) fn new(outbox: Arc<Outbox>, channel: OutChannel, link: LinkId) -> Outlet {
+        Outlet {
+            outbox,
+            channel,
+            link,
+            follower: None,
+            untouched: false,
+            held: None,
+            depth: 1,
+            hungry: false,
+        }
+    }
+
+    /// Queues what the writer has sent, and lends it segments for more.
+    pub(super) fn serve(&mut self, core: &mut Core) {
+        // Read first: once it is set, no step follows.
+        let finished = self.outbox.finished.get() == Some(&true);
+        let mut progress = false;
+        // A refusal that lasts is followed by `Event::Finished`, and any other by `Event::Writable`.
+        if self.collect(core, &mut progress).is_ok() {
+            if finished {
+                self.follower = None;
+                self.take_back_spares();
+                core.finish(self.channel)
+                    .expect("the channel is this core's");
+            } else {
+                progress |= self.lend(core);
+            }
+        }
+        if progress {
+            self.outbox.task.wake();
+        }
+    }
+
+    /// Whether the last `serve` left something that the writer had sent.
+    pub(super) fn is_held_up(&self) -> bool {
+        self.held.is_some()
+    }
+
+    fn collect(&mut self, core: &mut Core, progress: &mut bool) -> Result<(), Refused> {
+        // Bounded, so that a flood of events cannot keep the core here. A step that is left came
+        // after the bell was answered, and so has rung it again.
+        for _ in 0..=self.outbox.steps.capacity() {
+            *progress |= self.release_held(core)?;
+            // Taken first: a step means that the records before it are all there.
+            let step = self.outbox.steps.pop();
+            if let Some((bytes, records)) = self.follower.as_mut().and_then(Follower::take) {
+                let first = mem::take(&mut self.untouched);
+                (core.protocol()).queue_lent(self.channel.key, bytes, Form::Packed, records, first);
+            }
+            let Some(step) = step else { return Ok(()) };
+            *progress = true;
+            self.take_step(core, step)?;
+        }
+        self.release_held(core).map(drop)
+    }
+
+    fn take_step(&mut self, core: &mut Core, step: Step) -> Result<(), Refused> {
+        let key = self.channel.key;
+        self.follower = None;
+        if !matches!(step, Step::Event(_, Some(_))) {
+            core.protocol().seal_lent(key);
+        }
+        match step {
+            Step::Open(follower) => {
+                (self.follower, self.untouched, self.hungry) = (Some(follower), true, true);
+            }
+            Step::Seal => {}
+            Step::Event(event, after) => {
+                (self.held, self.follower) = (Some(Held::Event(event)), after);
+            }
+            Step::Whole(record) => {
+                self.hungry = true;
+                core.protocol()
+                    .queue_lent(key, record, Form::Whole, 1, true);
+            }
+            Step::Large(bytes) => {
+                // One of them may be the only segment that the channel can have.
+                self.take_back_spares();
+                let record = core.begin_record(self.channel, bytes.len() as u64)?;
+                core.protocol().count_copy(self.link.key, bytes.len());
+                self.held = Some(Held::Large(record, bytes));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives whether anything was held.
+    fn release_held(&mut self, core: &mut Core) -> Result<bool, Refused> {
+        match &mut self.held {
+            None => return Ok(false),
+            Some(Held::Event(event)) => core.emit(self.channel, *event)?,
+            Some(Held::Large(record, bytes)) => {
+                while !bytes.is_empty() {
+                    bytes.advance(record.write(core, bytes)?);
+                }
+                self.outbox.large.store(false, Release);
+            }
+        }
+        self.held = None;
+        Ok(true)
+    }
+
+    /// Gives whether it lent any.
+    fn lend(&mut self, core: &mut Core) -> bool {
+        let Outbox {
+            spares, starved, ..
+        } = &*self.outbox;
+        let unused = spares.len();
+        if unused == 0 && starved.swap(false, Relaxed) {
+            self.depth = (2 * self.depth).min(MAX_SPARES);
+        }
+        let mut lent = unused;
+        while lent < self.depth
+            && let Ok((segment, seal_bytes)) =
+                core.protocol().lend_ahead(self.channel.key, lent as u32)
+        {
+            let pushed = spares.push(Spare {
+                segment,
+                seal_bytes,
+            });
+            debug_assert!(pushed.is_ok(), "only this thread adds spares");
+            lent += 1;
+        }
+        lent > unused
+    }
+
+    /// Whether the writer has more than the one segment that its channel is promised.
+    pub(super) fn has_borrowed(&self) -> bool {
+        self.outbox.spares.len() + usize::from(self.follower.is_some()) > 1
+    }
+
+    /// Takes back what a writer has borrowed and does not use, since other channels may need it.
+    pub(super) fn sweep(&mut self) {
+        if !mem::take(&mut self.hungry) {
+            self.depth = 1;
+            while self.has_borrowed() {
+                self.outbox.spares.pop();
+            }
+        }
+    }
+
+    fn take_back_spares(&mut self) {
+        while self.outbox.spares.pop().is_some() {}
+    }
+
+    pub(super) fn end(self, outcome: Result<(), Error>) {
+        drop(self.outbox.outcome.set(outcome));
+    }
+}
+
+impl Drop for Outlet {
+    fn drop(&mut self) {
+        self.take_back_spares();
+        while self.outbox.steps.pop().is_some() {}
+        let failure = || Err(self.outbox.bell.door.failure());
+        self.outbox.outcome.get_or_init(failure);
+        self.outbox.task.wake();
+    }
+}

@@ -1,0 +1,184 @@
+//! The handle on a link: its peer, its channels and its end.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::cores::Threads;
+use super::crossing::LinkState;
+use super::wait::block_on;
+use super::{Duplex, Reader, Writer};
+use crate::{CoreIndex, Direction, Error, LinkId, PeerIdentity};
+
+/// A connection to a peer, which outlives a TCP reset. Clones are the same link.
+///
+/// Its writers and readers keep it open. It closes when the last of them and of its clones is
+/// dropped.
+///
+/// Opening a channel is not `async`: it waits for one turn of the core's thread, and never for the
+/// peer, who may open the other end before or after.
+#[derive(Clone)]
+pub struct Link(Arc<Held>);
+
+struct Held {
+    state: Arc<LinkState>,
+    _threads: Arc<Threads>,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let id = self.state.id;
+        self.state.door.post(move |host| host.close(id));
+    }
+}
+
+/// A channel that the peer has opened and this side has not.
+///
+/// Take it with [`Link::reader`] or [`Link::writer`], or turn it down with [`Link::refuse`]. Until
+/// then the peer's end waits.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Offer {
+    pub(super) name: Arc<str>,
+    pub(super) direction: Direction,
+}
+
+impl Offer {
+    /// The channel's name, as the peer chose it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The end that this side would hold: [`Direction::In`] if the peer wants to write.
+    pub fn direction(&self) -> Direction {
+        self.direction
+    }
+}
+
+impl Link {
+    pub(super) fn new(state: Arc<LinkState>, threads: Arc<Threads>) -> Link {
+        Link(Arc::new(Held {
+            state,
+            _threads: threads,
+        }))
+    }
+
+    /// Its name in the metrics.
+    pub fn id(&self) -> LinkId {
+        self.0.state.id
+    }
+
+    /// The far end of a link over TCP, as it was when the link came up.
+    pub fn peer_address(&self) -> Option<SocketAddr> {
+        self.0.state.peer.get()?.address
+    }
+
+    /// The far end of a link within the node.
+    pub fn peer_core(&self) -> Option<CoreIndex> {
+        self.0.state.peer.get()?.core
+    }
+
+    /// Who the far end has proved to be, under TLS.
+    pub fn peer_identity(&self) -> Option<&PeerIdentity> {
+        self.0.state.peer.get()?.identity.as_ref()
+    }
+
+    /// Opens the sending end of the channel `name`.
+    ///
+    /// # Errors
+    /// If the link is over, the name is in use or too long, or the arena cannot promise a segment.
+    pub fn writer(&self, name: &str) -> Result<Writer, Error> {
+        let (state, name) = (self.0.state.clone(), Arc::<str>::from(name));
+        let asked = name.clone();
+        let (outbox, limits) = (self.0.state.door).ask(move |host| host.writer(&state, &asked))?;
+        Ok(Writer::new(outbox, limits, name, self.clone()))
+    }
+
+    /// Opens the receiving end of the channel `name`.
+    ///
+    /// # Errors
+    /// If the link is over, the name is in use or too long, or the arena cannot promise the
+    /// channel's exclusive segments.
+    pub fn reader(&self, name: &str) -> Result<Reader, Error> {
+        let (state, name) = (self.0.state.clone(), Arc::<str>::from(name));
+        let asked = name.clone();
+        let inbox = (self.0.state.door).ask(move |host| host.reader(&state, &asked))?;
+        Ok(Reader::new(inbox, name, self.clone()))
+    }
+
+    /// Opens a channel each way, both called `name`, as one stream of bytes. The peer does the same.
+    ///
+    /// # Errors
+    /// As for [`writer`](Self::writer) and [`reader`](Self::reader).
+    pub fn duplex(&self, name: &str) -> Result<Duplex, Error> {
+        Ok(Duplex::new(self.reader(name)?, self.writer(name)?))
+    }
+
+    /// The next channel that the peer has opened and this side has not. `None` once the link has
+    /// closed cleanly.
+    ///
+    /// # Errors
+    /// If the link broke.
+    pub async fn next_offer(&self) -> Result<Option<Offer>, Error> {
+        let next = self.0.state.news.until(|news| match &news.outcome {
+            Some(outcome) => Some(outcome.clone().map(|()| None)),
+            None => news.offers.pop_front().map(|offer| Ok(Some(offer))),
+        });
+        next.await
+    }
+
+    /// [`next_offer`](Self::next_offer), blocking the thread.
+    pub fn next_offer_blocking(&self) -> Result<Option<Offer>, Error> {
+        block_on(self.next_offer())
+    }
+
+    /// Turns a channel down: the peer's end fails with
+    /// [`ErrorKind::Rejected`](crate::ErrorKind::Rejected).
+    pub fn refuse(&self, offer: Offer) {
+        let id = self.id();
+        self.0.state.door.post(move |host| host.refuse(id, &offer));
+    }
+
+    /// Closes the link once all that was sent has reached the peer. A channel that was not finished
+    /// ends with an error, behind its records. Once polled, it goes on even if the future is dropped.
+    ///
+    /// # Errors
+    /// If the link broke, or did not deliver everything within `ringweir.link.close-timeout`.
+    pub async fn close(&self) -> Result<(), Error> {
+        let id = self.id();
+        self.0.state.door.post(move |host| host.close(id));
+        self.closed().await
+    }
+
+    /// [`close`](Self::close), blocking the thread.
+    pub fn close_blocking(&self) -> Result<(), Error> {
+        block_on(self.close())
+    }
+
+    /// Waits until the link is over, whichever side ends it.
+    ///
+    /// # Errors
+    /// As for [`close`](Self::close).
+    pub async fn closed(&self) -> Result<(), Error> {
+        self.0.state.news.until(|news| news.outcome.clone()).await
+    }
+
+    /// [`closed`](Self::closed), blocking the thread.
+    pub fn closed_blocking(&self) -> Result<(), Error> {
+        block_on(self.closed())
+    }
+
+    /// Breaks the link at once, and tells the peer `reason`. What has not arrived is lost.
+    pub fn abort(&self, reason: &str) {
+        let (id, reason) = (self.id(), reason.to_owned());
+        self.0.state.door.post(move |host| host.abort(id, &reason));
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Link")
+            .field("id", &self.id())
+            .field("peer_address", &self.peer_address())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,51 @@
+//! Lets the node run its cores, and gives handles that any thread or async runtime can use.
+//!
+//! [`Cores`] starts the threads and makes [`Link`]s. On a link, each side opens its end of a channel
+//! by name: a [`Writer`] or a [`Reader`].
+//!
+//! ```
+//! use ringweir::Config;
+//! use ringweir::handles::{Cores, Message};
+//!
+//! let server = Cores::start(Config::default())?;
+//! let address = server.listen("127.0.0.1:0")?;
+//! let consumer = std::thread::spawn(move || {
+//!     let mut orders = server.accept_blocking()?.reader("orders")?;
+//!     while let Some(message) = orders.recv_blocking()? {
+//!         assert_eq!(message, Message::Record("buy 100".into()));
+//!     }
+//!     Ok::<(), ringweir::Error>(())
+//! });
+//!
+//! let client = Cores::start(Config::default())?;
+//! let mut orders = client.connect_blocking(address)?.writer("orders")?;
+//! orders.send_blocking(b"buy 100")?;
+//! orders.finish_blocking()?;
+//! # consumer.join().unwrap()?;
+//! # Ok::<(), ringweir::Error>(())
+//! ```
+//!
+//! A method that may wait for the peer is `async`, and has a twin that ends in `_blocking`. Those
+//! that move records have a third form, which starts with `try_` and never waits. Every future may
+//! be dropped at any time: a record is then either sent whole or not at all, and none is lost on
+//! its way to a reader.
+
+mod bell;
+mod cores;
+mod crossing;
+mod duplex;
+mod host;
+mod link;
+mod reader;
+#[cfg(feature = "tokio")]
+mod tokio_io;
+mod wait;
+mod watch;
+mod writer;
+
+pub use self::cores::Cores;
+pub use self::duplex::Duplex;
+pub use self::link::{Link, Offer};
+pub use self::reader::{Message, Reader};
+pub use self::wait::TryError;
+pub use self::writer::Writer;

@@ -1,0 +1,317 @@
+//! The receiving end of a channel, on the user's thread. It takes pieces of segments from the core,
+//! and walks their records by itself.
+
+use std::future::poll_fn;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::{Arc, PoisonError};
+use std::task::{Context, Poll};
+use std::{fmt, io, mem};
+
+use bytes::Bytes;
+use futures_core::Stream;
+use ringweir_engine::Slice;
+
+use super::crossing::{Delivery, Inbox};
+use super::wait::{block_on, poll_attempt};
+use super::{Link, TryError};
+use crate::wire::RECORD_PREFIX;
+use crate::wire::frame::Form;
+use crate::{ChannelEvent, Error};
+
+/// What a [`Reader`] gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Message<R = Bytes> {
+    /// A record.
+    Record(R),
+    /// An event, in its place among the records.
+    Event(ChannelEvent),
+}
+
+/// The receiving end of a channel. It is also a [`Stream`] of messages and a [`Read`](io::Read).
+///
+/// A reader that is not read stops its own channel and no other. Dropping it breaks the channel.
+#[must_use = "dropping a reader breaks its channel"]
+pub struct Reader {
+    piece: Slice,
+    /// Where in `piece` the next record's length is.
+    offset: usize,
+    /// `piece` again, made when the first of its records is asked for as `Bytes`.
+    shared: Option<Bytes>,
+    /// The record that is next, or what `Read` has left of it.
+    next: Next,
+    /// The start of a record that is larger than a segment.
+    gathered: Vec<u8>,
+    /// The last such record, once complete.
+    large: Bytes,
+    /// The stream has given its error.
+    exhausted: bool,
+    inbox: Arc<Inbox>,
+    name: Arc<str>,
+    _link: Link,
+}
+
+#[derive(Default)]
+enum Next {
+    #[default]
+    Unknown,
+    InPiece(Range<usize>),
+    InLarge(Range<usize>),
+    Event(ChannelEvent),
+    End,
+}
+
+/// Where the record lies whose length is at `offset`, if all of it is there.
+#[inline(always)]
+pub(super) fn record_at(packed: &[u8], offset: usize) -> Option<Range<usize>> {
+    let (length, rest) = packed.get(offset..)?.split_first_chunk::<RECORD_PREFIX>()?;
+    let (start, len) = (offset + RECORD_PREFIX, u32::from_le_bytes(*length) as usize);
+    (len <= rest.len()).then(|| start..start + len)
+}
+
+impl Reader {
+    pub(super) fn new(inbox: Arc<Inbox>, name: Arc<str>, link: Link) -> Reader {
+        Reader {
+            piece: Slice::default(),
+            offset: 0,
+            shared: None,
+            next: Next::Unknown,
+            gathered: Vec::new(),
+            large: Bytes::new(),
+            exhausted: false,
+            inbox,
+            name,
+            _link: link,
+        }
+    }
+
+    /// The channel's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The next message, or `None` once the writer has finished and all was read. Dropping the
+    /// future loses nothing.
+    ///
+    /// A record is not copied: its `Bytes` keep its whole segment, and so one credit, in use. **A
+    /// channel stops while too many of its records are kept**, so copy those that you collect. A
+    /// record that is larger than a segment is gathered on the heap, and holds no credit.
+    ///
+    /// # Errors
+    /// If the channel broke, after all that had arrived. Every later call gives the same error.
+    #[inline]
+    pub async fn recv(&mut self) -> Result<Option<Message>, Error> {
+        poll_fn(|context| self.poll(context, Reader::try_recv)).await
+    }
+
+    /// [`recv`](Self::recv), blocking the thread.
+    #[inline]
+    pub fn recv_blocking(&mut self) -> Result<Option<Message>, Error> {
+        self.find_blocking()?;
+        Ok(self.take_owned())
+    }
+
+    /// [`recv`](Self::recv), without waiting.
+    #[inline]
+    pub fn try_recv(&mut self) -> Result<Option<Message>, TryError> {
+        self.find()?;
+        Ok(self.take_owned())
+    }
+
+    /// Like [`recv`](Self::recv), but lends the record until the next call. That needs no atomic
+    /// operation and no allocation.
+    #[inline]
+    pub async fn recv_ref(&mut self) -> Result<Option<Message<&[u8]>>, Error> {
+        poll_fn(|context| self.poll(context, Reader::find)).await?;
+        Ok(self.take_borrowed())
+    }
+
+    /// [`recv_ref`](Self::recv_ref), blocking the thread.
+    #[inline]
+    pub fn recv_ref_blocking(&mut self) -> Result<Option<Message<&[u8]>>, Error> {
+        self.find_blocking()?;
+        Ok(self.take_borrowed())
+    }
+
+    /// [`recv_ref`](Self::recv_ref), without waiting.
+    #[inline]
+    pub fn try_recv_ref(&mut self) -> Result<Option<Message<&[u8]>>, TryError> {
+        self.find()?;
+        Ok(self.take_borrowed())
+    }
+
+    /// Copies from as many records as have arrived, and passes over events. Gives 0 at a clean end.
+    pub(super) fn try_read(&mut self, buffer: &mut [u8]) -> Result<usize, TryError> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.find() {
+                Err(error) if filled == 0 => return Err(error),
+                Err(_) => break,
+                Ok(()) => {}
+            }
+            let (bytes, unread) = match &mut self.next {
+                Next::InPiece(unread) => (&self.piece[..], unread),
+                Next::InLarge(unread) => (&self.large[..], unread),
+                Next::End => break,
+                _ => (&[][..], &mut (0..0)),
+            };
+            let len = unread.len().min(buffer.len() - filled);
+            buffer[filled..][..len].copy_from_slice(&bytes[unread.start..][..len]);
+            filled += len;
+            unread.start += len;
+            if unread.start == unread.end {
+                self.next = Next::Unknown;
+            }
+        }
+        Ok(filled)
+    }
+
+    #[inline]
+    pub(super) fn poll<T>(
+        &mut self,
+        context: &mut Context<'_>,
+        attempt: impl FnMut(&mut Reader) -> Result<T, TryError>,
+    ) -> Poll<Result<T, Error>> {
+        let register = |reader: &Reader| reader.inbox.task.register(context.waker());
+        poll_attempt(self, register, attempt)
+    }
+
+    #[inline(always)]
+    fn find_blocking(&mut self) -> Result<(), Error> {
+        self.find()
+            .or_else(|_| block_on(poll_fn(|context| self.poll(context, Reader::find))))
+    }
+
+    /// Makes `next` known.
+    #[inline(always)]
+    fn find(&mut self) -> Result<(), TryError> {
+        while let Next::Unknown = self.next {
+            match record_at(&self.piece, self.offset) {
+                Some(record) => (self.offset, self.next) = (record.end, Next::InPiece(record)),
+                None => self.next_piece()?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn take_borrowed(&mut self) -> Option<Message<&[u8]>> {
+        match mem::take(&mut self.next) {
+            Next::InPiece(record) => Some(Message::Record(&self.piece[record])),
+            Next::InLarge(record) => Some(Message::Record(&self.large[record])),
+            Next::Event(event) => Some(Message::Event(event)),
+            Next::End | Next::Unknown => None,
+        }
+    }
+
+    #[inline(always)]
+    fn take_owned(&mut self) -> Option<Message> {
+        match mem::take(&mut self.next) {
+            Next::InPiece(record) => {
+                let share = || Bytes::from_owner(self.piece.clone());
+                let record = self.shared.get_or_insert_with(share).slice(record);
+                if self.offset == self.piece.len() {
+                    self.let_go();
+                }
+                Some(Message::Record(record))
+            }
+            Next::InLarge(record) => {
+                Some(Message::Record(mem::take(&mut self.large).slice(record)))
+            }
+            Next::Event(event) => Some(Message::Event(event)),
+            Next::End | Next::Unknown => None,
+        }
+    }
+
+    /// Gives up what has been read, so that its credit returns.
+    fn let_go(&mut self) {
+        (self.piece, self.offset, self.shared) = (Slice::default(), 0, None);
+        self.large = Bytes::new();
+    }
+
+    #[inline(never)]
+    fn next_piece(&mut self) -> Result<(), TryError> {
+        self.let_go();
+        match self.next_delivery()? {
+            None => self.next = Next::End,
+            Some(Delivery::Event(event)) => self.next = Next::Event(event),
+            Some(Delivery::Data(piece, Form::Packed)) => self.piece = piece,
+            Some(Delivery::Data(chunk, Form::Chunk)) => self.gathered.extend_from_slice(&chunk),
+            Some(Delivery::Data(chunk, Form::LastChunk)) => {
+                self.gathered.extend_from_slice(&chunk);
+                self.large = mem::take(&mut self.gathered).into();
+                self.next = Next::InLarge(0..self.large.len());
+            }
+            Some(Delivery::Data(record, _)) => {
+                (self.offset, self.next) = (record.len(), Next::InPiece(0..record.len()));
+                self.piece = record;
+            }
+        }
+        Ok(())
+    }
+
+    fn next_delivery(&self) -> Result<Option<Delivery>, TryError> {
+        let inbox = &*self.inbox;
+        // Read first: once it is set, nothing more is delivered.
+        let outcome = inbox.outcome.get();
+        if let Some(delivery) = inbox.deliveries.pop() {
+            if inbox.jammed.load(SeqCst)
+                && inbox.deliveries.len() <= inbox.deliveries.capacity() / 2
+                && inbox.jammed.swap(false, SeqCst)
+            {
+                inbox.bell.ring();
+            }
+            return Ok(Some(delivery));
+        }
+        let outcome = outcome.ok_or(TryError::WouldBlock)?;
+        let leftovers = inbox.leftovers.lock();
+        match leftovers
+            .unwrap_or_else(PoisonError::into_inner)
+            .pop_front()
+        {
+            None => Ok(outcome.clone().map(|()| None)?),
+            leftover => Ok(leftover),
+        }
+    }
+}
+
+/// A clean end ends the stream. A broken channel gives its error once, and then ends it.
+impl Stream for Reader {
+    type Item = Result<Message, Error>;
+
+    #[inline]
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.exhausted {
+            return Poll::Ready(None);
+        }
+        let next = self.poll(context, Reader::try_recv);
+        self.exhausted = matches!(next, Poll::Ready(Err(_)));
+        next.map(Result::transpose)
+    }
+}
+
+/// The records' bytes, one after another. Events are passed over. Only a clean end reads as the end
+/// of the file.
+impl io::Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        Ok(block_on(poll_fn(|context| {
+            self.poll(context, |reader| reader.try_read(buffer))
+        }))?)
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.inbox.abandoned.store(true, Release);
+        self.inbox.bell.ring();
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}

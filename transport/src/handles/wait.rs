@@ -1,0 +1,78 @@
+//! The three ways to use an operation that may not be ready: try it, poll it, or block on it.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+
+use crate::Error;
+
+/// Why a `try_` method did nothing.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum TryError {
+    /// It would have had to wait: there is no room to write, or nothing to read.
+    #[error("the channel is not ready; try again, or use a method that waits")]
+    WouldBlock,
+    /// It failed, as the method that waits would have.
+    #[error(transparent)]
+    Failed(#[from] Error),
+}
+
+impl From<TryError> for io::Error {
+    fn from(error: TryError) -> io::Error {
+        match error {
+            TryError::WouldBlock => io::ErrorKind::WouldBlock.into(),
+            TryError::Failed(error) => error.into(),
+        }
+    }
+}
+
+/// Makes `attempt` on `handle`. If that would block, it has the task woken and tries once more, so
+/// that a change between the two is not missed.
+#[inline]
+pub(super) fn poll_attempt<H, T>(
+    handle: &mut H,
+    register: impl FnOnce(&H),
+    mut attempt: impl FnMut(&mut H) -> Result<T, TryError>,
+) -> Poll<Result<T, Error>> {
+    let mut outcome = attempt(handle);
+    if let Err(TryError::WouldBlock) = outcome {
+        register(handle);
+        outcome = attempt(handle);
+    }
+    match outcome {
+        Ok(value) => Poll::Ready(Ok(value)),
+        Err(TryError::Failed(error)) => Poll::Ready(Err(error)),
+        Err(TryError::WouldBlock) => Poll::Pending,
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+fn unparker() -> Waker {
+    Arc::new(Unpark(thread::current())).into()
+}
+
+/// Runs `future` on this thread, which sleeps while it waits.
+#[inline(never)]
+pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    thread_local!(static UNPARKER: Waker = unparker());
+    // The thread's own is gone when the destructor of another thread-local value calls this.
+    let waker = UNPARKER
+        .try_with(Waker::clone)
+        .unwrap_or_else(|_| unparker());
+    let (mut future, mut context) = (pin!(future), Context::from_waker(&waker));
+    loop {
+        match future.as_mut().poll(&mut context) {
+            Poll::Ready(value) => return value,
+            Poll::Pending => thread::park(),
+        }
+    }
+}

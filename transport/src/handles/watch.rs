@@ -1,0 +1,65 @@
+//! State that changes seldom and that any number of tasks wait on. No record passes through it.
+
+use std::future::poll_fn;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+
+use slab::Slab;
+
+#[derive(Default)]
+pub(super) struct Watch<T>(Mutex<Watched<T>>);
+
+#[derive(Default)]
+struct Watched<T> {
+    value: T,
+    waiters: Slab<Waker>,
+}
+
+/// A future's place among the waiters, which it gives up when it is dropped.
+struct Place<'a, T> {
+    watch: &'a Watch<T>,
+    key: Option<usize>,
+}
+
+impl<T> Watch<T> {
+    fn lock(&self) -> MutexGuard<'_, Watched<T>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Changes the value, and has every waiter look at it.
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
+        let mut watched = self.lock();
+        let result = change(&mut watched.value);
+        let waiters: Vec<_> = watched.waiters.iter().map(|(_, w)| w.clone()).collect();
+        // A waker runs foreign code, which may come back here.
+        drop(watched);
+        waiters.into_iter().for_each(Waker::wake);
+        result
+    }
+
+    /// Waits until `look` finds something.
+    pub(super) async fn until<R>(&self, mut look: impl FnMut(&mut T) -> Option<R>) -> R {
+        let mut place = Place {
+            watch: self,
+            key: None,
+        };
+        poll_fn(|context| {
+            let mut watched = self.lock();
+            if let Some(found) = look(&mut watched.value) {
+                return Poll::Ready(found);
+            }
+            let replaced = place.key.map(|key| watched.waiters.remove(key));
+            place.key = Some(watched.waiters.insert(context.waker().clone()));
+            drop((watched, replaced));
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+impl<T> Drop for Place<'_, T> {
+    fn drop(&mut self) {
+        let waker = self.key.map(|key| self.watch.lock().waiters.remove(key));
+        drop(waker);
+    }
+}

@@ -1,0 +1,438 @@
+//! The sending end of a channel, on the user's thread.
+//!
+//! A record that fits the open segment is written there, shown to the core with one store, and
+//! announced with one swap. The core takes all that has gathered whenever it looks, so a lone record
+//! leaves at once and a stream leaves in batches.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::task::{Context, Poll, ready};
+use std::{fmt, io};
+
+use bytes::{BufMut, Bytes};
+use futures_sink::Sink;
+use ringweir_engine::{Appender, Segment};
+
+use super::crossing::{Outbox, Step};
+use super::wait::{block_on, poll_attempt};
+use super::{Link, TryError};
+use crate::wire::RECORD_PREFIX;
+use crate::{ChannelEvent, Error, Slot};
+
+/// One write adds at most two steps, and `finish` a third that cannot wait.
+const STEP_ROOM: usize = 3;
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) segment_bytes: usize,
+    pub(super) record_bytes: u64,
+}
+
+/// The sending end of a channel. It is also a [`Sink`] of records and a [`Write`](io::Write).
+///
+/// What is sent leaves at once, with no flush. Only [`finish`](Self::finish) ends the channel
+/// cleanly: dropping the writer before that breaks it, and may lose what was sent.
+#[must_use = "dropping a writer breaks its channel"]
+pub struct Writer {
+    appender: Appender,
+    outbox: Arc<Outbox>,
+    limits: Limits,
+    /// What the sink took and had no room for. The appender is stopped meanwhile.
+    waiting: Option<Bytes>,
+    name: Arc<str>,
+    _link: Link,
+}
+
+/// Where the next record goes.
+enum Room {
+    Open,
+    /// It is too long to share a segment.
+    Whole(Segment),
+}
+
+impl Writer {
+    pub(super) fn new(outbox: Arc<Outbox>, limits: Limits, name: Arc<str>, link: Link) -> Writer {
+        Writer {
+            appender: Appender::default(),
+            outbox,
+            limits,
+            waiting: None,
+            name,
+            _link: link,
+        }
+    }
+
+    /// The channel's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Sends `record`, waiting while the channel is full. If the future is dropped, nothing of the
+    /// record was sent.
+    ///
+    /// A record that is larger than a segment goes by way of the heap, with one more copy.
+    ///
+    /// # Errors
+    /// If the channel has ended, or the record is over `ringweir.limits.record-size`.
+    #[inline]
+    pub async fn send(&mut self, record: &[u8]) -> Result<(), Error> {
+        poll_fn(|context| self.poll(context, |writer| writer.try_send(record))).await
+    }
+
+    /// [`send`](Self::send), blocking the thread.
+    #[inline]
+    pub fn send_blocking(&mut self, record: &[u8]) -> Result<(), Error> {
+        self.try_send(record)
+            .or_else(|_| block_on(self.send(record)))
+    }
+
+    /// [`send`](Self::send), without waiting.
+    #[inline]
+    pub fn try_send(&mut self, record: &[u8]) -> Result<(), TryError> {
+        if record.len() > self.limits.segment_bytes {
+            return self.try_send_large(record.len(), || Bytes::copy_from_slice(record));
+        }
+        self.try_send_with(record.len(), |slot| {
+            slot.put_slice(record);
+            Ok(())
+        })
+    }
+
+    /// Sends the record that `fill` writes in place, in a slot of `len` bytes. Only what it writes
+    /// is sent.
+    ///
+    /// ```
+    /// # let cores = ringweir::handles::Cores::start(ringweir::Config::default())?;
+    /// # let mut quotes = cores.connect_local(0)?.writer("quotes")?;
+    /// use std::io::Write;
+    ///
+    /// quotes.send_with_blocking(64, |slot| write!(slot, "ACME {:.2}", 99.5))?;
+    /// # Ok::<(), ringweir::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the channel has ended, `len` is more than a segment, or `fill` fails. Nothing was sent.
+    #[inline]
+    pub async fn send_with(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut Slot<'_>) -> io::Result<()>,
+    ) -> Result<(), Error> {
+        let room = poll_fn(|context| self.poll(context, |writer| writer.room(len))).await?;
+        self.fill(room, len, fill)
+    }
+
+    /// [`send_with`](Self::send_with), blocking the thread.
+    #[inline]
+    pub fn send_with_blocking(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut Slot<'_>) -> io::Result<()>,
+    ) -> Result<(), Error> {
+        match self.room(len) {
+            Ok(room) => self.fill(room, len, fill),
+            Err(_) => block_on(self.send_with(len, fill)),
+        }
+    }
+
+    /// [`send_with`](Self::send_with), without waiting.
+    #[inline]
+    pub fn try_send_with(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut Slot<'_>) -> io::Result<()>,
+    ) -> Result<(), TryError> {
+        let room = self.room(len)?;
+        Ok(self.fill(room, len, fill)?)
+    }
+
+    /// Sends an event, which keeps its place among the records.
+    ///
+    /// # Errors
+    /// If the channel has ended.
+    pub async fn emit(&mut self, event: ChannelEvent) -> Result<(), Error> {
+        poll_fn(|context| self.poll(context, |writer| writer.try_emit(event))).await
+    }
+
+    /// [`emit`](Self::emit), blocking the thread.
+    pub fn emit_blocking(&mut self, event: ChannelEvent) -> Result<(), Error> {
+        block_on(self.emit(event))
+    }
+
+    /// [`emit`](Self::emit), without waiting.
+    pub fn try_emit(&mut self, event: ChannelEvent) -> Result<(), TryError> {
+        self.prepare_step()?;
+        let rest = self.appender.stop();
+        let after = rest.is_attached().then(|| self.appender.start(rest));
+        self.push(Step::Event(event, after));
+        Ok(())
+    }
+
+    /// Ends the channel cleanly, and waits until all of it has reached the reader's node. Once
+    /// polled, the channel is finished even if the future is dropped. Calling it again gives the
+    /// same answer.
+    ///
+    /// # Errors
+    /// If not everything arrived: the reader left or refused the channel, or the link broke.
+    pub async fn finish(&mut self) -> Result<(), Error> {
+        poll_fn(|context| self.poll_finish(context)).await
+    }
+
+    /// [`finish`](Self::finish), blocking the thread.
+    pub fn finish_blocking(&mut self) -> Result<(), Error> {
+        block_on(self.finish())
+    }
+
+    pub(super) fn poll_finish(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        if self.outbox.finished.get().is_none() {
+            if let Some(record) = self.waiting.take() {
+                self.push(Step::Large(record));
+            }
+            self.end(true);
+        }
+        self.poll(context, |writer| {
+            let outcome = writer.outbox.outcome.get().ok_or(TryError::WouldBlock)?;
+            Ok(outcome.clone()?)
+        })
+    }
+
+    /// Sends the start of `bytes` as one record, and gives how much that was.
+    pub(super) fn try_write(&mut self, bytes: &[u8]) -> Result<usize, TryError> {
+        let len = match self.appender.spare_len().saturating_sub(RECORD_PREFIX) {
+            0 => bytes.len().min(self.limits.segment_bytes),
+            spare => bytes.len().min(spare),
+        };
+        if len > 0 {
+            self.try_send(&bytes[..len])?;
+        }
+        Ok(len)
+    }
+
+    /// Sends what the sink holds. Everything else is on its way already.
+    pub(super) fn try_flush(&mut self) -> Result<(), TryError> {
+        if let Some(Err(error)) = self.outbox.outcome.get() {
+            return Err(error.clone().into());
+        }
+        match self.waiting.take() {
+            Some(record) => self.send_or_keep(record),
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn poll<T>(
+        &mut self,
+        context: &mut Context<'_>,
+        attempt: impl FnMut(&mut Writer) -> Result<T, TryError>,
+    ) -> Poll<Result<T, Error>> {
+        let register = |writer: &Writer| writer.outbox.task.register(context.waker());
+        poll_attempt(self, register, attempt)
+    }
+
+    fn send_or_keep(&mut self, record: Bytes) -> Result<(), TryError> {
+        let sent = if record.len() > self.limits.segment_bytes {
+            self.try_send_large(record.len(), || record.clone())
+        } else {
+            self.try_send(&record)
+        };
+        if let Err(TryError::WouldBlock) = sent {
+            self.appender.stop();
+            self.waiting = Some(record);
+        }
+        sent
+    }
+
+    #[inline(always)]
+    fn room(&mut self, len: usize) -> Result<Room, TryError> {
+        if self.appender.spare_len() >= len.saturating_add(RECORD_PREFIX)
+            && self.outbox.outcome.get().is_none()
+        {
+            return Ok(Room::Open);
+        }
+        self.next_segment(len)
+    }
+
+    #[inline(never)]
+    fn next_segment(&mut self, len: usize) -> Result<Room, TryError> {
+        if len > self.limits.segment_bytes {
+            return Err(TryError::Failed(Error::usage(format!(
+                "a slot of {len} bytes is larger than a segment of {}. Use `send`, which takes any size",
+                self.limits.segment_bytes
+            ))));
+        }
+        self.prepare_step()?;
+        let needs = len + RECORD_PREFIX;
+        // What the sink held may have opened a segment.
+        if self.appender.spare_len() >= needs {
+            return Ok(Room::Open);
+        }
+        let Some(spare) = self.outbox.spares.pop() else {
+            let news = !self.outbox.starved.swap(true, Relaxed);
+            // The next segment may have to wait for this one to come home.
+            if !self.seal() && news {
+                self.outbox.bell.ring();
+            }
+            return Err(TryError::WouldBlock);
+        };
+        let mut segment = spare.segment;
+        if needs > segment.spare_len() {
+            self.seal();
+            return Ok(Room::Whole(segment));
+        }
+        segment.limit(needs.max(spare.seal_bytes as usize));
+        let follower = self.appender.start(segment);
+        self.push(Step::Open(follower));
+        Ok(Room::Open)
+    }
+
+    #[inline(always)]
+    fn fill(
+        &mut self,
+        room: Room,
+        len: usize,
+        fill: impl FnOnce(&mut Slot<'_>) -> io::Result<()>,
+    ) -> Result<(), Error> {
+        let Room::Whole(mut segment) = room else {
+            self.appender.append(len, fill).map_err(unwritten)?;
+            self.outbox.bell.ring();
+            return Ok(());
+        };
+        let (mut records, mut bytes) = (0, 0);
+        let mut slot = segment.slot(len, false, &mut records, &mut bytes);
+        fill(&mut slot).map_err(unwritten)?;
+        slot.commit();
+        self.push(Step::Whole(segment.freeze()));
+        Ok(())
+    }
+
+    #[cold]
+    fn try_send_large(
+        &mut self,
+        len: usize,
+        record: impl FnOnce() -> Bytes,
+    ) -> Result<(), TryError> {
+        let limit = self.limits.record_bytes;
+        if len as u64 > limit {
+            let what = format_args!("the record has {len} bytes");
+            return Err(Error::limit(what, limit, "record-size").into());
+        }
+        self.prepare_step()?;
+        self.appender.stop();
+        self.outbox.large.store(true, Relaxed);
+        self.push(Step::Large(record()));
+        Ok(())
+    }
+
+    fn check_open(&mut self) -> Result<(), Error> {
+        if let Some(Err(error)) = self.outbox.outcome.get() {
+            self.appender.stop();
+            return Err(error.clone());
+        }
+        if self.outbox.finished.get().is_some() {
+            return Err(Error::usage(format!(
+                "channel {:?} was finished. Open another writer to send more",
+                self.name
+            )));
+        }
+        Ok(())
+    }
+
+    fn prepare_step(&mut self) -> Result<(), TryError> {
+        self.check_open()?;
+        self.try_flush()?;
+        let steps = &self.outbox.steps;
+        if steps.capacity() - steps.len() < STEP_ROOM || self.outbox.large.load(Acquire) {
+            return Err(TryError::WouldBlock);
+        }
+        Ok(())
+    }
+
+    /// Lets go of the open segment, and gives whether there was one.
+    fn seal(&mut self) -> bool {
+        let was_open = self.appender.stop().is_attached();
+        if was_open {
+            self.push(Step::Seal);
+        }
+        was_open
+    }
+
+    fn push(&mut self, step: Step) {
+        let pushed = self.outbox.steps.push(step);
+        assert!(pushed.is_ok(), "room for a step is checked first");
+        self.outbox.bell.ring();
+    }
+
+    fn end(&mut self, cleanly: bool) {
+        self.appender.stop();
+        if self.outbox.finished.set(cleanly).is_ok() {
+            self.outbox.bell.ring();
+        }
+    }
+}
+
+#[cold]
+fn unwritten(cause: io::Error) -> Error {
+    Error::usage(format!(
+        "the record was not sent, because writing it to its slot failed: {cause}"
+    ))
+}
+
+/// Each item is one record, and closing the sink is [`finish`](Writer::finish).
+impl Sink<Bytes> for Writer {
+    type Error = Error;
+
+    fn poll_ready(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        ready!(self.poll(context, Writer::try_flush))?;
+        Poll::Ready(self.check_open())
+    }
+
+    fn start_send(mut self: Pin<&mut Self>, record: Bytes) -> Result<(), Error> {
+        if self.waiting.is_some() {
+            return Err(Error::usage(
+                "the sink is not ready. Call `poll_ready` before each `start_send`",
+            ));
+        }
+        match self.send_or_keep(record) {
+            Err(TryError::Failed(error)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.poll(context, Writer::try_flush)
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.poll_finish(context)
+    }
+}
+
+/// Each write is one record of up to a segment. A flush is never needed.
+impl io::Write for Writer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let write = |writer: &mut Writer| writer.try_write(bytes);
+        Ok(write(self).or_else(|_| block_on(poll_fn(|context| self.poll(context, write))))?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(block_on(poll_fn(|context| {
+            self.poll(context, Writer::try_flush)
+        }))?)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.end(false);
+    }
+}
+
+impl fmt::Debug for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}
