@@ -70,10 +70,12 @@ impl Stopwatch {
     }
 }
 
+pub(crate) const BUCKETS: usize = 26;
+
 /// Bucket `i` counts values of up to `2^i` microseconds; the last has no bound.
 #[derive(Debug, Default)]
 pub(crate) struct Buckets {
-    pub(crate) counts: [Count; 26],
+    pub(crate) counts: [Count; BUCKETS],
     pub(crate) sum_nanos: Count,
 }
 

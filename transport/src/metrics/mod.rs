@@ -1,5 +1,7 @@
 //! A node's figures, as a snapshot that any thread can take.
 //!
+//! With the cargo feature `prometheus`, `Node::serve_metrics` serves them over HTTP.
+//!
 //! ```
 //! # fn main() -> Result<(), ringweir::Error> {
 //! let node = ringweir::Node::new(ringweir::Config::default())?;
@@ -10,8 +12,14 @@
 
 pub(crate) mod cells;
 pub(crate) mod counters;
+#[cfg(feature = "prometheus")]
+mod prometheus;
 pub(crate) mod registry;
 mod snapshot;
+mod traffic;
 
 pub use counters::Counters;
+#[cfg(feature = "prometheus")]
+pub use prometheus::MetricsServer;
 pub use snapshot::{ChannelMetrics, Histogram, LinkMetrics, Metrics, PoolKind, PoolMetrics};
+pub use traffic::Traffic;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crossbeam_queue::SegQueue;
 
+use super::Traffic;
 use super::cells::{ChannelCells, LinkCells, PoolCells};
 use crate::store::Key;
 
@@ -19,7 +20,14 @@ pub(crate) enum Cells {
 pub(crate) struct Registry {
     /// A core queues its change, and applies it only if no reader has the lock.
     changes: SegQueue<(u32, Option<Cells>)>,
-    entries: Mutex<BTreeMap<u32, Cells>>,
+    entries: Mutex<Entries>,
+}
+
+#[derive(Default)]
+struct Entries {
+    present: BTreeMap<u32, Cells>,
+    /// What the links and channels that are gone had carried.
+    departed: Traffic,
 }
 
 impl Registry {
@@ -31,11 +39,14 @@ impl Registry {
         self.change(owner, None);
     }
 
-    /// Everything, in order of creation.
-    pub(crate) fn entries(&self) -> Vec<Cells> {
+    /// Everything, in order of creation, and the traffic of all that is not in that list.
+    pub(crate) fn entries(&self) -> (Vec<Cells>, Traffic) {
         let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         self.apply(&mut entries);
-        entries.values().cloned().collect()
+        (
+            entries.present.values().cloned().collect(),
+            entries.departed.clone(),
+        )
     }
 
     fn change(&self, owner: Key, cells: Option<Cells>) {
@@ -45,12 +56,13 @@ impl Registry {
         }
     }
 
-    fn apply(&self, entries: &mut BTreeMap<u32, Cells>) {
+    fn apply(&self, entries: &mut Entries) {
         while let Some((stamp, cells)) = self.changes.pop() {
-            match cells {
-                Some(cells) => entries.insert(stamp, cells),
-                None => entries.remove(&stamp),
-            };
+            if let Some(cells) = cells {
+                entries.present.insert(stamp, cells);
+            } else if let Some(cells) = entries.present.remove(&stamp) {
+                entries.departed.add(&cells);
+            }
         }
     }
 }

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Counters;
-use super::cells::{Buckets, ChannelCells, LinkCells, PoolCells};
+use super::cells::{BUCKETS, Buckets, ChannelCells, LinkCells, PoolCells};
 use super::registry::Cells;
+use super::{Counters, Traffic};
 use crate::node::Shared;
 use crate::time::Time;
 use crate::{CoreIndex, Direction, DriverMode, StallCause};
@@ -33,6 +33,8 @@ pub struct Metrics {
     pub credit_balance: u64,
     /// Totals since the node started.
     pub counters: Counters,
+    /// What all links and channels have carried, those that are gone included.
+    pub traffic: Traffic,
     /// The links, oldest first.
     pub links: Vec<LinkMetrics>,
     /// The ends of channels, oldest first.
@@ -130,9 +132,9 @@ pub struct PoolMetrics {
 }
 
 /// Durations, counted in buckets that double in width.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Histogram {
-    counts: Vec<u64>,
+    counts: [u64; BUCKETS],
     sum: Duration,
 }
 
@@ -163,10 +165,16 @@ impl Histogram {
     }
 
     fn read(buckets: &Buckets) -> Histogram {
-        Histogram {
-            counts: buckets.counts.iter().map(|count| count.get()).collect(),
-            sum: Duration::from_nanos(buckets.sum_nanos.get()),
+        let mut histogram = Histogram::default();
+        histogram.add(buckets);
+        histogram
+    }
+
+    pub(super) fn add(&mut self, buckets: &Buckets) {
+        for (total, count) in self.counts.iter_mut().zip(&buckets.counts) {
+            *total += count.get();
         }
+        self.sum += Duration::from_nanos(buckets.sum_nanos.get());
     }
 }
 
@@ -177,6 +185,7 @@ impl Metrics {
         driver: DriverMode,
         step_down: Option<&str>,
     ) -> Metrics {
+        let (entries, departed) = node.registry.entries();
         let mut metrics = Metrics {
             driver,
             step_down: step_down.map(str::to_owned),
@@ -187,6 +196,7 @@ impl Metrics {
             segments_in_use: 0,
             credit_balance: 0,
             counters: Counters::default(),
+            traffic: departed,
             links: Vec::new(),
             channels: Vec::new(),
             pools: Vec::new(),
@@ -194,7 +204,8 @@ impl Metrics {
         for seat in &node.seats {
             metrics.counters.add(&seat.counters);
         }
-        for cells in node.registry.entries() {
+        for cells in entries {
+            metrics.traffic.add(&cells);
             match cells {
                 Cells::Link(link) => metrics.links.push(LinkMetrics::read(&link, now)),
                 Cells::Channel(channel) => {
