@@ -1,6 +1,7 @@
 //! The `ringweir` command. Each subcommand is a module with its `Args` and a `run`.
 
 mod console;
+mod doctor;
 mod failure;
 mod flags;
 mod node;
@@ -8,6 +9,7 @@ mod plan;
 mod recv;
 mod send;
 mod tls;
+mod top;
 mod transfer;
 
 use std::process::ExitCode;
@@ -28,6 +30,10 @@ enum Command {
     Recv(recv::Args),
     /// Show the configuration in force, and whether a topology fits its arena
     Plan(plan::Args),
+    /// Show which driver mode this host gives a node, its limits, and how to lift them
+    Doctor(doctor::Args),
+    /// Watch a node's links and channels, stalled ones first
+    Top(top::Args),
 }
 
 fn main() -> ExitCode {
@@ -35,6 +41,8 @@ fn main() -> ExitCode {
         Command::Send(args) => send::run(&args),
         Command::Recv(args) => recv::run(&args),
         Command::Plan(args) => plan::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Top(args) => top::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

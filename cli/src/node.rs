@@ -1,15 +1,21 @@
 //! The one place where `send` and `recv` turn their flags into a running node.
 
+use ringweir::metrics::MetricsServer;
 use ringweir::{Config, Node, Plan};
 
 use crate::console;
 use crate::failure::Failure;
 use crate::flags::Flags;
 use crate::tls::TlsFlags;
+use crate::transfer::host_and_port;
 
 /// The flags of the subcommands that run a node.
 #[derive(clap::Args)]
 pub(crate) struct NodeFlags {
+    /// Serve OpenMetrics at http://ADDR/metrics, for Prometheus and `ringweir top`
+    #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
+    metrics: Option<String>,
+
     #[command(flatten)]
     pub(crate) common: Flags,
 
@@ -19,6 +25,8 @@ pub(crate) struct NodeFlags {
 
 pub(crate) struct Started {
     pub(crate) node: Node,
+    /// Serves until it is dropped.
+    pub(crate) metrics: Option<MetricsServer>,
     /// An empty plan of the node's arena, to size the work by.
     pub(crate) plan: Plan,
     /// Whether every link is under TLS.
@@ -36,10 +44,27 @@ impl NodeFlags {
         let plan = Plan::new(&config)?;
         let node = Node::new(config)?;
         Ok(Started {
+            metrics: self.serve_metrics(&node)?,
             node,
             plan,
             tls: tls.is_some(),
         })
+    }
+
+    fn serve_metrics(&self, node: &Node) -> Result<Option<MetricsServer>, Failure> {
+        let Some(address) = &self.metrics else {
+            return Ok(None);
+        };
+        let server = node.serve_metrics(address).map_err(|error| {
+            Failure::Failed(format!(
+                "{error}. Give --metrics another address than {address}"
+            ))
+        })?;
+        console::say(format_args!(
+            "metrics at http://{}/metrics",
+            server.local_addr()
+        ));
+        Ok(Some(server))
     }
 }
 

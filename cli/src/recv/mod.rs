@@ -82,7 +82,12 @@ impl Shared {
 }
 
 pub(crate) fn run(args: &Args) -> Result<(), Failure> {
-    let Started { node, plan, tls } = args.node.start()?;
+    let Started {
+        node,
+        metrics: _metrics,
+        plan,
+        tls,
+    } = args.node.start()?;
     let shared = Shared {
         capacity: Capacity::new(plan, args.once)?,
         directory: Arc::new(Directory::open(&args.out, args.force)?),

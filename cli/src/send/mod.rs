@@ -42,7 +42,12 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<(), Failure> {
     let sources = Source::list(&args.files)?;
-    let Started { node, plan, .. } = args.node.start()?;
+    let Started {
+        node,
+        metrics: _metrics,
+        plan,
+        ..
+    } = args.node.start()?;
     if node.cores() > 1 {
         console::warn("one connection runs on one core, so only the first of the cores is used");
     }
