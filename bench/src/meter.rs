@@ -88,7 +88,14 @@ impl Meter {
         if self.next_reading().is_some_and(|due| now >= due) {
             let reading = read(endpoint, records());
             match self.first {
-                None => self.first = Some(reading),
+                // Reading the counters of many channels takes time, which is not the backend's.
+                None => {
+                    self.first = Some(Reading {
+                        time: host::now(),
+                        cpu: host::cpu_time(),
+                        ..reading
+                    })
+                }
                 Some(_) => self.last = Some(reading),
             }
         }

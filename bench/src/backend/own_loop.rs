@@ -108,20 +108,10 @@ impl<const URING: bool> OwnLoop<URING> {
     }
 
     #[cold]
-    fn send_large(
-        &mut self,
-        channel: usize,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<Offer> {
-        if self.unfinished.contains_key(&channel) {
-            return Ok(Offer::ChannelFull);
-        }
+    fn send_large(&mut self, channel: usize, message: Vec<u8>) -> Result<Offer> {
         let record = self
             .core
-            .begin_record(self.partition.channels()[channel], len as u64)?;
-        let mut message = vec![0; len];
-        fill(&mut message);
+            .begin_record(self.partition.channels()[channel], message.len() as u64)?;
         self.unfinished.insert(channel, (record, message));
         self.continue_large()?;
         Ok(Offer::Taken)
@@ -215,7 +205,16 @@ impl<const URING: bool> Endpoint for OwnLoop<URING> {
             }
             Err(Refused::Full) => Ok(Offer::ChannelFull),
             Err(Refused::Busy) => Ok(self.busy),
-            Err(Refused::TooLarge { .. }) => self.send_large(channel, len, fill),
+            Err(Refused::TooLarge { .. })
+                if self.unfinished.keys().any(|busy| *busy == channel) =>
+            {
+                Ok(Offer::ChannelFull)
+            }
+            Err(Refused::TooLarge { .. }) => {
+                let mut message = vec![0; len];
+                fill(&mut message);
+                self.send_large(channel, message)
+            }
             Err(refused) => bail!(refused),
         }
     }

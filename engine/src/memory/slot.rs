@@ -41,8 +41,10 @@ impl Segment {
         bytes: &'a mut u64,
     ) -> Slot<'a> {
         let start = if prefixed { LENGTH_BYTES } else { 0 };
-        let end = start.saturating_add(len);
-        assert!(end <= self.spare_len(), "fewer bytes are spare");
+        let end = len
+            .checked_add(start)
+            .filter(|end| *end <= self.spare_len())
+            .expect("fewer bytes are spare");
         Slot {
             segment: self,
             records,
@@ -89,9 +91,16 @@ impl Slot<'_> {
     /// Queues what was written as one record.
     #[inline]
     pub fn commit(self) {
-        if self.start > 0 {
-            let length = (self.written() as u32).to_le_bytes();
-            self.segment.spare_mut()[..LENGTH_BYTES].copy_from_slice(&length);
+        let length = (self.written() as u32).to_le_bytes();
+        // SAFETY: the slot's bytes are spare, and `start` is 0 or leaves room for the length.
+        unsafe {
+            std::hint::assert_unchecked(self.next <= self.segment.spare_len());
+            if self.start > 0 {
+                self.segment
+                    .spare_ptr()
+                    .cast::<[u8; LENGTH_BYTES]>()
+                    .write(length);
+            }
         }
         self.segment.advance(self.next);
         self.segment.prefetch_spare(PREFETCH_BYTES);

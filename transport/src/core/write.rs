@@ -30,10 +30,7 @@ impl Core {
     #[inline(always)]
     pub fn claim(&mut self, route: impl Into<Route>, len: usize) -> Result<Slot<'_>, Refused> {
         let route = route.into();
-        let (open, written) = self.protocol().claim(route.core, route.target, len)?;
-        Ok(open
-            .segment
-            .slot(len, !open.whole, &mut open.records, written))
+        self.protocol().claim(route.core, route.target, len)
     }
 
     /// Writes `record`: a claim, a copy into the slot and a commit.

@@ -16,7 +16,7 @@ use crate::{OutChannel, Refused};
 impl Protocol {
     pub(super) fn prepare_broadcast(&mut self, key: Key, len: usize) -> Result<(), Refused> {
         let open = &self.partitions.get(key).ok_or(Refused::Ended)?.open;
-        if self.is_hot(open, len) && !self.partitions[key].members.is_empty() {
+        if self.is_hot(open, key, len) && !self.partitions[key].members.is_empty() {
             return Ok(());
         }
         self.check_budget();

@@ -192,7 +192,7 @@ impl Protocol {
             added: 0,
             satisfied: true,
         };
-        while channel.held() < limit {
+        while channel.held() < limit && !channel.paused {
             let needed = channel.backlog > 0
                 && channel.aside < channel.backlog.saturating_add(settings.exclusive);
             let contested = channel.held() >= private;
@@ -306,7 +306,14 @@ impl Protocol {
                 self.round_trip(channel),
                 channel.held(),
             );
-            let due = credit_batch::is_due(held, outstanding, channel.backlog, threshold);
+            // Unless the sender waits for it, credit goes with the answer to a batch that is arriving.
+            let mid_batch = self
+                .links
+                .get(channel.end.link)
+                .is_some_and(|link| link.intake.is_mid_batch());
+            let rides =
+                self.settings.credit_batch.is_none() && mid_batch && outstanding >= channel.backlog;
+            let due = !rides && credit_batch::is_due(held, outstanding, channel.backlog, threshold);
             self.counters.credits_batched.add(u64::from(!due));
             self.queue_grant(key, due);
         }

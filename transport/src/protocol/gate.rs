@@ -207,8 +207,14 @@ impl Protocol {
         }
     }
 
+    /// A paused channel has no use for floating credit, and its sender should learn soon.
     pub(crate) fn set_paused(&mut self, key: Key, paused: bool) {
         self.ins[key].paused = paused;
+        if paused {
+            self.recall(key);
+        } else {
+            self.top_up(key);
+        }
         self.mark_readable(key);
     }
 

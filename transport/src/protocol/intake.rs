@@ -115,6 +115,10 @@ impl Intake {
         self.position() > self.acknowledged
     }
 
+    pub(super) fn is_mid_batch(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
     pub(super) fn is_ack_due(&self) -> bool {
         self.prompt && self.owes_ack()
     }
@@ -231,7 +235,16 @@ impl Protocol {
         link.intake.restore(targets);
         link.pulse.on_heard();
         link.cells.bytes_received.add(bytes as u64);
+        let was_mid_batch = link.intake.is_mid_batch();
         let mut result = self.collect_payloads(key);
+        // The next head may come in the same read, and must not keep this batch's answer waiting.
+        let link = &self.links[key];
+        if was_mid_batch
+            && link.intake.windows.is_empty()
+            && (link.intake.prompt || !link.grants.is_empty())
+        {
+            self.wake_link(key);
+        }
         if result.is_ok() {
             let mut buffer = std::mem::take(&mut self.links[key].intake.buffer);
             result = self.parse_heads(key, buffer.filled()).map(|consumed| {

@@ -28,6 +28,8 @@ impl From<Frame> for Logged {
     }
 }
 
+const USUAL_FRAMES: usize = 128;
+
 pub(super) struct Log {
     frames: VecDeque<Logged>,
     /// The number of the first of `frames`.
@@ -40,7 +42,7 @@ pub(super) struct Log {
 impl Log {
     pub(super) fn new() -> Log {
         Log {
-            frames: VecDeque::with_capacity(128),
+            frames: VecDeque::with_capacity(USUAL_FRAMES),
             acknowledged: 0,
             sent: 0,
             payload_bytes: 0,
@@ -54,6 +56,10 @@ impl Log {
 
     pub(super) fn is_empty(&self) -> bool {
         self.frames.is_empty()
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.frames.shrink_to(USUAL_FRAMES);
     }
 
     pub(super) fn is_full(&self) -> bool {

@@ -6,7 +6,7 @@
 //!
 //! | side | files, from the user to the wire |
 //! |---|---|
-//! | sending | `partition`, `write`, `broadcast`, `signal`, `outbound`, `transmit`, `log` |
+//! | sending | `partition`, `open`, `write`, `broadcast`, `signal`, `outbound`, `transmit`, `log` |
 //! | receiving | `gate`, `alignment`, `inbound`, `credit`, `dispatch`, `intake` |
 //! | both | `link`, `pairing`, `heartbeat`, `share`, `watchdog`, `invariants`, `inspect` |
 
@@ -25,6 +25,7 @@ mod invariants;
 mod link;
 mod loan;
 mod log;
+mod open;
 mod outbound;
 mod pairing;
 mod partition;
@@ -46,12 +47,12 @@ use self::inbound::Inbound;
 pub(crate) use self::intake::Fault;
 use self::link::Link;
 pub(crate) use self::link::{Peer, Terms};
+use self::open::Opens;
 use self::outbound::{Entry, Outbound};
 use self::partition::PartitionState;
 pub(crate) use self::partition::Target;
 use self::share::Tag;
 pub(crate) use self::transmit::MAX_LOCAL_FRAMES;
-pub(crate) use self::write::Open;
 use self::write::Writer;
 use crate::config::Settings;
 use crate::metrics::counters::CoreCells;
@@ -106,6 +107,7 @@ pub(crate) struct Protocol {
     pools: Pools,
     links: Table<Link>,
     outs: Table<Outbound>,
+    opens: Opens,
     ins: Table<Inbound>,
     partitions: Table<PartitionState>,
     gates: Table<GateState>,
@@ -147,6 +149,7 @@ impl Protocol {
             pools: Pools::new(&node.arena, seat.mailbox.waker().clone()),
             links: Table::default(),
             outs: Table::default(),
+            opens: Opens::default(),
             ins: Table::default(),
             partitions: Table::default(),
             gates: Table::default(),

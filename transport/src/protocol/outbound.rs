@@ -5,9 +5,10 @@
 
 use ringweir_engine::Slice;
 
+use super::Protocol;
+use super::open::Open;
 use super::pairing::ChannelEnd;
 use super::partition::Purse;
-use super::{Open, Protocol};
 use crate::policy::window::STARTING_WINDOW;
 use crate::store::{Chain, Key};
 use crate::time::Time;
@@ -66,7 +67,6 @@ pub(super) struct Waits {
 }
 
 pub(super) struct Outbound {
-    pub(super) open: Open,
     pub(super) end: ChannelEnd,
     pub(super) partition: Key,
     pub(super) purse: Purse,
@@ -109,7 +109,6 @@ pub(super) struct Outbound {
 impl Outbound {
     pub(super) fn new(end: ChannelEnd, partition: Key, segment_bytes: usize) -> Outbound {
         Outbound {
-            open: Open::default(),
             end,
             partition,
             purse: Purse::default(),
@@ -414,7 +413,7 @@ impl Protocol {
     fn stop_writing(&mut self, key: Key) {
         let out = &mut self.outs[key];
         if std::mem::take(&mut out.writable) {
-            out.open = Open::default();
+            self.opens[key] = Open::default();
             self.partitions[out.partition]
                 .members
                 .retain(|member| *member != key);

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use ringweir_engine::{Pools, Segment};
 
+use super::open::Open;
 use super::outbound::Outbound;
 use super::share::{Share, Tag};
-use super::{Open, Protocol, Timer};
+use super::{Protocol, Timer};
 use crate::metrics::PoolKind;
 use crate::store::Key;
 use crate::wire::frame::{Ending, Grant};
@@ -113,6 +114,7 @@ impl Protocol {
             dropped: false,
         });
         self.outs.reserve(channels.len());
+        self.opens.cover(channels.len());
         let outs = channels
             .into_iter()
             .map(|(link, name)| self.add_out(key, link.key, name))
@@ -140,6 +142,7 @@ impl Protocol {
         let out = self
             .outs
             .insert_with(|_| Outbound::new(end, key, self.settings.segment_bytes));
+        self.opens.cover(out.index as usize + 1);
         let partition = &mut self.partitions[key];
         partition.members.push(out);
         partition.promised += 1;
@@ -267,10 +270,11 @@ impl Protocol {
         let partition = self.partitions.get(key).ok_or(Refused::Ended)?;
         let count = partition.members.len();
         let load = |place: &usize| {
-            let out = &self.outs[partition.members[place % count]];
+            let member = partition.members[place % count];
+            let out = &self.outs[member];
             (
                 out.backlog.saturating_sub(out.credit()),
-                out.queued_bytes + out.open.segment.len() as u64,
+                out.queued_bytes + self.opens[member].segment.len() as u64,
             )
         };
         let turns = partition.turn..partition.turn + count;

@@ -23,6 +23,7 @@ pub(crate) const MAX_LOCAL_FRAMES: usize = 128;
 const MIN_HEAD_ROOM: usize = 2048;
 /// A receiver acknowledges at once when this many bytes have gathered.
 pub(super) const PROMPT_ACK_BYTES: usize = 64 * 1024;
+const USUAL_CONTROL_FRAMES: usize = 256;
 /// About how long a link takes to send a small batch.
 const SMALL_BATCH_TIME: Duration = Duration::from_micros(200);
 
@@ -98,6 +99,14 @@ impl Protocol {
     pub(super) fn on_ack(&mut self, key: Key, position: u64) -> Result<(), Error> {
         let link = &mut self.links[key];
         link.log.acknowledge(position)?;
+        // Declaring many channels at once should not leave its queues behind for good.
+        if link.control.capacity() > USUAL_CONTROL_FRAMES
+            && link.control.is_empty()
+            && link.log.is_empty()
+        {
+            link.control.shrink_to(USUAL_CONTROL_FRAMES);
+            link.log.shrink();
+        }
         if link.closing.said_bye {
             self.wake_link(key);
         }
@@ -287,8 +296,8 @@ impl Protocol {
         // With no exclusive segment, the receiver's open one is floating, and others may need it.
         if out.grant.exclusive == 0 && !piece.seals && out.backlog == 0 {
             let last = out.queue.is_empty();
-            if last && out.open.records == 0 && out.large_remaining == 0 {
-                out.open.cut(true);
+            if last && self.opens[key].records == 0 && out.large_remaining == 0 {
+                self.opens[key].cut(true);
                 (piece.seals, out.room) = (true, None);
             } else if out.large_remaining == 0
                 && !matches!(self.queues.back_mut(&out.queue), Some(Entry::Data(_)))

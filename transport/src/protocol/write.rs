@@ -5,8 +5,9 @@
 
 use std::time::Duration;
 
-use ringweir_engine::{Segment, Slice};
+use ringweir_engine::{Segment, Slice, Slot};
 
+use super::open::Open;
 use super::outbound::{Outbound, Piece};
 use super::share::Tag;
 use super::{Protocol, Target};
@@ -22,64 +23,6 @@ pub(super) const MAX_ENTRIES: u32 = 1024;
 /// The least that may be written between two looks at a link's unsent bytes.
 const MIN_BUDGET: usize = 4096;
 
-/// The segment that records are being written to.
-#[derive(Default)]
-pub(crate) struct Open {
-    pub(crate) segment: Segment,
-    /// Records written since the last cut.
-    pub(crate) records: u32,
-    /// Whether a record that fits may be written with no further check.
-    pub(super) hot: bool,
-    /// The segment is for one record with no length before it.
-    pub(crate) whole: bool,
-    /// Nothing has been cut from it yet.
-    uncut: bool,
-    listed: bool,
-    since: Time,
-}
-
-impl Open {
-    #[inline]
-    pub(super) fn fits(&self, len: usize) -> bool {
-        self.segment.spare_len() >= len.saturating_add(RECORD_PREFIX)
-    }
-
-    /// Takes the records written since the last cut. `last` gives up the segment too.
-    pub(super) fn cut(&mut self, last: bool) -> Option<Piece> {
-        self.hot = false;
-        let last = last || self.whole;
-        if self.records == 0 {
-            if last {
-                self.segment = Segment::default();
-            }
-            return None;
-        }
-        let bytes = if last {
-            std::mem::take(&mut self.segment).freeze()
-        } else {
-            self.segment.split_filled()
-        };
-        let form = if self.whole {
-            Form::Whole
-        } else {
-            Form::Packed
-        };
-        let piece = Piece::new(bytes, form, std::mem::take(&mut self.records), self.since);
-        Some(Piece {
-            seals: last,
-            handover: std::mem::take(&mut self.uncut),
-            ..piece
-        })
-    }
-
-    /// Starts a new segment for a record of `len` bytes, to be sealed at `seal_bytes`.
-    pub(super) fn start(&mut self, mut segment: Segment, len: usize, seal_bytes: u32) {
-        self.whole = segment.spare_len() < len + RECORD_PREFIX;
-        segment.limit((seal_bytes as usize).max(len + RECORD_PREFIX));
-        (self.segment, self.uncut) = (segment, true);
-    }
-}
-
 /// Whose open segment is meant.
 #[derive(Clone, Copy)]
 pub(super) enum Writer {
@@ -88,34 +31,46 @@ pub(super) enum Writer {
 }
 
 impl Protocol {
-    /// The open segment that has room for a record of `len` bytes, and the count to add it to.
+    /// Room for a record of `len` bytes.
     #[inline(always)]
     pub(crate) fn claim(
         &mut self,
         core: u32,
         target: Target,
         len: usize,
-    ) -> Result<(&mut Open, &mut u64), Refused> {
-        let key = match target {
+    ) -> Result<Slot<'_>, Refused> {
+        let (open, written) = match target {
             Target::Channel(key)
                 if self
-                    .outs
-                    .get(key)
-                    .is_some_and(|out| self.is_hot(&out.open, len)) =>
+                    .opens
+                    .at(key)
+                    .is_some_and(|open| self.is_hot(open, key, len)) =>
             {
-                key
+                return Ok(self.opens[key].slot(len, true, &mut self.written));
             }
-            _ => return self.claim_slowly(core, target, len),
+            // Passed in registers, so that the hot path stores nothing for this one's sake.
+            Target::Channel(key) => self.claim_on_channel(core, key.index, key.stamp, len)?,
+            _ => self.claim_slowly(core, target, len)?,
         };
-        Ok((&mut self.outs[key].open, &mut self.written))
+        Ok(open.slot(len, !open.whole, written))
     }
 
     #[inline(always)]
-    pub(super) fn is_hot(&self, open: &Open, len: usize) -> bool {
-        open.hot && open.fits(len) && self.written < self.budget_end
+    pub(super) fn is_hot(&self, open: &Open, owner: Key, len: usize) -> bool {
+        open.hot_for == owner.stamp && open.fits(len) && self.written < self.budget_end
     }
 
-    #[inline(never)]
+    #[cold]
+    fn claim_on_channel(
+        &mut self,
+        core: u32,
+        index: u32,
+        stamp: u32,
+        len: usize,
+    ) -> Result<(&mut Open, &mut u64), Refused> {
+        self.claim_slowly(core, Target::Channel(Key { index, stamp }), len)
+    }
+
     fn claim_slowly(
         &mut self,
         core: u32,
@@ -133,7 +88,7 @@ impl Protocol {
                 protocol.prepare(key, len).map(|()| key)
             })?,
         };
-        Ok((&mut self.outs[key].open, &mut self.written))
+        Ok((&mut self.opens[key], &mut self.written))
     }
 
     /// Offers a write to the one channel that `target` picks.
@@ -179,12 +134,12 @@ impl Protocol {
 
     fn prepare(&mut self, key: Key, len: usize) -> Result<(), Refused> {
         let out = self.writable(key)?;
-        if self.is_hot(&out.open, len) {
+        if self.is_hot(&self.opens[key], key, len) {
             return Ok(());
         }
         self.cut_broadcast(out.partition);
         self.check_budget();
-        let open = &self.outs[key].open;
+        let open = &self.opens[key];
         let (fits, rolls_over) = (!open.whole && open.fits(len), open.segment.is_attached());
         if !fits {
             self.close_open(key);
@@ -197,7 +152,7 @@ impl Protocol {
                 segment.skip(stagger(key, self.settings.segment_bytes));
             }
             let out = &mut self.outs[key];
-            out.open.start(segment, len, out.grant.seal_bytes);
+            self.opens[key].start(segment, len, out.grant.seal_bytes);
         }
         self.list(Writer::Channel(key));
         Ok(())
@@ -205,11 +160,11 @@ impl Protocol {
 
     /// Notes that the writer's open segment is about to hold records that need a flush.
     pub(super) fn list(&mut self, writer: Writer) {
-        let open = match writer {
-            Writer::Channel(key) => &mut self.outs[key].open,
-            Writer::Broadcast(key) => &mut self.partitions[key].open,
+        let (open, owner) = match writer {
+            Writer::Channel(key) => (&mut self.opens[key], key),
+            Writer::Broadcast(key) => (&mut self.partitions[key].open, key),
         };
-        open.hot = !open.whole;
+        open.hot_for = if open.whole { 0 } else { owner.stamp };
         if open.records == 0 {
             open.since = self.now;
         }
@@ -295,14 +250,14 @@ impl Protocol {
     }
 
     pub(super) fn cut(&mut self, key: Key) {
-        if let Some(piece) = self.outs[key].open.cut(false) {
+        if let Some(piece) = self.opens[key].cut(false) {
             self.enqueue(key, piece);
         }
     }
 
     /// Gives up the open segment, and seals the receiver's.
     pub(super) fn close_open(&mut self, key: Key) {
-        match self.outs[key].open.cut(true) {
+        match self.opens[key].cut(true) {
             Some(piece) => self.enqueue(key, piece),
             None => self.seal(key),
         }
@@ -312,7 +267,7 @@ impl Protocol {
     /// owns a segment that it was handed, so the sender must let go of it before going on to another.
     pub(super) fn make_way(&mut self, key: Key) {
         let out = &self.outs[key];
-        if out.open.segment.is_attached() && self.links[out.end.link].is_local() {
+        if self.opens[key].segment.is_attached() && self.links[out.end.link].is_local() {
             self.close_open(key);
         } else {
             self.cut(key);
@@ -368,7 +323,7 @@ impl Protocol {
 
     fn open_of(&mut self, writer: Writer) -> Option<&mut Open> {
         match writer {
-            Writer::Channel(key) => self.outs.get_mut(key).map(|out| &mut out.open),
+            Writer::Channel(key) => self.outs.get(key).map(|_| &mut self.opens[key]),
             Writer::Broadcast(key) => self
                 .partitions
                 .get_mut(key)
@@ -456,16 +411,15 @@ impl Protocol {
 
     /// Writes as much of `bytes` as one chunk takes. A chunk leaves when full or last.
     pub(crate) fn write_large(&mut self, key: Key, bytes: &[u8]) -> Result<usize, Refused> {
-        let out = self
-            .outs
+        self.outs
             .get(key)
             .filter(|out| out.writable)
             .ok_or(Refused::Ended)?;
-        if !out.open.segment.is_attached() {
+        if !self.opens[key].segment.is_attached() {
             self.admit(key, true)?;
             let segment = self.acquire(key)?;
             let out = &mut self.outs[key];
-            out.open.start(
+            self.opens[key].start(
                 segment,
                 0,
                 if out.large_is_split {
@@ -476,7 +430,7 @@ impl Protocol {
             );
         }
         let out = &mut self.outs[key];
-        let segment = &mut out.open.segment;
+        let segment = &mut self.opens[key].segment;
         let taken = bytes.len().min(segment.spare_len());
         segment.extend_from_slice(&bytes[..taken]);
         out.large_remaining -= taken as u64;
