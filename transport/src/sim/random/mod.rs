@@ -21,7 +21,7 @@ mod producer;
 mod setup;
 
 use std::ops::Range;
-use std::panic::catch_unwind;
+
 use std::time::Duration;
 
 use self::channels::Channel;
@@ -99,9 +99,9 @@ fn seeds_keep_every_promise() {
     trace::enable(count == 1);
     let (mut tally, mut failed) = (Tally::default(), Vec::new());
     for seed in seeds.clone() {
-        match catch_unwind(|| Run::new(seed).play()) {
-            Ok(run) => tally.add(run),
-            Err(_) => {
+        match Run::new(seed).play() {
+            Some(run) => tally.add(run),
+            None => {
                 println!("seed {seed} failed. Replay it with {SEEDS}={seed}");
                 failed.push(seed);
             }
@@ -121,6 +121,7 @@ fn seeds_keep_every_promise() {
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..10 {
-        assert_eq!(Run::new(seed).play(), Run::new(seed).play(), "seed {seed}");
+        let [first, second] = [seed; 2].map(|seed| Run::new(seed).play().unwrap());
+        assert_eq!(first, second, "seed {seed}");
     }
 }

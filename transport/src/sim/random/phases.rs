@@ -5,6 +5,7 @@
 //! 3. Winding down: all is released, finished and closed, and every segment must come home.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use super::links::End;
@@ -20,7 +21,20 @@ const PATIENCE: Duration = Duration::from_secs(300);
 const MAX_TURNS: u64 = 200_000;
 
 impl Run {
-    pub(super) fn play(mut self) -> Tally {
+    /// `None` if a check failed. A trace then ends with the state of everything.
+    pub(super) fn play(mut self) -> Option<Tally> {
+        let tally = catch_unwind(AssertUnwindSafe(|| self.all_phases())).ok();
+        if tally.is_none() {
+            if trace::is_enabled() {
+                self.describe();
+            }
+            // A core in a broken state could panic again as it says goodbye.
+            std::mem::forget(self);
+        }
+        tally
+    }
+
+    fn all_phases(&mut self) -> Tally {
         self.disorder();
         self.orderly = true;
         let may_be_blocked = self.rng.one_in(3);
@@ -47,9 +61,7 @@ impl Run {
             return false;
         };
         self.tally.turns += 1;
-        if self.tally.turns > MAX_TURNS {
-            self.hang("the cores to rest");
-        }
+        assert!(self.tally.turns < MAX_TURNS, "the cores never rest");
         for event in std::mem::take(self.world.events(core)) {
             self.on_event(core, event);
         }
@@ -75,28 +87,25 @@ impl Run {
         let end = self.world.now() + PATIENCE;
         while !is_done(self) {
             if !self.step(end) && !is_done(self) {
-                self.hang(what);
+                panic!("waited in vain for {what}");
             }
         }
     }
 
-    fn hang(&mut self, what: &str) -> ! {
-        if trace::is_enabled() {
-            self.links.iter().for_each(|it| println!("{it:?}"));
-            let open = self
-                .channels
-                .iter()
-                .enumerate()
-                .filter(|it| !it.1.is_over());
-            open.for_each(|it| println!("{it:?}"));
-            self.producers.iter().for_each(|it| println!("{it:?}"));
-            self.consumers.iter().for_each(|it| println!("{it:?}"));
-            for core in &self.cores {
-                let state = self.world.core(*core).protocol().describe();
-                println!("{core:?} {:?}\n{state}", self.world.shared(*core).arena);
-            }
+    fn describe(&mut self) {
+        self.links.iter().for_each(|it| println!("{it:?}"));
+        let open = self
+            .channels
+            .iter()
+            .enumerate()
+            .filter(|it| !it.1.is_over());
+        open.for_each(|it| println!("{it:?}"));
+        self.producers.iter().for_each(|it| println!("{it:?}"));
+        self.consumers.iter().for_each(|it| println!("{it:?}"));
+        for core in &self.cores {
+            let state = self.world.core(*core).protocol().describe();
+            println!("{core:?} {:?}\n{state}", self.world.shared(*core).arena);
         }
-        panic!("waited in vain for {what}");
     }
 
     fn declare_all(&mut self) {
