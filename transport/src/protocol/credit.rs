@@ -395,6 +395,8 @@ impl Protocol {
     pub(super) fn recall(&mut self, key: Key) -> bool {
         self.ins[key].active = false;
         self.shed(key);
+        // What was shed may have been meant for a backlog, which the sender will not state again.
+        self.top_up(key);
         let channel = &mut self.ins[key];
         let segments = channel.floating(&self.settings).min(channel.outstanding());
         let asks = segments > 0

@@ -37,6 +37,13 @@ impl Protocol {
         links.chain(gates).chain(partitions).sum()
     }
 
+    /// Whether a sender that has no receiver yet keeps more than the segment promised to it.
+    pub(crate) fn has_borrowed_ahead(&self) -> bool {
+        self.outs.iter().any(|(_, out)| {
+            !out.end.paired && out.backlog > 0 && (out.backlog, out.purse.in_use) != (1, 1)
+        })
+    }
+
     /// The figures that explain a hang, a line for each link, channel and pool.
     pub(crate) fn describe(&self) -> String {
         let mut text = String::new();

@@ -14,6 +14,7 @@ use super::port::Port;
 use super::{Mishap, Path, Rng, Way};
 use crate::metrics::Metrics;
 use crate::node::Shared;
+use crate::protocol::Protocol;
 use crate::time::Time;
 use crate::{Config, Core, CoreIndex, Dial, DriverMode, Event, LinkId, Wait};
 
@@ -184,15 +185,16 @@ impl World {
         );
     }
 
+    pub(crate) fn any_core(&mut self, holds: impl Fn(&Protocol) -> bool) -> bool {
+        self.threads.iter_mut().any(|it| holds(it.core.protocol()))
+    }
+
     /// Whether nothing is left: no socket, link, channel or pool, and every segment is in its arena.
     pub(crate) fn is_empty(&mut self) -> bool {
         let is_home = |node: &Arc<Shared>| node.arena.free() == node.arena.segments();
         self.nodes.iter().all(is_home)
             && self.open_sockets() == 0
-            && self
-                .threads
-                .iter_mut()
-                .all(|it| it.core.protocol().size() == 0)
+            && !self.any_core(|protocol| protocol.size() > 0)
     }
 
     pub(crate) fn open_sockets(&self) -> usize {

@@ -13,6 +13,7 @@ use super::producer::{Aim, Deed, Job};
 use super::setup::millis;
 use super::{Run, Tally};
 use crate::Direction;
+use crate::protocol::Protocol;
 use crate::sim::{CoreId, trace};
 
 /// A wait that lasts this long in virtual time is a hang.
@@ -57,9 +58,15 @@ impl Run {
 
     /// Gives one core and its users a turn. False if the clock reached `end` first.
     fn step(&mut self, end: Duration) -> bool {
+        // Such a sender may hold the very segments that its receiver or its link waits for.
+        let is_hindered =
+            self.hazards.scarcity && self.world.any_core(Protocol::has_borrowed_ahead);
         let Some(core) = self.world.step(end) else {
             return false;
         };
+        if let Some(since) = self.unhindered_since.as_mut().filter(|_| is_hindered) {
+            *since = self.world.now();
+        }
         self.tally.turns += 1;
         assert!(self.tally.turns < MAX_TURNS, "the cores never rest");
         for event in std::mem::take(self.world.events(core)) {
