@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ringweir::metrics::PoolKind;
-use ringweir::{DriverMode, Node};
+use ringweir::{DriverMode, Node, StallCause};
 use ringweir_tests::{Pair, SEGMENT, fixed_window, on_each_driver, on_each_link};
 
 const PAUSE: Duration = Duration::from_millis(5);
@@ -179,5 +179,30 @@ fn another_thread_reads_the_figures_while_the_core_runs() {
         });
 
         watcher.join().unwrap();
+    });
+}
+
+#[test]
+fn a_stall_that_outlasts_a_silent_peer_gets_its_cause_back() {
+    let tune = |config| {
+        let config = fixed_window(config).heartbeat_interval(Duration::from_millis(10));
+        config
+            .heartbeat_timeout(Duration::from_secs(120))
+            .watchdog(Some(4 * PAUSE))
+    };
+    on_each_driver(|config| {
+        let mut pair = Pair::connected(tune(config));
+        let (partition, _unread) = pair.channels(&["unread"]);
+        pair.fill(&partition, &[0; 1000]);
+        let shows = |pair: &Pair, cause| pair.sender("unread").stall == Some(cause);
+        pair.run_until(|pair| shows(pair, StallCause::ConsumerNotReading));
+
+        let start = Instant::now();
+        while !shows(&pair, StallCause::PeerSilent) {
+            assert!(start.elapsed() < Duration::from_secs(60));
+            pair.near.poll();
+        }
+
+        pair.run_until(|pair| shows(pair, StallCause::ConsumerNotReading));
     });
 }

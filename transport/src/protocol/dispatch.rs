@@ -29,9 +29,7 @@ impl Protocol {
                 self.on_recall(senders.partner(channel)?, segments)
             }
             Frame::Unblock { channel } => self.on_unblock(senders.partner(channel)?)?,
-            Frame::Stall { channel, cause } => {
-                self.report_out_stall(senders.partner(channel)?, cause)
-            }
+            Frame::Stall { channel, cause } => self.on_stall(senders.partner(channel)?, cause),
             Frame::Backlog { channel, backlog } => {
                 self.on_backlog(receivers.partner(channel)?, backlog)?
             }

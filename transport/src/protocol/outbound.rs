@@ -13,7 +13,7 @@ use crate::policy::window::STARTING_WINDOW;
 use crate::store::{Chain, Key};
 use crate::time::Time;
 use crate::wire::frame::{Ending, Form, Grant};
-use crate::{ChannelEvent, Direction, Error, Event, OutChannel, PartitionId};
+use crate::{ChannelEvent, Direction, Error, Event, OutChannel, PartitionId, StallCause};
 
 const MIN_SEAL_BYTES: u32 = 256;
 /// How long a link keeps its batches small after a channel with priority has sent.
@@ -92,6 +92,8 @@ pub(super) struct Outbound {
     pub(super) large_remaining: u64,
     pub(super) large_is_split: bool,
     pub(super) starved_since: Option<Time>,
+    /// The cause that the receiver gave for this spell without credit. It gives each only once.
+    pub(super) told_stall: Option<StallCause>,
     pub(super) lagging_since: Option<Time>,
     pub(super) waits: Waits,
     /// Neither finished nor broken.
@@ -133,6 +135,7 @@ impl Outbound {
             large_remaining: 0,
             large_is_split: false,
             starved_since: None,
+            told_stall: None,
             lagging_since: None,
             waits: Waits::default(),
             writable: true,
@@ -258,6 +261,7 @@ impl Protocol {
         cells.pending_buffers.set(out.backlog);
         let starved = credit == 0 && out.backlog > 0 && !out.blocked;
         if cells.track_starvation(&mut out.starved_since, starved, self.now) {
+            out.told_stall = None;
             self.arm_sweep();
         }
     }

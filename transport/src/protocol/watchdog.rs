@@ -114,13 +114,18 @@ impl Protocol {
             } else if !out.end.paired {
                 self.report_out_stall(key, StallCause::ConsumerNotReading);
             } else if out.end.cells.stall() == Some(StallCause::PeerSilent) {
-                out.end.cells.set_stall(None);
+                out.end.cells.set_stall(out.told_stall);
             }
         }
         true
     }
 
-    pub(super) fn report_out_stall(&mut self, key: Key, cause: StallCause) {
+    pub(super) fn on_stall(&mut self, key: Key, cause: StallCause) {
+        self.outs[key].told_stall = Some(cause);
+        self.report_out_stall(key, cause);
+    }
+
+    fn report_out_stall(&mut self, key: Key, cause: StallCause) {
         let out = &mut self.outs[key];
         // A peer's word counts only while the user keeps up with events, so it cannot pile them up.
         if out.starved_since.is_some()
