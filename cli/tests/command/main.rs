@@ -3,11 +3,13 @@
 mod bounds;
 mod failures;
 mod files;
+mod metrics;
 mod network;
 mod plan;
 mod process;
 mod protocol;
 mod rig;
+mod shipped_configs;
 mod system_calls;
 mod tls;
 mod tunnel;

@@ -116,6 +116,7 @@ fn dashboard_queries() -> Vec<String> {
             .strip_prefix("label_values(")
             .unwrap();
         let (series, label) = arguments.trim_end_matches(')').rsplit_once(", ").unwrap();
+        // Empty unless the series have the label.
         queries.push(format!(
             "count by ({label}) ({series}) unless count({series})"
         ));

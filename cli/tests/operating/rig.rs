@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Sender, TryRecvError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use ringweir::{Config, Node};
+use ringweir::{Config, Node, StallCause};
 use ringweir_tests::Pair;
 
 pub const RINGWEIR: &str = env!("CARGO_BIN_EXE_ringweir");
@@ -101,7 +101,10 @@ impl Scene {
         for node in [&sender, &receiver] {
             eventually(|| {
                 let channels = node.metrics().channels;
-                let stalled = channels.iter().find(|channel| channel.stall.is_some());
+                let stalled = channels.iter().find(|channel| {
+                    &*channel.name == STALLED_NAME
+                        && channel.stall == Some(StallCause::ConsumerNotReading)
+                });
                 stalled.map(drop).ok_or(format!("{channels:?}"))
             });
         }
