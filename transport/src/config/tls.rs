@@ -13,7 +13,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::TLS13;
-use rustls::{CipherSuite, ClientConfig, RootCertStore, ServerConfig};
+use rustls::{CertificateError, CipherSuite, ClientConfig, RootCertStore, ServerConfig};
 
 use super::{Config, ConfigError};
 
@@ -275,6 +275,7 @@ impl Pem {
 /// rustls would call the certificate the peer's.
 fn fault(error: &rustls::Error) -> &dyn fmt::Display {
     match error {
+        rustls::Error::InvalidCertificate(CertificateError::Other(fault)) => fault,
         rustls::Error::InvalidCertificate(fault) => fault,
         error => error,
     }

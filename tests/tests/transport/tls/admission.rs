@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use rcgen::{ExtendedKeyUsagePurpose, date_time_ymd};
+use rcgen::{BasicConstraints, ExtendedKeyUsagePurpose, IsCa, date_time_ymd};
 use ringweir::{Config, Dial, Error, ErrorKind, Event, Node};
 use ringweir_tests::{Authority, Credentials, End, PATIENCE, Pair, Proxy, Seen, on_each_driver};
 
@@ -118,6 +118,19 @@ fn a_certificate_from_another_authority_gets_no_link_even_if_that_has_the_same_n
             "not from an authority that this node trusts",
         );
     }
+}
+
+#[test]
+fn an_authoritys_certificate_cannot_stand_for_a_node() {
+    let authority = Authority::new("ours");
+    assert_refused(
+        &authority.issue_with(&["127.0.0.1"], |params| {
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        }),
+        &authority.issue("good.test"),
+        "it refused this node's certificate",
+        "(CaUsedAsEndEntity). It needs one",
+    );
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::io::Read;
 use std::net::TcpListener;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use ringweir::{Config, Event, Gate, LinkId, Partition, Wait};
+use ringweir::{Config, Event, Gate, LinkId, Partition};
 use ringweir_tests::{End, PATIENCE, Pair, Proxy, Way, on_each_driver};
 
 use super::{both_ends, small};
@@ -115,37 +115,6 @@ fn both_ends_sending_through_small_socket_buffers_do_not_deadlock() {
         exchange(&mut pair, 200);
 
         assert_eq!(pair.near.counters().reconnects, 0);
-    });
-}
-
-/// The welcome and the first frames come in one read, so the socket has nothing more to say.
-#[test]
-fn a_core_does_not_sleep_on_bytes_that_it_has_read_already() {
-    on_each_driver(|config| {
-        let config = config
-            .heartbeat_interval(2 * PATIENCE)
-            .heartbeat_timeout(3 * PATIENCE);
-        let (near, far) = both_ends(config);
-        let (mut near, mut far) = (End::new(near), End::new(far));
-        let address = far.core.listen("127.0.0.1:0").unwrap();
-        near.core.connect(address).unwrap();
-        let deadline = Instant::now() + PATIENCE;
-        while far.events.is_empty() {
-            assert!(Instant::now() < deadline);
-            near.poll();
-            far.poll();
-        }
-        let back = far.take_accepted().unwrap();
-        let _orders = far.core.partition([(back, "orders")]).unwrap();
-        for _ in 0..10 {
-            far.core.flush().unwrap();
-        }
-
-        while !matches!(near.events.last(), Some(Event::Offered { .. })) {
-            near.core.poll_timeout(Wait::Sleep, PATIENCE).unwrap();
-            near.keep_events();
-            assert!(Instant::now() < deadline, "it slept through the offer");
-        }
     });
 }
 

@@ -108,10 +108,11 @@ fn their_certificate(fault: &CertificateError) -> String {
         CertificateError::InvalidPurposeContext { .. } => {
             format!("its {fault}. Issue it with extendedKeyUsage=serverAuth,clientAuth")
         }
-        fault => format!(
-            "its certificate cannot be used ({fault}). It needs one of X.509 version 3 that an \
-             authority issued, and not the authority's own"
+        CertificateError::Other(fault) => format!(
+            "its certificate cannot be used ({fault}). It needs one of X.509 version 3, with \
+             basicConstraints=CA:FALSE, that an authority issued"
         ),
+        fault => format!("its certificate cannot be used ({fault}). Issue it again"),
     }
 }
 
