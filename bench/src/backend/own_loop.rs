@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use ringweir::{
-    Config, Core, Direction, DriverChoice, Event, Gate, InChannel, Item, LargeRecord, LinkId, Node,
-    Partition, Refused, Wait,
+    Config, Core, Direction, DriverChoice, Event, Gate, Item, LargeRecord, LinkId, Node, Partition,
+    Refused, Wait,
 };
 
 use crate::endpoint::{Counters, Endpoint, Offer};
@@ -55,7 +55,6 @@ pub struct OwnLoop<const URING: bool> {
     gate: Gate,
     core: Core,
     node: Node,
-    incoming: Vec<InChannel>,
     /// By channel, the messages larger than a segment that are partly sent, or partly received.
     unfinished: HashMap<usize, (LargeRecord, Vec<u8>)>,
     gathered: HashMap<usize, Vec<u8>>,
@@ -92,7 +91,6 @@ impl<const URING: bool> OwnLoop<URING> {
             core.set_priority(partition.channels()[ODD_ONE], true)?;
         }
         Ok(Self {
-            incoming: gate.channels().to_vec(),
             partition,
             gate,
             core,
@@ -256,11 +254,8 @@ impl<const URING: bool> Endpoint for OwnLoop<URING> {
 
     fn set_paused(&mut self, channel: usize, paused: bool) -> Result<()> {
         let change = if paused { Gate::pause } else { Gate::resume };
-        Ok(change(
-            &mut self.gate,
-            &mut self.core,
-            self.incoming[channel],
-        )?)
+        let channel = self.gate.channels()[channel];
+        Ok(change(&mut self.gate, &mut self.core, channel)?)
     }
 
     fn counters(&mut self) -> Counters {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::PoolKind;
-use crate::time::{Time, nanos};
+use crate::time::{Since, Time, nanos};
 use crate::{CoreIndex, Direction, StallCause};
 
 #[derive(Debug, Default)]
@@ -127,16 +127,11 @@ impl ChannelCells {
 
     /// Keeps `since` and the time at zero credit up to date. Returns whether starvation just began.
     #[inline]
-    pub(crate) fn track_starvation(
-        &self,
-        since: &mut Option<Time>,
-        starved: bool,
-        now: Time,
-    ) -> bool {
-        if starved == since.is_some() {
+    pub(crate) fn track_starvation(&self, since: &mut Since, starved: bool, now: Time) -> bool {
+        if starved == since.get().is_some() {
             return false;
         }
-        *since = starved.then_some(now);
+        since.set(starved.then_some(now));
         self.zero_credit.run(starved, now);
         self.set_stall(None);
         starved

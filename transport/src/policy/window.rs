@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use crate::time::{Time, nanos};
+use crate::time::{Since, Time, nanos};
 
 /// The window and the gate's floating segments before any is earned.
 pub(crate) const STARTING_WINDOW: u32 = 10;
@@ -20,7 +20,7 @@ const MAX_SEGMENTS: u64 = 1 << 20;
 pub(crate) struct Window {
     since: Time,
     /// When the consumer ran out of data that the sender had.
-    dry_since: Option<Time>,
+    dry_since: Since,
     dry_nanos: u32,
     consumed: u32,
     earned: u32,
@@ -37,11 +37,11 @@ impl Window {
     }
 
     pub(crate) fn on_dry(&mut self, now: Time) {
-        self.dry_since = Some(now);
+        self.dry_since.set(Some(now));
     }
 
     pub(crate) fn on_data(&mut self, now: Time) {
-        if let Some(since) = self.dry_since.take() {
+        if let Some(since) = std::mem::take(&mut self.dry_since).get() {
             self.dry_nanos = self
                 .dry_nanos
                 .saturating_add(nanos(now - since).try_into().unwrap_or(u32::MAX));

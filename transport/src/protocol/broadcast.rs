@@ -81,14 +81,14 @@ impl Protocol {
         if out.ready && out.credit() > 0 && !out.blocked {
             return false;
         }
-        let deadline = out.lagging_since.unwrap_or(self.now) + limit;
+        let deadline = out.lagging_since.get().unwrap_or(self.now) + limit;
         if deadline <= self.now {
             self.counters.lagged_channels.add(1);
             self.abort(member, Ending::Lagged);
             return true;
         }
-        if out.lagging_since.is_none() {
-            out.lagging_since = Some(self.now);
+        if out.lagging_since.get().is_none() {
+            out.lagging_since.set(Some(self.now));
             self.timers.set(deadline, Timer::Laggard(member));
         }
         false

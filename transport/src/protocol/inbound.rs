@@ -7,7 +7,7 @@ use super::pairing::ChannelEnd;
 use super::share::Tag;
 use crate::policy::window::Window;
 use crate::store::{Chain, Key};
-use crate::time::Time;
+use crate::time::{Since, Time};
 use crate::wire::frame::{Data, Ending, Form};
 use crate::{ChannelEvent, Direction, Error};
 
@@ -55,7 +55,7 @@ pub(super) struct Inbound {
     pub(super) events_unannounced: u16,
     pub(super) window: Window,
     pub(super) last_opened: Time,
-    pub(super) starved_since: Option<Time>,
+    pub(super) starved_since: Since,
     /// The size so far of a large record that is arriving.
     large_bytes: u64,
     /// The gate still reads from it.
@@ -103,7 +103,7 @@ impl Inbound {
             events_unannounced: 0,
             window: Window::default(),
             last_opened: Time::default(),
-            starved_since: None,
+            starved_since: Since::default(),
             large_bytes: 0,
             member: true,
             ended: false,

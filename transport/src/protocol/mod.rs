@@ -62,6 +62,7 @@ use crate::store::{Chains, Key, Table, unique_stamp};
 use crate::time::Time;
 use crate::{CoreIndex, Event, LinkId};
 
+const USUAL_EVENTS: usize = 256;
 const HEEDED_EVENTS: usize = 4096;
 
 /// What the protocol asks of whoever holds a link's connection.
@@ -164,7 +165,7 @@ impl Protocol {
             timers: Timers::with_capacity(64),
             sweep_armed: false,
             stirred: false,
-            events: VecDeque::with_capacity(256),
+            events: VecDeque::with_capacity(USUAL_EVENTS),
             orders: VecDeque::new(),
         }
     }
@@ -210,6 +211,12 @@ impl Protocol {
                 }
             }
             Event::Woken => self.woken = false,
+            // A peer's many declarations should not leave their queue behind for good.
+            Event::Offered { .. } | Event::Requested { .. }
+                if self.events.len() < USUAL_EVENTS / 2 =>
+            {
+                self.events.shrink_to(USUAL_EVENTS)
+            }
             _ => {}
         }
         Some(event)

@@ -11,7 +11,7 @@ use super::pairing::ChannelEnd;
 use super::partition::Purse;
 use crate::policy::window::STARTING_WINDOW;
 use crate::store::{Chain, Key};
-use crate::time::Time;
+use crate::time::{Since, Time};
 use crate::wire::frame::{Ending, Form, Grant};
 use crate::{ChannelEvent, Direction, Error, Event, OutChannel, PartitionId, StallCause};
 
@@ -91,10 +91,10 @@ pub(super) struct Outbound {
     /// The bytes that a large record still lacks.
     pub(super) large_remaining: u64,
     pub(super) large_is_split: bool,
-    pub(super) starved_since: Option<Time>,
+    pub(super) starved_since: Since,
     /// The cause that the receiver gave for this spell without credit. It gives each only once.
     pub(super) told_stall: Option<StallCause>,
-    pub(super) lagging_since: Option<Time>,
+    pub(super) lagging_since: Since,
     pub(super) waits: Waits,
     /// Neither finished nor broken.
     pub(super) writable: bool,
@@ -134,9 +134,9 @@ impl Outbound {
             barriers_passed: 0,
             large_remaining: 0,
             large_is_split: false,
-            starved_since: None,
+            starved_since: Since::default(),
             told_stall: None,
-            lagging_since: None,
+            lagging_since: Since::default(),
             waits: Waits::default(),
             writable: true,
             finished_cleanly: false,
@@ -326,7 +326,7 @@ impl Protocol {
     pub(super) fn on_queue_shorter(&mut self, key: Key) {
         let out = &mut self.outs[key];
         if out.backlog <= out.queue_limit(self.settings.max_per_channel) / 2 {
-            out.lagging_since = None;
+            out.lagging_since.set(None);
         }
         if std::mem::take(&mut out.waits.queue) {
             self.announce_writable(key);

@@ -4,7 +4,9 @@
 //! receiver of it, so both sides agree however declarations cross on the wire. Every declaration is
 //! answered in the end, by a declaration or a `Decline`, and every end sends one `Close`.
 
+use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::Protocol;
@@ -104,13 +106,36 @@ enum PeerEnd {
     Declined,
 }
 
+/// A channel in a set of names, at half the size of the name's own pointer.
+struct ByName(Arc<ChannelCells>);
+
+impl Borrow<str> for ByName {
+    fn borrow(&self) -> &str {
+        &self.0.name
+    }
+}
+
+impl Hash for ByName {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.name.hash(state);
+    }
+}
+
+impl PartialEq for ByName {
+    fn eq(&self, other: &ByName) -> bool {
+        self.0.name == other.0.name
+    }
+}
+
+impl Eq for ByName {}
+
 /// One link's channels in one direction.
 #[derive(Default)]
 pub(super) struct Directory {
     /// For each name, the declarations that wait: all this side's or all the peer's.
     unpaired: HashMap<Arc<str>, VecDeque<Unpaired>>,
     /// Names that this side's user may not declare again.
-    in_use: HashSet<Arc<str>>,
+    in_use: HashSet<ByName>,
     /// By the peer's id.
     peers: Vec<PeerEnd>,
     free_ids: Vec<u32>,
@@ -121,6 +146,10 @@ pub(super) struct Directory {
 impl Directory {
     pub(super) fn undeclared(&self) -> usize {
         self.undeclared
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.peers.shrink_to_fit();
     }
 
     pub(super) fn is_offered(&self, name: &str) -> bool {
@@ -202,7 +231,7 @@ impl Protocol {
                 let what = format_args!("a channel's name has {} bytes", name.len());
                 return Err(Error::limit(what, limits.name_bytes, "name-length"));
             }
-            if directory.in_use.contains(name) || !seen.insert((key, name)) {
+            if directory.in_use.contains(&**name) || !seen.insert((key, name)) {
                 return Err(Error::usage(format!(
                     "channel {name:?} is already declared on this link. Pick another name"
                 )));
@@ -230,9 +259,10 @@ impl Protocol {
     /// The caller puts the end in its table and then calls `register`.
     pub(super) fn new_end(&mut self, end: Direction, link: Key, name: Arc<str>) -> ChannelEnd {
         self.links[link].open_channels += 1;
+        let cells = Arc::new(ChannelCells::new(name, link.stamp, end));
         self.links[link].directories[end as usize]
             .in_use
-            .insert(name.clone());
+            .insert(ByName(cells.clone()));
         ChannelEnd {
             link,
             id: 0,
@@ -242,7 +272,7 @@ impl Protocol {
             close_received: false,
             holds_name: true,
             retired: false,
-            cells: Arc::new(ChannelCells::new(name, link.stamp, end)),
+            cells,
         }
     }
 
@@ -506,7 +536,7 @@ impl Protocol {
         if std::mem::take(&mut mine.holds_name) {
             let (link, name) = (mine.link, mine.name().clone());
             if let Some(link) = self.links.get_mut(link) {
-                link.directories[end as usize].in_use.remove(&name);
+                link.directories[end as usize].in_use.remove(&*name);
             }
         }
     }

@@ -7,6 +7,7 @@ use ringweir_engine::{Segment, Slice};
 
 use super::log::Logged;
 use super::outbound::{Entry, Piece};
+use super::pairing::Directory;
 use super::share::Tag;
 use super::signal::{ORDERED, PRIORITY};
 use super::{Link, Protocol};
@@ -23,7 +24,7 @@ pub(crate) const MAX_LOCAL_FRAMES: usize = 128;
 const MIN_HEAD_ROOM: usize = 2048;
 /// A receiver acknowledges at once when this many bytes have gathered.
 pub(super) const PROMPT_ACK_BYTES: usize = 64 * 1024;
-const USUAL_CONTROL_FRAMES: usize = 256;
+const MANY_CONTROL_FRAMES: usize = 256;
 /// About how long a link takes to send a small batch.
 const SMALL_BATCH_TIME: Duration = Duration::from_micros(200);
 
@@ -100,11 +101,12 @@ impl Protocol {
         let link = &mut self.links[key];
         link.log.acknowledge(position)?;
         // Declaring many channels at once should not leave its queues behind for good.
-        if link.control.capacity() > USUAL_CONTROL_FRAMES
+        if link.control.capacity() > MANY_CONTROL_FRAMES
             && link.control.is_empty()
             && link.log.is_empty()
         {
-            link.control.shrink_to(USUAL_CONTROL_FRAMES);
+            link.control.shrink_to(MANY_CONTROL_FRAMES / 8);
+            link.directories.iter_mut().for_each(Directory::shrink);
             link.log.shrink();
         }
         if link.closing.said_bye {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Protocol, Timer};
 use crate::store::Key;
-use crate::time::Time;
+use crate::time::Since;
 use crate::wire::frame::Frame;
 use crate::{Direction, Event, StallCause};
 
@@ -48,8 +48,9 @@ impl Protocol {
         }
     }
 
-    fn is_stalled(&self, starved_since: Option<Time>) -> bool {
+    fn is_stalled(&self, starved_since: Since) -> bool {
         starved_since
+            .get()
             .zip(self.settings.watchdog)
             .is_some_and(|(since, threshold)| self.now - since >= threshold)
     }
@@ -83,7 +84,7 @@ impl Protocol {
         let channel = &self.ins[key];
         lapsed
             || channel.window.earned() > 0
-            || (channel.starved_since.is_some() && self.settings.watchdog.is_some())
+            || (channel.starved_since.get().is_some() && self.settings.watchdog.is_some())
     }
 
     fn report_in_stall(&mut self, key: Key, cause: StallCause) {
@@ -104,7 +105,7 @@ impl Protocol {
     /// that no receiver has come.
     fn sweep_out(&mut self, key: Key) -> bool {
         let out = &self.outs[key];
-        let (Some(threshold), Some(_)) = (self.settings.watchdog, out.starved_since) else {
+        let (Some(threshold), Some(_)) = (self.settings.watchdog, out.starved_since.get()) else {
             return false;
         };
         if self.is_stalled(out.starved_since) {
@@ -128,7 +129,7 @@ impl Protocol {
     fn report_out_stall(&mut self, key: Key, cause: StallCause) {
         let out = &mut self.outs[key];
         // A peer's word counts only while the user keeps up with events, so it cannot pile them up.
-        if out.starved_since.is_some()
+        if out.starved_since.get().is_some()
             && out.end.cells.stall() != Some(cause)
             && self.events.len() < 1 << 16
         {
