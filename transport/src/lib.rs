@@ -73,3 +73,6 @@ pub use self::ids::{CoreIndex, GateId, InChannel, LinkId, OutChannel, PartitionI
 pub use self::medium::PeerIdentity;
 pub use self::node::{DriverMode, Node};
 pub use self::plan::Plan;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use self::sim::hostile as fuzzing;

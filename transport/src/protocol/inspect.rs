@@ -37,6 +37,18 @@ impl Protocol {
         links.chain(gates).chain(partitions).sum()
     }
 
+    /// The entries of all the queues that a peer can add to.
+    pub(crate) fn queued(&self) -> usize {
+        let links = self.links.iter().map(|(_, link)| {
+            link.control.len()
+                + link.grants.len()
+                + link.ready[0].len()
+                + link.ready[1].len()
+                + link.log.unsent()
+        });
+        links.sum::<usize>() + self.queues.len() + self.inboxes.len() + self.events.len()
+    }
+
     /// Whether a sender that has no receiver yet keeps more than the segment promised to it.
     pub(crate) fn has_borrowed_ahead(&self) -> bool {
         self.outs.iter().any(|(_, out)| {

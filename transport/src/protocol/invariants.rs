@@ -1,7 +1,8 @@
 //! The design's invariants, as far as one core can check them.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+
+use rustc_hash::FxHashMap;
 
 use super::Protocol;
 use crate::store::Key;
@@ -9,7 +10,7 @@ use crate::store::Key;
 thread_local! {
     /// The sums for each pool. The table is kept, so that a debug build allocates no more than
     /// a release build does.
-    static SUMS: Cell<HashMap<Key, [usize; 3]>> = Cell::default();
+    static SUMS: Cell<FxHashMap<Key, [usize; 3]>> = Cell::default();
 }
 
 impl Protocol {
@@ -47,6 +48,20 @@ impl Protocol {
                     "{name:?} is over its cap"
                 );
             }
+            if channel.end.is_open() && channel.end.paired {
+                assert!(
+                    channel.aside == channel.outstanding() || channel.lists.grants,
+                    "{name:?} has credit that nobody will announce"
+                );
+                assert!(
+                    channel.backlog == 0 || channel.held() > 0 || channel.lists.waiters,
+                    "{name:?} needs a segment and is not in line for one"
+                );
+            }
+            assert!(
+                channel.inbox.is_empty() || channel.paused || channel.lists.ready,
+                "{name:?} has something that its gate will not read"
+            );
             count(
                 channel.gate,
                 [channel.aside, channel.in_use, channel.shared],
@@ -82,8 +97,10 @@ impl Protocol {
             .partitions
             .iter()
             .map(|(key, partition)| (key, partition.share.pool, 0));
+        let mut stocked = 0;
         for (key, pool, shared) in gates.chain(partitions) {
             let counts = self.pools.counts(pool);
+            stocked += counts.idle + counts.reserved;
             let expected = taken.get(&key).copied().unwrap_or_default();
             assert_eq!(
                 [counts.reserved, counts.in_use, shared as usize],
@@ -92,5 +109,15 @@ impl Protocol {
             );
         }
         SUMS.set(taken);
+        let heads = self
+            .links
+            .iter()
+            .map(|(_, link)| self.pools.counts(link.pool));
+        let links: usize = heads.map(|counts| counts.idle + counts.reserved).sum();
+        assert_eq!(
+            self.pools.stocked(),
+            stocked + links,
+            "the pools and their stock disagree"
+        );
     }
 }

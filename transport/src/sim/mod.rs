@@ -11,12 +11,14 @@
 //! | `port` | one core's view of the network, as a medium |
 //! | `random` | the randomised simulation |
 //! | `findings` | a story for each fault that it has found |
+//! | `hostile` | what the fuzz targets run |
 
 // Each test and fuzz target uses its own part.
 #![allow(dead_code, unused_imports)]
 
 #[cfg(test)]
 mod findings;
+pub mod hostile;
 mod network;
 mod port;
 #[cfg(test)]

@@ -66,6 +66,11 @@ impl<T> Chains<T> {
         self.0.get_mut(chain.last as usize).map(|(item, _)| item)
     }
 
+    #[cfg(any(test, fuzzing))]
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub(crate) fn clear(&mut self, chain: &mut Chain) {
         while self.pop_front(chain).is_some() {}
     }

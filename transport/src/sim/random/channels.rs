@@ -28,8 +28,7 @@ pub(super) struct Channel {
     /// Its link began to close first, so it may end with an error behind all its records.
     pub(super) cut_short: bool,
     pub(super) paused: bool,
-    /// The highest barrier that its sender has cancelled.
-    pub(super) cancelled: u64,
+
     /// It waits at a barrier that has been reported as aligned.
     pub(super) held: bool,
     /// It joined its gate after that was last read to the end.
@@ -108,7 +107,7 @@ impl Run {
             doomed: self.links[link].closing,
             cut_short: false,
             paused: false,
-            cancelled: 0,
+
             held: false,
             newcomer: true,
         });

@@ -238,7 +238,7 @@ impl Run {
         let by_senders = consumer
             .channels
             .iter()
-            .map(|it| self.channels[*it].cancelled);
+            .filter_map(|it| Some(self.producers[self.channels[*it].producer?].cancelled));
         by_senders.fold(consumer.barriers_over, u64::max)
     }
 
@@ -264,10 +264,7 @@ impl Run {
         partition
             .cancel_barrier(self.world.core(id), number)
             .unwrap();
-        for channel in &producer.channels {
-            let cancelled = &mut self.channels[*channel].cancelled;
-            *cancelled = number.max(*cancelled);
-        }
+        self.producers[place].cancelled = number.max(producer.cancelled);
         self.note(id, format_args!("producer {place} cancels {number}"));
     }
 

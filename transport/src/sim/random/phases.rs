@@ -148,7 +148,12 @@ impl Run {
 
     fn add_channels(&mut self) {
         let (link, side) = (self.rng.below(self.links.len()), self.rng.below(2));
-        for _ in 0..=self.rng.scale(3) {
+        let most = if self.hazards.crowds && self.channels.len() < 40 {
+            60
+        } else {
+            3
+        };
+        for _ in 0..=self.rng.scale(most) {
             self.plan_channel(link, side);
         }
         let end = self.rng.pick(&[Direction::In, Direction::Out]);
@@ -245,10 +250,7 @@ impl Run {
                 |it: &super::Channel| it.sender == End::Planned || it.receiver == End::Planned;
             !run.channels.iter().any(is_planned)
         });
-        for consumer in 0..self.consumers.len() {
-            self.resume_barrier(consumer);
-            self.cancel_at_gate(consumer, self.barrier);
-        }
+        self.lift_barriers();
         for channel in 0..self.channels.len() {
             let most_bytes = self.settings(self.cores[0]).segment_bytes;
             let records = if self.is_healthy(channel) { 6 } else { 30 };
@@ -269,6 +271,25 @@ impl Run {
                 channel.receiver.is_over() || (!has_work && channel.model.unread() == 0)
             })
         });
+    }
+
+    /// A gate leaves the cancelling to its senders, if they are all there to do it.
+    fn lift_barriers(&mut self) {
+        let by_senders = self.rng.one_in(2);
+        for producer in (0..self.producers.len()).filter(|_| by_senders) {
+            self.cancel_at_partition(producer, self.barrier);
+        }
+        for consumer in 0..self.consumers.len() {
+            self.resume_barrier(consumer);
+            let can_cancel = |channel: &usize| {
+                let channel = &self.channels[*channel];
+                let producer = channel.producer.filter(|_| channel.sender.open().is_some());
+                producer.is_some_and(|it| self.producers[it].partition.is_some())
+            };
+            if !by_senders || !self.consumers[consumer].channels.iter().all(can_cancel) {
+                self.cancel_at_gate(consumer, self.barrier);
+            }
+        }
     }
 
     fn is_stalled(&self, place: usize) -> bool {
@@ -324,5 +345,11 @@ impl Run {
             ends.all(|end| end.open().is_none())
         });
         self.run_until("every segment to come home", |run| run.world.is_empty());
+        for core in &self.cores {
+            let metrics = self.world.metrics(*core);
+            assert!(
+                metrics.links.is_empty() && metrics.channels.is_empty() && metrics.pools.is_empty()
+            );
+        }
     }
 }

@@ -14,6 +14,8 @@ use crate::{
     Partition, PartitionId, Refused, Route, UserEvent, Wait,
 };
 
+const TINY: usize = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Aim {
     Channel(usize),
@@ -67,6 +69,8 @@ pub(super) struct Producer {
     /// Every channel that it has had.
     pub(super) channels: Vec<usize>,
     pub(super) has_lag_limit: bool,
+    /// The highest barrier that it has cancelled.
+    pub(super) cancelled: u64,
 }
 
 impl Producer {
@@ -111,6 +115,7 @@ impl Run {
                     partition: Some(partition),
                     channels: Vec::new(),
                     has_lag_limit: limit.is_some(),
+                    cancelled: 0,
                 });
                 (self.producers.len() - 1, handles)
             }
@@ -153,7 +158,7 @@ impl Run {
         let (aim, own) = (self.draw_aim(channel), Aim::Channel(channel));
         let records = |most_bytes| Deed::Records { most_bytes };
         let (aim, deed, most) = match self.rng.below(12) {
-            0 | 1 => (aim, records(16), 100),
+            0 | 1 => (aim, records(TINY), 100),
             2..=4 => (aim, records(700), 100),
             5..=7 => (aim, records(segment_bytes), 40),
             // A buffer counts against the channel that lent it, wherever it is sent.
@@ -163,20 +168,24 @@ impl Run {
             10 => (aim, Deed::Events, 80),
             _ => (aim, Deed::PriorityEvents, 20),
         };
-        let job = Job {
-            pace: self.rng.span(millis(2)),
-            ..Job::new(aim, deed, 1 + self.rng.scale(most))
+        let job = match deed {
+            Deed::Records { most_bytes: TINY } if self.hazards.floods => Job::new(aim, deed, 1500),
+            _ => Job {
+                pace: self.rng.span(millis(2)),
+                ..Job::new(aim, deed, 1 + self.rng.scale(most))
+            },
         };
         self.add_job(producer, job);
     }
 
-    /// Has a writer on `core` send the record on, if one has a channel for that.
+    /// Has a writer send the record on: mostly one on `core`, but also on other cores and nodes.
     pub(super) fn forward(&mut self, core: CoreId, record: OwnedRecord, text: Text) {
+        let anywhere = self.rng.one_in(3);
         let is_outlet = |place: &usize| {
             let channel = &self.channels[*place];
             !channel.relayed
                 && channel.sender.open().is_some()
-                && self.core_of(*place, Direction::Out) == core
+                && (anywhere || self.core_of(*place, Direction::Out) == core)
         };
         let outlets: Vec<_> = (0..self.channels.len()).filter(is_outlet).collect();
         if outlets.is_empty() {
@@ -270,7 +279,9 @@ impl Run {
             if job.left == 0 {
                 return;
             }
-            if self.rng.one_in(30) {
+            if self.hazards.floods {
+                self.world.core(id).flush().unwrap();
+            } else if self.rng.one_in(30) {
                 self.world.core(id).poll(Wait::Spin).unwrap();
             }
         }

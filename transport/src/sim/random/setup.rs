@@ -28,6 +28,10 @@ pub(super) struct Hazards {
     pub(super) barriers: bool,
     /// Arenas may be too small for all that is asked of them.
     pub(super) scarcity: bool,
+    /// Some jobs write thousands of tiny records and flush each, which fills queues and logs.
+    pub(super) floods: bool,
+    /// Channels come by the dozen, which fills heads.
+    pub(super) crowds: bool,
 }
 
 impl Hazards {
@@ -40,6 +44,8 @@ impl Hazards {
             vandals: rng.one_in(2),
             barriers: rng.one_in(2),
             scarcity: rng.one_in(2),
+            floods: rng.one_in(40),
+            crowds: rng.one_in(60),
         }
     }
 }
