@@ -11,7 +11,7 @@ impl Protocol {
     /// How many records, events and barriers the channel has taken, while it takes any.
     pub(crate) fn items_written(&self, key: Key) -> Option<u64> {
         let out = self.outs.get(key).filter(|out| out.writable)?;
-        let uncut = out.open.records + self.partitions[out.partition].open.records;
+        let uncut = self.opens[key].records + self.partitions[out.partition].open.records;
         let events =
             (0..2).map(|class| out.events_sent[class] + u64::from(out.events_queued[class]));
         Some(
@@ -71,7 +71,7 @@ impl Protocol {
         show!(links, it: it.up, it.funded, it.open_channels, it.control.len(), it.log.is_empty(),
             it.unsent, it.closing.said_bye, it.closing.heard_bye, self.pools.counts(it.pool));
         show!(outs, it: it.end.name(), it.partition.stamp, it.end.paired, it.end.is_open(), it.credit(),
-            it.backlog, it.announced_backlog, it.entries, it.room, it.blocked, it.ready, it.open.segment,
+            it.backlog, it.announced_backlog, it.entries, it.room, it.blocked, it.ready,
             it.purse.reserved, it.purse.in_use, it.waits.queue, it.waits.link, it.waits.segment);
         show!(ins, it: it.end.name(), it.gate.stamp, it.end.paired, it.end.is_open(), it.member,
             it.outstanding(), it.aside, it.in_use, it.backlog, it.blocked, it.recalling,
