@@ -111,7 +111,10 @@ impl Connections {
             {
                 link
             }
-            None if hello.status == Status::New => match self.protocol.add_link(Peer::Remote(peer))
+            None if hello.status == Status::New => match self
+                .protocol
+                .check_events_are_taken()
+                .and_then(|()| self.protocol.add_link(Peer::Remote(peer)))
             {
                 Ok(link) => {
                     let mut line = Line::new(Side::Acceptor(None), hello.token, peer);

@@ -51,7 +51,7 @@ pub(super) struct Line {
     resumes: bool,
     /// It has had a connection.
     pub(super) established: bool,
-    /// When to give up. Set until a connection has proved itself by delivering something.
+    /// When to give up. It stands until a connection has proved itself by delivering something.
     pub(super) deadline: Option<Time>,
     /// Why the last connection or attempt failed.
     pub(super) trouble: String,
@@ -214,7 +214,6 @@ impl Connections {
         }
         match self.protocol.on_received(link, targets, bytes) {
             Ok(()) => {
-                line.deadline = None;
                 if let Some(targets) = self.protocol.lend_targets(link) {
                     connection.receiving = true;
                     self.medium.receive(connection.socket, targets);
@@ -250,6 +249,9 @@ impl Connections {
             self.medium.close(connection.socket, true);
             line.trouble = cause.to_string();
             tracing::debug!(link = link.stamp, peer = %line.address, cause = line.trouble, "connection lost");
+            if self.protocol.is_proved(link) {
+                line.deadline = None;
+            }
             self.protocol.link_down(link);
             self.protocol.on_link_idle(link);
             match self

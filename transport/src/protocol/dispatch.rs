@@ -90,19 +90,4 @@ impl Protocol {
         }
         Ok(())
     }
-
-    /// A peer that keeps asking and never reads must not make the answers pile up.
-    pub(super) fn check_control_queue(&self, link: Key) -> Result<(), Error> {
-        let limits = &self.settings.limits;
-        let limit = 2 * limits.channels_per_link + limits.undeclared_channels + 1024;
-        if self.links[link].control.len() > limit {
-            let what = "the peer does not read the answers to its declarations";
-            return Err(Error::limit(
-                what,
-                format_args!("{limit} waiting"),
-                "channels-per-link",
-            ));
-        }
-        Ok(())
-    }
 }

@@ -51,10 +51,14 @@ impl Pulse {
 }
 
 impl Protocol {
-    pub(super) fn on_heartbeat(&mut self, key: Key) {
+    pub(super) fn on_heartbeat(&mut self, key: Key, due: Time) {
         let Some(link) = self.links.get_mut(key) else {
             return;
         };
+        // Time that this core was away is not the peer's silence: the ping may not even have left.
+        if let Some(since) = &mut link.pulse.unanswered_since {
+            *since = self.now.min(*since + (self.now - due));
+        }
         let (interval, silence) = (
             self.settings.heartbeat_interval,
             link.pulse.silence(self.now),

@@ -5,6 +5,7 @@ use ringweir_engine::{Segment, Slice};
 use super::Protocol;
 use super::pairing::ChannelEnd;
 use super::share::Tag;
+use super::signal::ORDERED;
 use crate::policy::window::Window;
 use crate::store::{Chain, Key};
 use crate::time::{Since, Time};
@@ -260,11 +261,17 @@ impl Protocol {
         let channel = &mut self.ins[key];
         channel.check_unblocked()?;
         if channel.events_seen[class] - channel.events_read[class] >= slots.into() {
-            return Err(Error::limit(
-                "the peer sent an event for which it had no slot",
-                slots,
-                "events",
-            ));
+            return Err(if class == ORDERED {
+                Error::limit(
+                    "the peer sent an event for which it had no slot",
+                    slots,
+                    "events",
+                )
+            } else {
+                Error::protocol(format_args!(
+                    "a priority event beyond the {slots} that it was allowed"
+                ))
+            });
         }
         channel.events_seen[class] += 1;
         let link = channel.end.link;

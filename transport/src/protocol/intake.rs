@@ -76,6 +76,8 @@ pub(super) struct Intake {
     /// The peer waits for an acknowledgement to get a segment back or to end.
     prompt: bool,
     timer_armed: bool,
+    /// This connection has brought a whole payload, or a whole head with none owed.
+    proved: bool,
 }
 
 impl Intake {
@@ -91,6 +93,7 @@ impl Intake {
             unacknowledged_bytes: 0,
             prompt: false,
             timer_armed: false,
+            proved: false,
         }
     }
 
@@ -141,6 +144,25 @@ impl Intake {
         self.windows = targets;
     }
 
+    /// The place in `pending` of the frame that comes next, if it has come before and is undelivered.
+    fn place_of_next(&self) -> Option<usize> {
+        self.pending
+            .binary_search_by_key(&self.next, |pending| pending.number)
+            .ok()
+    }
+
+    /// A frame without a payload must not stand in for one whose payload is owed: all that follows
+    /// would wait behind that for ever.
+    fn check_repeat(&self) -> Result<(), Error> {
+        match self
+            .place_of_next()
+            .map(|place| &self.pending[place].progress)
+        {
+            Some(Progress::Interrupted(..)) => Err(differs()),
+            _ => Ok(()),
+        }
+    }
+
     fn push(&mut self, channel: Key, progress: Progress) {
         self.pending.push_back(Pending {
             number: self.next,
@@ -148,6 +170,10 @@ impl Intake {
             progress,
         });
     }
+}
+
+fn differs() -> Error {
+    Error::protocol("a frame that differs from the one it repeats")
 }
 
 /// A payload that has landed in `window`, checked.
@@ -208,6 +234,7 @@ impl Protocol {
     pub(crate) fn restart_intake(&mut self, key: Key) -> u64 {
         let intake = &mut self.links[key].intake;
         intake.buffer.clear();
+        intake.proved = false;
         let mut windows = intake.windows.drain(..);
         for pending in &mut intake.pending {
             if let Progress::Arriving(data) = pending.progress {
@@ -221,6 +248,12 @@ impl Protocol {
             .map_or(intake.applied, |pending| pending.number);
         intake.acknowledged = intake.next;
         intake.next
+    }
+
+    /// Whether the link's connection has got anywhere. Bytes alone prove nothing: a path that damages
+    /// every payload delivers those too.
+    pub(crate) fn is_proved(&self, key: Key) -> bool {
+        self.links.get(key).is_some_and(|link| link.intake.proved)
     }
 
     pub(crate) fn on_received(
@@ -301,6 +334,7 @@ impl Protocol {
             whole += 1;
         }
         intake.windows.drain(..whole);
+        intake.proved |= whole > 0;
         result
     }
 
@@ -327,9 +361,9 @@ impl Protocol {
                 prefix.verify(head)?;
             }
             self.apply_head(key, &prefix, head, Payloads::Socket)?;
-            if !self.links[key].intake.windows.is_empty()
-                && (head_bytes < SPECULATIVE_BYTES || !rest.is_empty())
-            {
+            let intake = &mut self.links[key].intake;
+            intake.proved |= intake.pending.is_empty();
+            if !intake.windows.is_empty() && (head_bytes < SPECULATIVE_BYTES || !rest.is_empty()) {
                 return Err(Error::protocol("a head with payloads that is not padded").into());
             }
         }
@@ -361,7 +395,7 @@ impl Protocol {
                 (Frame::Data(data), Payloads::Local(slices)) => {
                     self.take_local_payload(key, data, slices.pop_front().ok_or(Corrupt)?)?;
                 }
-                _ if numbered && repeated => {}
+                _ if numbered && repeated => self.links[key].intake.check_repeat()?,
                 (frame, _) => self.dispatch(key, frame)?,
             }
             let intake = &mut self.links[key].intake;
@@ -373,7 +407,7 @@ impl Protocol {
                 Error::protocol(format_args!("a head with more than {MAX_FRAMES} frames")).into(),
             );
         }
-        Ok(self.check_control_queue(key)?)
+        Ok(self.check_burden(key)?)
     }
 
     fn expect_payload(
@@ -430,24 +464,13 @@ impl Protocol {
     fn find_repeat(&mut self, key: Key, data: &Data) -> Result<usize, Error> {
         let intake = &mut self.links[key].intake;
         intake.prompt = true;
-        let place = intake
-            .pending
-            .partition_point(|pending| pending.number < intake.next);
-        match intake
-            .pending
-            .get(place)
-            .filter(|pending| pending.number == intake.next)
-            .map(|pending| &pending.progress)
-        {
-            Some(Progress::Interrupted(first, _))
-                if (first.len, first.form) == (data.len, data.form) =>
-            {
+        let place = intake.place_of_next().ok_or_else(differs)?;
+        match &intake.pending[place].progress {
+            Progress::Interrupted(first, _) if (first.len, first.form) == (data.len, data.form) => {
                 Ok(place)
             }
-            Some(Progress::Whole(Arrival::Data { .. })) if data.inline => Ok(place),
-            _ => Err(Error::protocol(
-                "a frame that differs from the one it repeats",
-            )),
+            Progress::Whole(Arrival::Data { .. }) if data.inline => Ok(place),
+            _ => Err(differs()),
         }
     }
 

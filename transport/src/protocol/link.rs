@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use ringweir_engine::{PoolId, Segment};
 
+use super::burden::{self, Burden};
 use super::heartbeat::Pulse;
 use super::intake::Intake;
 use super::log::Log;
@@ -73,6 +74,7 @@ pub(super) struct Link {
     pub(super) directories: [Directory; 2],
     /// Channels of which the peer may still hear or speak.
     pub(super) open_channels: usize,
+    pub(super) burden: Burden,
     pub(super) control: VecDeque<Frame>,
     /// Channels with credit to announce.
     pub(super) grants: VecDeque<Key>,
@@ -137,6 +139,7 @@ impl Protocol {
             pulse: Pulse::default(),
             directories: Default::default(),
             open_channels: 0,
+            burden: Burden::default(),
             control: VecDeque::with_capacity(8),
             grants: VecDeque::with_capacity(8),
             ready: [VecDeque::with_capacity(4), VecDeque::with_capacity(8)],
@@ -255,6 +258,7 @@ impl Protocol {
 
     pub(super) fn send_control(&mut self, key: Key, frame: Frame) {
         if let Some(link) = self.links.get_mut(key) {
+            link.burden.refusals += burden::frame_weight(&frame);
             link.control.push_back(frame);
             self.wake_link(key);
         }
@@ -263,7 +267,8 @@ impl Protocol {
     pub(crate) fn link_up(&mut self, key: Key, terms: Terms, resumed: bool) -> Result<(), Error> {
         let own_limit = self.head_limit();
         let link = &mut self.links[key];
-        link.log.rewind(terms.peer_position)?;
+        let refusals = link.log.rewind(terms.peer_position)?;
+        link.on_acknowledged(refusals);
         if let Some(address) = terms.address {
             link.peer = Peer::Remote(address);
             link.cells.reached.get_or_init(|| address);
@@ -358,10 +363,18 @@ impl Protocol {
         let Some(link) = self.links.get(key) else {
             return;
         };
+        let cause = match link.open_channels {
+            open @ 1.. if link.closing.heard_bye => {
+                format!("{open} channels still had data that a consumer did not take")
+            }
+            _ if link.closing.heard_bye => {
+                "channels that the peer offered were neither taken nor refused".to_owned()
+            }
+            _ => "the peer did not answer".to_owned(),
+        };
         let message = format!(
-            "the link to {} did not close within {:?} (ringweir.link.close-timeout): {} channels still had data \
-             that a consumer did not take",
-            link.peer, self.settings.close_timeout, link.open_channels
+            "the link to {} did not close within {:?} (ringweir.link.close-timeout): {cause}",
+            link.peer, self.settings.close_timeout
         );
         self.fail_link(key, Error::new(ErrorKind::LinkClosed, message));
     }
@@ -396,12 +409,14 @@ impl Protocol {
             return;
         };
         self.pools.destroy(link.pool);
+        self.lift_burden(key, &link.burden);
         self.registry.remove(key);
         if let Err(error) = &result {
             tracing::debug!(link = key.stamp, peer = %link.peer, %error, "link failed");
             self.counters.failed_links.add(1);
             self.break_channels(key, error);
         }
+        self.untaken_closes += 1;
         self.raise(Event::Closed {
             link: self.link_id(key),
             result,

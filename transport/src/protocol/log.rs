@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use ringweir_engine::Slice;
 
+use super::burden::frame_weight;
 use crate::Error;
 use crate::time::Time;
 use crate::wire::frame::Frame;
@@ -58,10 +59,6 @@ impl Log {
         self.frames.is_empty()
     }
 
-    pub(super) fn shrink(&mut self) {
-        self.frames.shrink_to(USUAL_FRAMES);
-    }
-
     pub(super) fn is_full(&self) -> bool {
         self.frames.len() >= MAX_FRAMES
     }
@@ -86,19 +83,29 @@ impl Log {
         self.sent += 1;
     }
 
-    pub(super) fn acknowledge(&mut self, position: u64) -> Result<(), Error> {
-        self.sent -= self.discard(position, self.sent)?;
-        Ok(())
+    /// Drops the frames before `position`, and gives the weight of the refusals among them.
+    pub(super) fn acknowledge(&mut self, position: u64) -> Result<usize, Error> {
+        let (count, refusals) = self.discard(position, self.sent)?;
+        self.sent -= count;
+        Ok(refusals)
     }
 
-    /// Starts again, on a new connection, from the peer's position.
-    pub(super) fn rewind(&mut self, position: u64) -> Result<(), Error> {
-        self.discard(position, self.frames.len())?;
+    /// Acknowledges the peer's position, and starts again from it on a new connection.
+    pub(super) fn rewind(&mut self, position: u64) -> Result<usize, Error> {
+        let (_, refusals) = self.discard(position, self.frames.len())?;
         self.sent = 0;
-        Ok(())
+        Ok(refusals)
     }
 
-    fn discard(&mut self, position: u64, at_most: usize) -> Result<usize, Error> {
+    /// Frees the room that a burst has left behind.
+    pub(super) fn shrink(&mut self) {
+        if self.frames.capacity() > 4 * self.frames.len() + USUAL_FRAMES {
+            self.frames
+                .shrink_to(2 * self.frames.len() + USUAL_FRAMES);
+        }
+    }
+
+    fn discard(&mut self, position: u64, at_most: usize) -> Result<(usize, usize), Error> {
         let (first, last) = (self.acknowledged, self.acknowledged + at_most as u64);
         if !(first..=last).contains(&position) {
             return Err(Error::protocol(format_args!(
@@ -106,12 +113,12 @@ impl Log {
             )));
         }
         let count = (position - first) as usize;
-        self.payload_bytes -= self
-            .frames
-            .drain(..count)
-            .map(|logged| logged.payload.len())
-            .sum::<usize>();
+        let mut refusals = 0;
+        for logged in self.frames.drain(..count) {
+            self.payload_bytes -= logged.payload.len();
+            refusals += frame_weight(&logged.frame);
+        }
         self.acknowledged = position;
-        Ok(count)
+        Ok((count, refusals))
     }
 }

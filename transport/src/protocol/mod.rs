@@ -8,10 +8,11 @@
 //! |---|---|
 //! | sending | `partition`, `open`, `write`, `broadcast`, `signal`, `outbound`, `transmit`, `log` |
 //! | receiving | `gate`, `alignment`, `inbound`, `credit`, `dispatch`, `intake` |
-//! | both | `link`, `pairing`, `heartbeat`, `share`, `watchdog`, `invariants`, `inspect` |
+//! | both | `link`, `pairing`, `heartbeat`, `burden`, `share`, `watchdog`, `invariants`, `inspect` |
 
 mod alignment;
 mod broadcast;
+mod burden;
 mod credit;
 mod dispatch;
 mod gate;
@@ -129,6 +130,10 @@ pub(crate) struct Protocol {
     /// Whether a segment came home since the last sweep.
     stirred: bool,
     events: VecDeque<Event>,
+    /// How many of `events` are a link's last.
+    untaken_closes: usize,
+    /// The bytes that peers make this core hold unasked.
+    burden: usize,
     orders: VecDeque<Order>,
 }
 
@@ -166,6 +171,8 @@ impl Protocol {
             sweep_armed: false,
             stirred: false,
             events: VecDeque::with_capacity(USUAL_EVENTS),
+            untaken_closes: 0,
+            burden: 0,
             orders: VecDeque::new(),
         }
     }
@@ -210,13 +217,17 @@ impl Protocol {
                     out.announced = false;
                 }
             }
-            Event::Woken => self.woken = false,
-            // A peer's many declarations should not leave their queue behind for good.
-            Event::Offered { .. } | Event::Requested { .. }
-                if self.events.len() < USUAL_EVENTS / 2 =>
-            {
-                self.events.shrink_to(USUAL_EVENTS)
+            Event::Offered { link, name } | Event::Requested { link, name } => {
+                if let Some(link) = self.links.get_mut(link.key) {
+                    link.burden.offers -= burden::weight(name);
+                }
+                // A peer's many declarations should not leave their queue behind for good.
+                if self.events.len() < USUAL_EVENTS / 2 {
+                    self.events.shrink_to(USUAL_EVENTS);
+                }
             }
+            Event::Closed { .. } => self.untaken_closes -= 1,
+            Event::Woken => self.woken = false,
             _ => {}
         }
         Some(event)
@@ -257,14 +268,14 @@ impl Protocol {
 
     #[inline]
     pub(crate) fn run_timers(&mut self) {
-        while let Some((_, timer)) = self.timers.pop_due(self.now) {
-            self.on_timer(timer);
+        while let Some((due, timer)) = self.timers.pop_due(self.now) {
+            self.on_timer(timer, due);
         }
     }
 
-    fn on_timer(&mut self, timer: Timer) {
+    fn on_timer(&mut self, timer: Timer, due: Time) {
         match timer {
-            Timer::Heartbeat(link) => self.on_heartbeat(link),
+            Timer::Heartbeat(link) => self.on_heartbeat(link, due),
             Timer::Ack(link) => self.on_ack_deadline(link),
             Timer::HeldCredit(link) => self.on_credit_deadline(link),
             Timer::Close(link) => self.on_close_deadline(link),

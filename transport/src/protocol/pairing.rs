@@ -10,6 +10,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::Protocol;
+use super::burden::weight;
 use crate::metrics::cells::ChannelCells;
 use crate::metrics::registry::Cells;
 use crate::store::Key;
@@ -141,6 +142,7 @@ pub(super) struct Directory {
     free_ids: Vec<u32>,
     next_id: u32,
     undeclared: usize,
+    undeclared_weight: usize,
 }
 
 impl Directory {
@@ -150,6 +152,13 @@ impl Directory {
 
     pub(super) fn shrink(&mut self) {
         self.peers.shrink_to_fit();
+    }
+
+    /// The bytes that the peer's declarations cost, beyond those that this side has matched.
+    #[inline]
+    pub(super) fn weight(&self) -> usize {
+        let spare_ids = self.peers.len().saturating_sub(self.next_id as usize);
+        self.undeclared_weight + spare_ids * 2 * size_of::<PeerEnd>()
     }
 
     pub(super) fn is_offered(&self, name: &str) -> bool {
@@ -173,9 +182,11 @@ impl Directory {
         let first = queue.pop_front_if(|first| wanted(first))?;
         if queue.is_empty() {
             self.unpaired.remove(name);
-            if self.unpaired.is_empty() {
-                self.unpaired.shrink_to(16);
+            if self.unpaired.capacity() > 4 * self.unpaired.len() + 32 {
+                self.unpaired.shrink_to(self.unpaired.len() + 16);
             }
+        } else if queue.capacity() > 4 * queue.len() {
+            queue.shrink_to(2 * queue.len());
         }
         Some(first)
     }
@@ -197,6 +208,7 @@ impl Directory {
             return None;
         };
         self.undeclared -= 1;
+        self.undeclared_weight -= weight(name);
         Some(theirs)
     }
 
@@ -386,47 +398,31 @@ impl Protocol {
         directory.peers[id as usize] = PeerEnd::Unpaired(Box::new(name.clone()));
         directory.push(name.clone(), Unpaired::Theirs(theirs));
         directory.undeclared += 1;
+        directory.undeclared_weight += weight(&name);
         if link.closing.by_user || (link.closing.said_bye && end == Direction::Out) {
             self.decline(key, end, &name, Ending::LinkClosed);
             return Ok(());
         }
-        self.check_undeclared(key)?;
+        if link
+            .directories
+            .iter()
+            .map(Directory::undeclared)
+            .sum::<usize>()
+            > limits.undeclared_channels
+        {
+            return Err(Error::limit(
+                "the peer declared one more channel that this end has not",
+                limits.undeclared_channels,
+                "undeclared-channels",
+            ));
+        }
+        link.burden.offers += weight(&name);
         let link = self.link_id(key);
         self.raise(if end == Direction::In {
             Event::Offered { link, name }
         } else {
             Event::Requested { link, name }
         });
-        Ok(())
-    }
-
-    /// One link may hold the limit, and all of a core's links together four times that.
-    fn check_undeclared(&self, key: Key) -> Result<(), Error> {
-        let limit = self.settings.limits.undeclared_channels;
-        let undeclared = |link: &super::Link| {
-            link.directories
-                .iter()
-                .map(Directory::undeclared)
-                .sum::<usize>()
-        };
-        let own = undeclared(&self.links[key]);
-        let crowded = own.is_multiple_of(64)
-            && self
-                .links
-                .iter()
-                .map(|(_, link)| undeclared(link))
-                .sum::<usize>()
-                > 4 * limit;
-        if own > limit
-            || crowded
-            || self.events.len() > 8 * limit + self.outs.len() + self.ins.len()
-        {
-            return Err(Error::limit(
-                "the peer declared one more channel that this end has not",
-                limit,
-                "undeclared-channels",
-            ));
-        }
         Ok(())
     }
 

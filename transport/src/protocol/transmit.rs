@@ -99,7 +99,8 @@ impl Protocol {
 
     pub(super) fn on_ack(&mut self, key: Key, position: u64) -> Result<(), Error> {
         let link = &mut self.links[key];
-        link.log.acknowledge(position)?;
+        let refusals = link.log.acknowledge(position)?;
+        link.on_acknowledged(refusals);
         // Declaring many channels at once should not leave its queues behind for good.
         if link.control.capacity() > MANY_CONTROL_FRAMES
             && link.control.is_empty()
