@@ -9,7 +9,10 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use ringweir::{Config, Dial};
 use socket2::SockRef;
+
+use crate::{End, Pair, Rig};
 
 /// How long a blocked thread may take to notice that its connection has been cut.
 const TICK: Duration = Duration::from_millis(20);
@@ -358,5 +361,24 @@ impl Connection {
             }
         }
         Some(())
+    }
+}
+
+impl Pair {
+    /// Two nodes with the same settings, linked through a proxy.
+    pub fn through_proxy(config: Config, seed: u64) -> (Pair, Proxy) {
+        let (mut near, mut far) = (End::new(config.clone()), End::new(config));
+        let proxy = Proxy::start(far.core.listen("127.0.0.1:0").unwrap(), seed);
+        let there = near.core.connect(proxy.address()).unwrap();
+        (Pair::over(near, far, there), proxy)
+    }
+
+    /// Makes a new link between the same two cores, and forgets their events.
+    #[track_caller]
+    pub fn relink(&mut self, dial: impl Into<Dial>) {
+        self.near.events.clear();
+        self.far.events.clear();
+        self.there = self.near.core.connect(dial).unwrap();
+        self.back = self.wait_for(|pair| pair.far.take_accepted());
     }
 }
