@@ -209,6 +209,7 @@ impl Connections {
                 };
             }
         };
+        self.more_to_read |= matches!(&targets[..], [head] if head.spare_len() == 0);
         if self.medium_copies {
             self.protocol.count_copy(link, bytes);
         }

@@ -16,8 +16,10 @@ mod pipe;
 mod terms;
 
 use std::collections::{HashMap, VecDeque};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ringweir_engine::{SocketId, Timers};
 use rustc_hash::FxHashMap;
@@ -33,6 +35,8 @@ use crate::store::Key;
 use crate::time::Time;
 use crate::wire::hello::{Hello, Token};
 use crate::{CoreIndex, PeerIdentity};
+
+const MORE_READS: usize = 8;
 
 /// What one core hands to another.
 pub(crate) enum Mail {
@@ -101,6 +105,8 @@ pub(crate) struct Connections {
     /// When to look at a line that is down.
     timers: Timers<Time, Key>,
     medium_copies: bool,
+    /// A read for heads came back full, so its socket likely has more.
+    more_to_read: bool,
 }
 
 impl Connections {
@@ -108,6 +114,7 @@ impl Connections {
         Connections {
             protocol: Protocol::new(&node, index, medium.now()),
             medium_copies: medium.copies(),
+            more_to_read: false,
             medium,
             node,
             owners: FxHashMap::default(),
@@ -158,6 +165,20 @@ impl Connections {
             self.on_done(done);
         }
         any
+    }
+
+    /// Heads are read a little at a time. With one read a poll, a busy producer would fall behind
+    /// its acknowledgements and its credit.
+    #[inline]
+    pub(crate) fn read_on(&mut self) -> io::Result<()> {
+        for _ in 0..MORE_READS {
+            if !std::mem::take(&mut self.more_to_read) {
+                break;
+            }
+            self.medium.poll(Some(Duration::ZERO))?;
+            self.complete();
+        }
+        Ok(())
     }
 
     fn on_done(&mut self, done: Done) {

@@ -220,6 +220,7 @@ impl Core {
             self.take_in();
         }
         if self.connections.complete() || slept {
+            self.connections.read_on().map_err(failed)?;
             self.protocol().reclaim();
             self.publish_counts();
         }

@@ -100,8 +100,7 @@ impl Log {
     /// Frees the room that a burst has left behind.
     pub(super) fn shrink(&mut self) {
         if self.frames.capacity() > 4 * self.frames.len() + USUAL_FRAMES {
-            self.frames
-                .shrink_to(2 * self.frames.len() + USUAL_FRAMES);
+            self.frames.shrink_to(2 * self.frames.len() + USUAL_FRAMES);
         }
     }
 
