@@ -17,3 +17,7 @@ pub use pair::{PATIENCE, Pair, SEGMENT, fixed_window, on_each_driver, on_each_li
 pub use proxy::{Proxy, Tally, Way};
 pub use rig::{Rig, assert_error};
 pub use traffic::{Consumer, Producer, Traffic};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
