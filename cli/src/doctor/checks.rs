@@ -92,29 +92,31 @@ fn is_ring_switched_off(host: &Host) -> bool {
 }
 
 fn seccomp(needs: &Needs, host: &Host) -> Check {
-    let harm = |is_wanted| {
-        if is_wanted {
-            Status::Warning
-        } else {
-            Status::Ok
-        }
+    let unregistered = if needs.wants_registration {
+        Status::Warning
+    } else {
+        Status::Ok
     };
     // A ring takes a few pages of locked memory, and fails without them whatever the filter says.
     let has_other_cause = is_ring_switched_off(host)
         || (!host.has_ipc_lock && host.lockable_bytes.is_some_and(|limit| limit < 64 << 10));
     let (status, finding) = match host.best_mode {
         _ if !host.has_seccomp => (Status::Ok, "no filter"),
+        _ if !needs.wants_ring => (
+            Status::Ok,
+            "a filter is in force, and io_uring is not asked for",
+        ),
         Some(Mode::UringRegistered) => (Status::Ok, "a filter is in force, and allows io_uring"),
         Some(Mode::UringUnregistered) if !has_other_cause => (
-            harm(needs.wants_registration),
+            unregistered,
             "a filter is in force, and io_uring_register is refused",
         ),
         Some(Mode::Epoll) if !has_other_cause => (
-            harm(needs.wants_ring),
+            Status::Warning,
             "a filter is in force, and io_uring is refused",
         ),
         _ => (
-            harm(needs.wants_ring),
+            Status::Warning,
             "a filter is in force; mend the rest to see if it allows io_uring",
         ),
     };
@@ -127,7 +129,7 @@ fn io_uring_sysctl(needs: &Needs, host: &Host) -> Check {
             Status::Ok,
             "there is no kernel.io_uring_disabled here".into(),
         ),
-        Some(level) if is_ring_switched_off(host) && needs.wants_ring => (
+        Some(level) if is_ring_switched_off(host) => (
             Status::Warning,
             format!("kernel.io_uring_disabled is {level}, which turns io_uring off"),
         ),

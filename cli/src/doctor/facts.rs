@@ -111,7 +111,7 @@ pub(super) struct Host {
 }
 
 impl Host {
-    pub(super) fn read() -> Host {
+    pub(super) fn read(needs: &Needs) -> Host {
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         let field = |name: &str| {
             status
@@ -123,7 +123,8 @@ impl Host {
         let is_confined =
             last_number("/proc/self/uid_map").is_some_and(|users| users < u32::MAX.into());
         Host {
-            best_mode: best_mode(),
+            // Some filters kill the caller, and a node on epoll would never meet that.
+            best_mode: needs.wants_ring.then(best_mode).flatten(),
             has_seccomp: field("Seccomp:").is_some_and(|mode| mode != "0"),
             io_uring_disabled: last_number("/proc/sys/kernel/io_uring_disabled"),
             lockable_bytes: host::locked_memory_limit(),

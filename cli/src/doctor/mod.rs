@@ -31,7 +31,7 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
     let config = args.flags.config()?;
     let needs = Needs::of(&config)?;
     let trial = Trial::run(config, &needs);
-    let host = Host::read();
+    let host = Host::read(&needs);
     let checks = checks::all(&needs, &host, &trial);
 
     let out = &mut io::stdout().lock();

@@ -93,8 +93,11 @@ fn as_ordinary_user(args: &str) -> Output {
 
 /// With `call` forbidden, as by a container's profile. A filter stays with its thread's children.
 fn in_sandbox(call: libc::c_long, args: &str) -> Report {
+    under_filter(call, SeccompAction::Errno(libc::EPERM as u32), args)
+}
+
+fn under_filter(call: libc::c_long, refusal: SeccompAction, args: &str) -> Report {
     let sandboxed = || {
-        let refusal = SeccompAction::Errno(libc::EPERM as u32);
         let machine = std::env::consts::ARCH.try_into().unwrap();
         let filter = SeccompFilter::new(
             [(call, vec![])].into(),
@@ -162,9 +165,13 @@ fn a_sandbox_without_io_uring_is_named_as_the_cause() {
     );
     demanding.assert("driver", "error", "seccomp");
 
-    let content = in_sandbox(libc::SYS_io_uring_setup, "--driver epoll");
+    let content = under_filter(
+        libc::SYS_io_uring_setup,
+        SeccompAction::KillProcess,
+        "--driver epoll",
+    );
     content.assert("driver", "ok", "as configured");
-    content.assert("seccomp", "ok", "io_uring is refused");
+    content.assert("seccomp", "ok", "not asked for");
 }
 
 #[test]
