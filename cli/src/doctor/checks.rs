@@ -57,7 +57,7 @@ pub(super) fn all(needs: &Needs, host: &Host, trial: &Trial) -> [Check; 8] {
     [
         driver(needs, trial),
         seccomp(needs, host),
-        io_uring_sysctl(needs, host),
+        io_uring_sysctl(host),
         locked_memory(needs, host, trial),
         memory(needs, host),
         cpuset(needs, host),
@@ -123,7 +123,7 @@ fn seccomp(needs: &Needs, host: &Host) -> Check {
     Check::new("seccomp", (status, finding.into()), Fix::seccomp())
 }
 
-fn io_uring_sysctl(needs: &Needs, host: &Host) -> Check {
+fn io_uring_sysctl(host: &Host) -> Check {
     let verdict = match host.io_uring_disabled {
         None => (
             Status::Ok,

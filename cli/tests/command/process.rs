@@ -23,7 +23,8 @@ pub fn is_root() -> bool {
 /// Says so past the harness, which would hide what a passing test prints.
 pub fn skip(reason: &str) {
     let test = thread::current().name().unwrap_or_default().to_owned();
-    writeln!(io::stderr(), "skipped {test}: {reason}").unwrap();
+    let line = format!("skipped {test}: {reason}\n");
+    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 #[track_caller]

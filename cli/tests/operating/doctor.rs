@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use crate::rig::{self, RINGWEIR};
 
-const SMALL_ARENA: &str = "-D taskmanager.memory.network.min=1mb";
+const SMALL_ARENA: &str =
+    "-D taskmanager.memory.network.min=512kb -D ringweir.memory.huge-pages=false";
 
 struct Report {
     status: i32,

@@ -26,7 +26,10 @@ pub const FLOWING_NAMES: [&str; 5] = [
 
 pub fn config() -> Config {
     let config = Config::default().arena_bytes(4 << 20).huge_pages(false);
-    config.set("ringweir.credit.watchdog", "50ms").unwrap()
+    // Registering would use up the locked memory that an ordinary user's `doctor` tests count on.
+    config
+        .register_arena(false)
+        .watchdog(Some(Duration::from_millis(50)))
 }
 
 pub fn in_repository(path: &str) -> PathBuf {
