@@ -7,12 +7,17 @@ use ringweir_engine::Segment;
 
 use super::{Core, Route};
 use crate::Refused;
+use crate::store::Key;
 
 /// A whole segment, on loan from a partition. It dereferences to the bytes written so far.
 ///
 /// It may cross threads, so that a slow read can fill it without holding up the core. It counts
 /// against its channel until it is sent and acknowledged, or dropped.
-pub struct Buffer(pub(crate) Segment);
+pub struct Buffer {
+    segment: Segment,
+    /// The channel that it counts against.
+    lender: Key,
+}
 
 /// A [`Buffer`] that was refused, handed back.
 #[derive(Debug, thiserror::Error)]
@@ -33,10 +38,13 @@ impl Core {
     pub fn buffer(&mut self, route: impl Into<Route>) -> Result<Buffer, Refused> {
         let route = route.into();
         self.protocol().own(route.core)?;
-        self.protocol().lend_segment(route.target).map(Buffer)
+        let (segment, lender) = self.protocol().lend_segment(route.target)?;
+        Ok(Buffer { segment, lender })
     }
 
     /// Sends what was written to `buffer` as one record, with no copy. It uses a whole credit.
+    ///
+    /// A round robin or a least backlog keeps to the channel that lent the buffer, if that takes it.
     ///
     /// # Errors
     /// As for [`claim`](Self::claim), with the buffer.
@@ -49,8 +57,8 @@ impl Core {
         protocol
             .own(route.core)
             .and_then(|()| {
-                protocol.send_slice(route.target, buffer.len(), true, || {
-                    std::mem::take(&mut buffer.0).freeze()
+                protocol.send_lent(route.target, buffer.lender, buffer.len(), || {
+                    std::mem::take(&mut buffer.segment).freeze()
                 })
             })
             .map_err(|reason| Unsent { reason, buffer })
@@ -60,7 +68,7 @@ impl Core {
 impl Buffer {
     /// How many more bytes fit.
     pub fn remaining(&self) -> usize {
-        self.0.spare_len()
+        self.segment.spare_len()
     }
 
     /// The bytes not yet written, to read into.
@@ -68,7 +76,7 @@ impl Buffer {
     /// They hold whatever the segment last carried, perhaps for another peer. Overwrite all that
     /// you [`advance`](Self::advance) over.
     pub fn raw_spare(&mut self) -> &mut [u8] {
-        self.0.spare_mut()
+        self.segment.spare_mut()
     }
 
     /// Counts the first `len` bytes of [`raw_spare`](Self::raw_spare) as written.
@@ -76,7 +84,7 @@ impl Buffer {
     /// # Panics
     /// If it has fewer.
     pub fn advance(&mut self, len: usize) {
-        self.0.advance(len);
+        self.segment.advance(len);
     }
 }
 
@@ -84,13 +92,13 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        self.0.filled()
+        self.segment.filled()
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        self.0.filled_mut()
+        self.segment.filled_mut()
     }
 }
 

@@ -338,19 +338,42 @@ impl Protocol {
         }
     }
 
-    /// A whole segment for the user to fill, charged to the channel.
-    pub(crate) fn lend_segment(&mut self, target: Target) -> Result<Segment, Refused> {
+    /// A whole segment for the user to fill, and the channel that it is charged to.
+    pub(crate) fn lend_segment(&mut self, target: Target) -> Result<(Segment, Key), Refused> {
         if let Target::Broadcast(partition) = target {
             self.close_broadcast(partition);
             self.admit_broadcast(partition, true)?;
-            return self.acquire_broadcast(partition);
+            return Ok((self.acquire_broadcast(partition)?, Key::NONE));
         }
         self.route(target, |protocol, key| {
             protocol.cut_broadcast(protocol.writable(key)?.partition);
             protocol.close_open(key);
             protocol.admit(key, true)?;
-            protocol.acquire(key)
+            Ok((protocol.acquire(key)?, key))
         })
+    }
+
+    /// Queues a lent segment. Choosing again would skip a turn of a round robin, and could leave the
+    /// one segment promised to `lender` in the queue of a stalled channel.
+    pub(crate) fn send_lent(
+        &mut self,
+        target: Target,
+        lender: Key,
+        len: usize,
+        mut take: impl FnMut() -> Slice,
+    ) -> Result<(), Refused> {
+        if let Target::RoundRobin(partition) | Target::LeastBacklog(partition) = target
+            && self
+                .outs
+                .get(lender)
+                .is_some_and(|out| out.partition == partition)
+            && self
+                .send_slice(Target::Channel(lender), len, true, &mut take)
+                .is_ok()
+        {
+            return Ok(());
+        }
+        self.send_slice(target, len, true, take)
     }
 
     /// Queues bytes that already lie in a segment as one record. `own` says that the segment holds

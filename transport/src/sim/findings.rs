@@ -1,4 +1,4 @@
-//! Each fault that the randomised simulation has found, as the shortest story that shows it.
+//! Each fault that the simulator has brought to light, as the shortest story that shows it.
 
 use std::time::Duration;
 
@@ -115,4 +115,56 @@ fn a_close_is_clean_at_both_ends_though_its_last_word_is_lost_in_silence() {
 
     closed(&mut world, near).unwrap();
     closed(&mut world, far).unwrap();
+}
+
+#[test]
+fn credit_that_a_shrinking_pool_takes_before_it_is_announced_comes_later() {
+    let (mut world, near, far, link) = linked(&config(8).exclusive(0));
+    let names = ["a", "b"];
+    let partition = world
+        .core(near)
+        .partition(names.map(|name| (link.there, name)))
+        .unwrap();
+    let mut gate = world
+        .core(far)
+        .gate(names.map(|name| (link.back, name)))
+        .unwrap();
+    world.idle_for(MOMENT);
+    for channel in partition.channels() {
+        world.core(near).send(*channel, b"tick").unwrap();
+    }
+    partition.finish(world.core(near)).unwrap();
+    world.run_until(|world| world.metrics(far).counters.floating_credits == 2);
+
+    let _rest_of_arena = [(); 5].map(|()| world.core(far).empty_partition().unwrap());
+
+    for _ in names {
+        read_to_end(&mut world, far, &mut gate).1.unwrap();
+    }
+}
+
+#[test]
+fn buffers_sent_round_robin_reach_every_channel() {
+    let (mut world, near, far, link) = linked(&config(64));
+    let names = ["a", "b"];
+    let partition = world
+        .core(near)
+        .partition(names.map(|name| (link.there, name)))
+        .unwrap();
+    let mut gate = world
+        .core(far)
+        .gate(names.map(|name| (link.back, name)))
+        .unwrap();
+
+    for _ in 0..4 {
+        let buffer = world.core(near).buffer(&partition).unwrap();
+        world.core(near).send_buffer(&partition, buffer).unwrap();
+    }
+    world.idle_for(MOMENT);
+
+    let mut counts = [0; 2];
+    while let Some(Item::Record(record)) = gate.read(world.core(far)).unwrap() {
+        counts[record.index()] += 1;
+    }
+    assert_eq!(counts, [2, 2]);
 }

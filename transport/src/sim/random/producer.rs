@@ -161,9 +161,9 @@ impl Run {
             0 | 1 => (aim, records(TINY), 100),
             2..=4 => (aim, records(700), 100),
             5..=7 => (aim, records(segment_bytes), 40),
-            // A buffer counts against the channel that lent it, wherever it is sent.
-            8 if aim == Aim::Broadcast => (aim, Deed::Buffers(None), 15),
-            8 => (own, Deed::Buffers(None), 15),
+            // A buffer counts against the channel that lent it, and a key's may change meanwhile.
+            8 if matches!(aim, Aim::Key(_)) => (own, Deed::Buffers(None), 15),
+            8 => (aim, Deed::Buffers(None), 15),
             9 => (own, Deed::Large(None), 2),
             10 => (aim, Deed::Events, 80),
             _ => (aim, Deed::PriorityEvents, 20),
