@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use crossbeam_queue::ArrayQueue;
 
 use super::host::Host;
+use super::wait::parking;
 use crate::{CoreIndex, CoreWaker, Error, ErrorKind};
 
 /// With more bells than this ringing at once, the core looks at every channel.
@@ -57,7 +58,7 @@ impl Door {
     ) -> Result<T, Error> {
         let (reply, answer) = mpsc::sync_channel(1);
         self.post(move |host| drop(reply.send(call(host))));
-        answer.recv().unwrap_or_else(|_| Err(self.failure()))
+        parking(|| answer.recv()).unwrap_or_else(|_| Err(self.failure()))
     }
 
     /// What a handle is told once the core's thread has ended.

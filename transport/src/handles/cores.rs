@@ -10,7 +10,7 @@ use super::Link;
 use super::bell::Door;
 use super::crossing::{LinkState, NodeNews};
 use super::host::Host;
-use super::wait::block_on;
+use super::wait::{block_on, parking};
 use super::watch::Watch;
 use crate::{Config, CoreIndex, Dial, Error, ErrorKind, Node};
 
@@ -53,7 +53,7 @@ impl Threads {
         self.running
             .push(thread.spawn(run).map_err(|error| failed(&error))?);
         self.doors
-            .push(started.recv().map_err(|_| failed(&"it panicked"))??);
+            .push(parking(|| started.recv()).map_err(|_| failed(&"it panicked"))??);
         Ok(())
     }
 }

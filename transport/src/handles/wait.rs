@@ -69,10 +69,23 @@ pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
         .try_with(Waker::clone)
         .unwrap_or_else(|_| unparker());
     let (mut future, mut context) = (pin!(future), Context::from_waker(&waker));
-    loop {
-        match future.as_mut().poll(&mut context) {
-            Poll::Ready(value) => return value,
-            Poll::Pending => thread::park(),
-        }
+    if let Poll::Ready(value) = future.as_mut().poll(&mut context) {
+        return value;
     }
+    parking(|| {
+        loop {
+            thread::park();
+            if let Poll::Ready(value) = future.as_mut().poll(&mut context) {
+                return value;
+            }
+        }
+    })
+}
+
+/// Runs `wait`, which parks this thread. That may use up an `unpark` that was meant for the caller's
+/// own loop, as a blocking socket never would, so one is left behind. A `park` may always end early.
+pub(super) fn parking<T>(wait: impl FnOnce() -> T) -> T {
+    let value = wait();
+    thread::current().unpark();
+    value
 }

@@ -28,6 +28,31 @@ fn a_split_duplex_echoes_a_stream_whatever_the_sizes_of_reads_and_writes() {
     });
 }
 
+/// timely's sending thread is unparked while it writes, and parks afterwards.
+#[test]
+fn a_call_that_blocks_does_not_use_up_the_callers_unpark() {
+    fn keeps_unpark<T>(call: impl FnOnce() -> T) -> T {
+        thread::current().unpark();
+        let value = call();
+        thread::park();
+        value
+    }
+    in_time(|| {
+        let linked = Linked::remote(small());
+        keeps_unpark(|| Cores::start(small()).unwrap());
+        let mut writer = keeps_unpark(|| linked.there.writer("bytes").unwrap());
+        let mut reader = linked.back.reader("bytes").unwrap();
+        let sender = thread::spawn(move || {
+            thread::sleep(Duration::from_millis(50));
+            writer.write_all(b"late").unwrap();
+            writer.finish_blocking()
+        });
+
+        keeps_unpark(|| reader.read_exact(&mut [0; 4]).unwrap());
+        sender.join().unwrap().unwrap();
+    });
+}
+
 #[test]
 fn only_a_clean_end_reads_as_the_end_of_the_file() {
     let linked = Linked::remote(small());
