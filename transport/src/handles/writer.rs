@@ -69,6 +69,11 @@ impl Writer {
         &self.name
     }
 
+    /// The size of a segment, and so of the largest slot that [`send_with`](Self::send_with) gives.
+    pub fn segment_bytes(&self) -> usize {
+        self.limits.segment_bytes
+    }
+
     /// Sends `record`, waiting while the channel is full. If the future is dropped, nothing of the
     /// record was sent.
     ///
@@ -102,6 +107,10 @@ impl Writer {
 
     /// Sends the record that `fill` writes in place, in a slot of `len` bytes. Only what it writes
     /// is sent.
+    ///
+    /// A record has no alignment, unless `len` is [`segment_bytes`](Self::segment_bytes). It then
+    /// has a segment and a credit to itself, however little is written, and starts at a multiple of
+    /// 4,096 at both ends.
     ///
     /// ```
     /// # let cores = ringweir::handles::Cores::start(ringweir::Config::default())?;

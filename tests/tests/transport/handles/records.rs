@@ -39,6 +39,31 @@ fn records_of_every_size_and_events_keep_their_order() {
 }
 
 #[test]
+fn a_slot_as_large_as_a_segment_is_aligned_at_both_ends() {
+    let tunings: [fn(Config) -> Config; 2] = [|config| config, |config| config.debloat(true)];
+    for tune in tunings {
+        on_each_link(tune, |linked| {
+            let (mut writer, mut reader) = linked.channel("aligned");
+            for len in [1, 200, 5000, SEGMENT] {
+                writer.send_blocking(b"odd").unwrap();
+                let sent = writer.send_with_blocking(writer.segment_bytes(), |slot| {
+                    assert_eq!(slot.raw_spare().as_ptr().addr() % 4096, 0);
+                    slot.write_all(&record(0, len))
+                });
+                sent.unwrap();
+
+                expect(&mut reader, b"odd");
+                let Some(Message::Record(received)) = reader.recv_blocking().unwrap() else {
+                    panic!("no record");
+                };
+                assert_eq!(received, record(0, len));
+                assert_eq!(received.as_ptr().addr() % 4096, 0, "{len} bytes");
+            }
+        });
+    }
+}
+
+#[test]
 fn the_smallest_windows_and_arena_still_carry_everything() {
     let tunings: [fn(Config) -> Config; 4] = [
         |config| config.exclusive(1).floating(0).max_per_channel(1),
