@@ -60,6 +60,10 @@ pub(super) struct Share {
     required: usize,
     /// How far past its promise the pool may borrow.
     allowance: usize,
+    /// The arena's segments. An allowance of more would weigh no more.
+    ceiling: usize,
+    /// It met its size since the last `relax`.
+    pressed: bool,
     /// The most that was set aside or in use since the last `relax`.
     peak: usize,
     cells: Arc<PoolCells>,
@@ -82,14 +86,18 @@ impl Share {
             .expect("shrinking never fails");
     }
 
-    /// Sets one segment aside, raising the pool's maximum if that is what stands in the way.
+    /// Sets one segment aside. A pool that is at its size asks for twice as much: that raises its
+    /// maximum, and in a crowded arena its weight against pools that asked before it.
     pub(super) fn reserve(&mut self, pools: &mut Pools) -> bool {
         if !pools.reserve(self.pool) {
             let taken = self.taken(pools);
-            if taken < self.required + self.allowance {
+            let at_size = taken >= pools.counts(self.pool).size;
+            self.pressed |= at_size;
+            if !at_size || self.allowance >= self.ceiling {
                 return false;
             }
-            self.allowance = (2 * (taken - self.required)).max(STARTING_FLOATING as usize);
+            let doubled = 2 * self.allowance.max(taken - self.required);
+            self.allowance = doubled.max(STARTING_FLOATING as usize);
             self.lower_promise(pools, self.required);
             if !pools.reserve(self.pool) {
                 return false;
@@ -111,16 +119,15 @@ impl Share {
         segment
     }
 
-    /// Gives up an allowance that went mostly unused. Returns whether it did.
+    /// Gives up an allowance that went mostly unused. Returns whether it needs another look.
     pub(super) fn relax(&mut self, pools: &mut Pools) -> bool {
         let borrowed = self.peak.saturating_sub(self.required);
         self.peak = self.taken(pools);
-        let shrinks = 4 * borrowed < self.allowance;
-        if shrinks {
+        if !std::mem::take(&mut self.pressed) && 4 * borrowed < self.allowance {
             self.allowance = 2 * borrowed;
             self.lower_promise(pools, self.required);
         }
-        shrinks
+        4 * self.peak.saturating_sub(self.required) < self.allowance
     }
 
     pub(super) fn publish(&self, pools: &Pools) {
@@ -141,6 +148,7 @@ impl Share {
 pub(super) struct NewShare {
     pool: PoolId,
     required: usize,
+    ceiling: usize,
     kind: PoolKind,
     core: crate::CoreIndex,
     registry: Arc<crate::metrics::registry::Registry>,
@@ -162,6 +170,8 @@ impl NewShare {
             pool: self.pool,
             required: self.required,
             allowance: 0,
+            ceiling: self.ceiling,
+            pressed: false,
             peak: 0,
             cells,
         }
@@ -174,6 +184,7 @@ impl Protocol {
         Ok(NewShare {
             pool,
             required,
+            ceiling: self.settings.arena_segments,
             kind,
             core: self.index,
             registry: self.registry.clone(),

@@ -96,7 +96,8 @@ impl Protocol {
         self.raise_stall(Direction::In, key, cause);
         self.send_control(link, Frame::Stall { channel: id, cause });
         self.queue_grant(key, true);
-        if cause == StallCause::PoolExhausted {
+        // More segments are no use to a consumer that does not read the ones it has.
+        if cause != StallCause::ConsumerNotReading && self.ins[key].lists.waiters {
             self.recall_all(gate);
         }
     }
