@@ -61,9 +61,16 @@ impl Window {
         }
         let cover = nanos(2 * round_trip + TURNAROUND);
         let mut wanted = u64::from(self.consumed).saturating_mul(cover) / elapsed;
-        if bonus && self.hit_zero_credit && u64::from(self.dry_nanos) > elapsed / 2 {
+        if bonus && u64::from(self.dry_nanos) > elapsed / 2 {
             let window = u64::from(self.earned.max(STARTING_WINDOW));
-            wanted = wanted.max(window + (window / 16).max(1));
+            let is_late = u64::from(self.dry_nanos) > cover;
+            // With credit always on its way the receiver never sees the sender at zero. It then
+            // sees half the window come at once, after a wait that the round trip does not explain.
+            if self.hit_zero_credit || (is_late && 2 * u64::from(self.consumed) >= window) {
+                wanted = wanted.max(window + (window / 16).max(1));
+            } else if is_late {
+                wanted = wanted.max(self.earned.into());
+            }
         }
         let (before, wanted) = (self.earned, wanted.min(MAX_SEGMENTS) as u32);
         let earned = if wanted >= before {

@@ -71,7 +71,9 @@ impl Protocol {
     /// The sender has used credit or changed its backlog.
     pub(super) fn on_demand(&mut self, key: Key) {
         let channel = &mut self.ins[key];
-        if channel.outstanding() == 0 && channel.backlog > 0 {
+        // A sender queues no more than the window, so one that has sent it all shows no backlog.
+        channel.wants_more = channel.backlog > 0 || channel.in_use >= channel.limit(&self.settings);
+        if channel.outstanding() == 0 && channel.wants_more {
             channel.window.on_zero_credit();
         }
         self.top_up(key);
@@ -90,7 +92,7 @@ impl Protocol {
         {
             self.counters.window_growths.add(1);
         }
-        if channel.in_use == 0 && channel.backlog > 0 {
+        if channel.in_use == 0 && channel.wants_more {
             channel.window.on_dry(self.now);
         }
         // A floating segment goes back to the gate, where those that wait for one come first.
@@ -114,6 +116,7 @@ impl Protocol {
         self.shed(key);
         self.top_up(key);
         self.give_back(self.ins[key].gate);
+        self.arm_sweep();
         Ok(())
     }
 

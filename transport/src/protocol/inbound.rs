@@ -65,6 +65,8 @@ pub(super) struct Inbound {
     ended: bool,
     /// It has opened a segment since its credit was last recalled.
     pub(super) active: bool,
+    /// The sender has a backlog, or its last data used up the window.
+    pub(super) wants_more: bool,
     /// An aligned barrier has arrived and has not been resumed.
     pub(super) blocked: bool,
     pub(super) paused: bool,
@@ -109,6 +111,7 @@ impl Inbound {
             member: true,
             ended: false,
             active: false,
+            wants_more: false,
             blocked: false,
             paused: false,
             recalling: false,
@@ -282,7 +285,7 @@ impl Protocol {
     pub(super) fn on_barrier(&mut self, key: Key, barrier: u64) -> Result<(), Error> {
         let channel = &mut self.ins[key];
         channel.check_unblocked()?;
-        (channel.blocked, channel.backlog) = (true, 0);
+        (channel.blocked, channel.backlog, channel.wants_more) = (true, 0, false);
         let link = channel.end.link;
         self.shed(key);
         self.await_delivery(link, key, Arrival::Barrier(barrier));
