@@ -9,6 +9,7 @@
 //! | `network` | the clock, the listeners, and the operations on each socket |
 //! | `stream` | one direction of one connection: its delay, its buffer and its end |
 //! | `port` | one core's view of the network, as a medium |
+//! | `stories` | each mechanism of flow control, shown at work |
 //! | `random` | the randomised simulation |
 //! | `findings` | a story for each fault that it has found |
 //! | `hostile` | what the fuzz targets run |
@@ -24,6 +25,8 @@ mod port;
 #[cfg(test)]
 mod random;
 mod rng;
+#[cfg(test)]
+mod stories;
 mod stream;
 #[cfg(test)]
 mod tests;

@@ -60,6 +60,8 @@ struct Thread {
     /// When the application wants a turn.
     alarm: Time,
     busy_until: Time,
+    /// It polls this often, and never sleeps.
+    spin: Option<Duration>,
 }
 
 pub(crate) struct World {
@@ -109,6 +111,7 @@ impl World {
             deadline: NEVER,
             alarm: NEVER,
             busy_until: Time::default(),
+            spin: None,
         });
     }
 
@@ -284,6 +287,12 @@ impl World {
         thread.busy_until = thread.busy_until.max(until);
     }
 
+    /// Has the core poll once in each `period` and never sleep, or with `None` sleep again.
+    pub(crate) fn spin(&mut self, id: CoreId, period: Option<Duration>) {
+        let thread = self.thread(id);
+        (thread.spin, thread.is_up) = (period, true);
+    }
+
     /// Gives the core a turn within `span`, as a poll with a timeout would.
     pub(crate) fn wake_within(&mut self, id: CoreId, span: Duration) {
         let at = self.time() + span;
@@ -343,7 +352,7 @@ impl World {
             let now = self.time();
             for thread in &mut self.threads {
                 // A frozen thread does not get as far as its sleep.
-                if thread.is_up && thread.busy_until <= now + TURN {
+                if thread.is_up && thread.spin.is_none() && thread.busy_until <= now + TURN {
                     thread.is_up = false;
                     let limit = thread.core.prepare_to_wait().unwrap();
                     thread.deadline = limit.map_or(NEVER, |limit| now + limit);
@@ -395,7 +404,7 @@ impl World {
         thread
             .events
             .extend(std::iter::from_fn(|| thread.core.next_event()));
-        (thread.is_up, thread.busy_until) = (true, now + TURN);
+        (thread.is_up, thread.busy_until) = (true, now + thread.spin.unwrap_or(TURN));
         if thread.alarm <= now {
             thread.alarm = NEVER;
         }

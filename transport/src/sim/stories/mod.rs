@@ -1,0 +1,14 @@
+//! Each mechanism of flow control, shown at work in virtual time, and shown to be missed.
+//!
+//! `gains` prints the table of `docs/flow-control.md`.
+
+mod batching;
+mod bonus;
+mod credit;
+mod debloating;
+mod excess;
+mod gains;
+mod lending;
+mod story;
+mod watchdog;
+mod window;
