@@ -47,7 +47,8 @@ fn a_paused_channel_stops_its_sender_and_leaves_its_neighbour_flowing() {
         let (partition, mut gate) = pair.channels(&["paused", "healthy"]);
         let paused = gate.channels()[0];
         gate.pause(&mut pair.far.core, paused).unwrap();
-        assert_eq!(pair.fill(partition.channels()[0], SEGMENT), 20);
+        // It is given no floating segment, so it takes its two exclusive ones and the sender's ten.
+        assert_eq!(pair.fill(partition.channels()[0], SEGMENT), 12);
 
         for _ in 0..30 {
             pair.send(partition.channels()[1], SEGMENT);
@@ -60,7 +61,7 @@ fn a_paused_channel_stops_its_sender_and_leaves_its_neighbour_flowing() {
             pair.far.core.next_event(),
             Some(Event::Readable { .. })
         ));
-        assert_eq!(pair.drain(&mut gate).len(), 20);
+        assert_eq!(pair.drain(&mut gate).len(), 12);
     });
 }
 

@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use super::inbound::Inbound;
+use super::share::Share;
 use super::{Protocol, Timer};
 use crate::config::Settings;
 use crate::policy::credit_batch::{self, CREDIT_DELAY};
@@ -204,7 +205,12 @@ impl Protocol {
                 break;
             }
             let allowed = gate.unfunded.is_empty() && (!contested || (may_compete && free > 0));
-            if !allowed || !gate.share.reserve(&mut self.pools) {
+            let reserve = if needed {
+                Share::reserve
+            } else {
+                Share::reserve_if_spare
+            };
+            if !allowed || !reserve(&mut gate.share, &mut self.pools) {
                 filled.satisfied = !needed;
                 break;
             }

@@ -86,26 +86,41 @@ impl Share {
             .expect("shrinking never fails");
     }
 
-    /// Sets one segment aside. A pool that is at its size asks for twice as much: that raises its
-    /// maximum, and in a crowded arena its weight against pools that asked before it.
+    /// Sets aside a segment that is needed. If the pool's share of a crowded arena stands in the
+    /// way, it takes the full weight, or pools that asked before it would keep the larger part.
     pub(super) fn reserve(&mut self, pools: &mut Pools) -> bool {
+        self.reserve_if_spare(pools) || {
+            let at_size = self.taken(pools) >= pools.counts(self.pool).size;
+            self.pressed |= at_size;
+            at_size && self.allow(pools, self.ceiling) && self.reserve_if_spare(pools)
+        }
+    }
+
+    /// Sets one segment aside, raising the pool's maximum if that is what stands in the way.
+    pub(super) fn reserve_if_spare(&mut self, pools: &mut Pools) -> bool {
         if !pools.reserve(self.pool) {
             let taken = self.taken(pools);
-            let at_size = taken >= pools.counts(self.pool).size;
-            self.pressed |= at_size;
-            if !at_size || self.allowance >= self.ceiling {
+            if taken < self.required + self.allowance {
                 return false;
             }
-            let doubled = 2 * self.allowance.max(taken - self.required);
-            self.allowance = doubled.max(STARTING_FLOATING as usize);
-            self.lower_promise(pools, self.required);
-            if !pools.reserve(self.pool) {
+            let doubled = (2 * (taken - self.required)).max(STARTING_FLOATING as usize);
+            if !self.allow(pools, doubled) || !pools.reserve(self.pool) {
                 return false;
             }
         }
         self.peak = self.peak.max(self.taken(pools));
         self.publish(pools);
         true
+    }
+
+    /// Raises the allowance. Returns false if it is that high already.
+    fn allow(&mut self, pools: &mut Pools, allowance: usize) -> bool {
+        let raises = allowance > self.allowance;
+        if raises {
+            self.allowance = allowance;
+            self.lower_promise(pools, self.required);
+        }
+        raises
     }
 
     pub(super) fn unreserve(&self, pools: &mut Pools, segments: u32) {
