@@ -162,7 +162,8 @@ impl Protocol {
         cells.window.set(channel.limit(&self.settings));
         cells.buffers_in_use.set(channel.in_use);
         cells.pending_buffers.set(channel.backlog);
-        let starved = channel.outstanding() == 0 && channel.backlog > 0;
+        // Data may still come for an end that has closed, but that end has nothing more to say.
+        let starved = channel.outstanding() == 0 && channel.backlog > 0 && channel.end.is_open();
         if cells.track_starvation(&mut channel.starved_since, starved, self.now) {
             self.arm_sweep();
         }

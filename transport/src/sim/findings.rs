@@ -168,3 +168,21 @@ fn buffers_sent_round_robin_reach_every_channel() {
     }
     assert_eq!(counts, [2, 2]);
 }
+
+#[test]
+fn a_receiver_that_has_left_reports_no_stall() {
+    let (mut world, near, far, link) = linked(&config(64).exclusive(0).watchdog(MOMENT));
+    let partition = world.core(near).partition([(link.there, "a")]).unwrap();
+    let gate = world.core(far).gate([(link.back, "a")]).unwrap();
+    world.idle_for(MOMENT);
+    world.core(near).send(&partition, b"tick").unwrap();
+    world.core(near).flush().unwrap();
+
+    world.freeze(near, 4 * MOMENT);
+    drop(gate);
+    world.core(far).flush().unwrap();
+    world.idle_for(8 * MOMENT);
+    world.core(near).close(link.there).unwrap();
+
+    closed(&mut world, near).unwrap();
+}

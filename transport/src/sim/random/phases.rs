@@ -260,6 +260,13 @@ impl Run {
             }
         }
         self.wake_all();
+        self.await_healthy();
+        // Nothing but the segments' own return can wake the cores for this.
+        self.retained.clear();
+        self.await_healthy();
+    }
+
+    fn await_healthy(&mut self) {
         let healthy: Vec<_> = (0..self.channels.len())
             .filter(|it| self.is_healthy(*it))
             .collect();
