@@ -1,5 +1,5 @@
 //! One file on its way in: its records go from its gate to its writer, in the segments that they
-//! arrived in. A segment is credited again when the writer drops it, so the disk sets the pace.
+//! arrived in. A segment is credited again only once it is written, so the disk sets the pace.
 
 use std::sync::{Arc, mpsc};
 use std::time::Instant;

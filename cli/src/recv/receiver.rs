@@ -237,9 +237,11 @@ impl<'a> Receiver<'a> {
         let (link, name) = (file.link, file.name.clone());
         match note {
             Note::Created => self.tell(link, &name, Verdict::Accepted),
-            Note::Written { records, bytes } => {
-                file.on_written(records);
-                self.shared.tally.moved(bytes);
+            Note::Written(records) => {
+                file.on_written(records.len());
+                self.shared
+                    .tally
+                    .moved(records.iter().map(|record| record.len()).sum());
                 self.advance(gate)?;
             }
             Note::Ended(outcome) => {

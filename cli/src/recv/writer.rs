@@ -2,9 +2,9 @@
 //!
 //! The bytes go to a temporary file, which takes its name only once it is checked and on disk.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, IoSlice, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::iter;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
 
@@ -25,10 +25,8 @@ pub(super) enum Job {
 
 pub(super) enum Note {
     Created,
-    Written {
-        records: usize,
-        bytes: usize,
-    },
+    /// The core drops them all at once. Dropped here, each would wake it and be credited alone.
+    Written(Vec<OwnedRecord>),
     /// The last note. The temporary file is gone by now.
     Ended(Result<Fingerprint, String>),
 }
@@ -57,13 +55,12 @@ impl Directory {
     }
 
     fn temporary(&self) -> io::Result<NamedTempFile> {
+        // Unlike `tempfile_in`, this follows the umask, and keeps the directory's path out of an
+        // error that a sender will see.
         tempfile::Builder::new()
             .prefix(TEMPORARY_PREFIX)
             .suffix(TEMPORARY_SUFFIX)
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(&self.path)
-            // The library's text holds the directory's path, which is not for a sender to see.
-            .map_err(|error| error.kind().into())
+            .make_in(&self.path, |path| File::create_new(path))
     }
 
     /// Does the `jobs` of the file `name`, which is a plain file name.
@@ -88,27 +85,21 @@ impl Directory {
         tell(Note::Created);
 
         let mut digest = Digest::default();
-        for job in jobs {
-            match job {
-                Job::Write(records) => {
-                    records.iter().for_each(|record| digest.add(record));
-                    let bytes = append(file.as_file_mut(), &records).map_err(cannot("write"))?;
-                    let records = records.len();
-                    tell(Note::Written { records, bytes });
-                }
-                Job::Store(sent) if sent == digest.fingerprint() => {
-                    return self.store(file, path).map(|()| sent);
-                }
-                Job::Store(sent) => {
-                    let got = digest.fingerprint();
+        loop {
+            let (records, ending) = take_all(&jobs);
+            records.iter().for_each(|record| digest.add(record));
+            append(file.as_file_mut(), &records).map_err(cannot("write"))?;
+            tell(Note::Written(records));
+            if let Some(sent) = ending.transpose()? {
+                let got = digest.fingerprint();
+                if got != sent {
                     return Err(format!(
                         "its checksum does not match: {sent} were sent, and {got} came. Send it again"
                     ));
                 }
-                Job::Abandon(cause) => return Err(cause),
+                return self.store(file, path).map(|()| sent);
             }
         }
-        Err("its core has stopped".into())
     }
 
     /// The bytes are synced before the name is given, or a crash could leave the name without them.
@@ -133,22 +124,34 @@ fn cannot(verb: &str) -> impl Fn(io::Error) -> String {
     move |error| format!("cannot {verb} it: {error}")
 }
 
-/// Gives the number of bytes.
-fn append(file: &mut File, records: &[OwnedRecord]) -> io::Result<usize> {
+/// Waits for a job, and takes those behind it too: the slower the disk, the larger the writes.
+fn take_all(jobs: &Receiver<Job>) -> (Vec<OwnedRecord>, Option<Result<Fingerprint, String>>) {
+    let first = jobs
+        .recv()
+        .unwrap_or_else(|_| Job::Abandon("its core has stopped".into()));
+    let mut records = Vec::new();
+    for job in iter::once(first).chain(jobs.try_iter()) {
+        match job {
+            Job::Write(more) => records.extend(more),
+            Job::Store(sent) => return (records, Some(Ok(sent))),
+            Job::Abandon(cause) => return (Vec::new(), Some(Err(cause))),
+        }
+    }
+    (records, None)
+}
+
+fn append(file: &mut File, records: &[OwnedRecord]) -> io::Result<()> {
     let mut slices: Vec<_> = records.iter().map(|record| IoSlice::new(record)).collect();
-    let (mut rest, mut bytes) = (&mut slices[..], 0);
+    let mut rest = &mut slices[..];
     // This passes over empty records, of which a write would make nothing.
     IoSlice::advance_slices(&mut rest, 0);
     while !rest.is_empty() {
         match file.write_vectored(rest) {
             Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Ok(written) => {
-                IoSlice::advance_slices(&mut rest, written);
-                bytes += written;
-            }
+            Ok(written) => IoSlice::advance_slices(&mut rest, written),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
         }
     }
-    Ok(bytes)
+    Ok(())
 }

@@ -11,6 +11,7 @@ use rustix::process::Signal;
 use crate::bounds::MEMORY_BOUND;
 use crate::process::{Process, wait_until};
 use crate::rig::{Rig, names_in, send};
+use crate::system_calls::Trace;
 
 /// The catalogue's check input for CRC-64/XZ, and its length and CRC, little-endian.
 const CONTENT: &[u8] = b"123456789";
@@ -242,15 +243,44 @@ fn recv_stays_bounded_under_ten_thousand_offers_and_serves_another_sender() {
 }
 
 #[test]
-fn recv_takes_a_file_in_one_byte_records() {
+#[ignore = "waits for 30 s"]
+fn send_gives_up_on_a_node_that_offers_no_receipts() {
+    let mut end = End::new(Config::default().register_arena(false));
+    let mut sender = send(end.core.listen("127.0.0.1:0").unwrap(), &["-"], "");
+
+    wait_until("the sender gives up", || {
+        end.poll();
+        !sender.is_running()
+    });
+
+    sender
+        .wait()
+        .failed(1, "has not answered as `ringweir recv` does");
+}
+
+#[test]
+fn recv_takes_one_byte_records_with_no_system_call_for_each() {
+    const RECORDS: usize = 50_000;
     let rig = Rig::new();
-    let mut receiver = rig.recv("");
+    let Some(trace) = Trace::new() else { return };
+    let mut receiver = trace.start(&rig.recv_command("--once"));
     let mut player = Player::sender(receiver.address());
+    let mut crc = crc64fast::Digest::new();
+    crc.write(&vec![b'x'; RECORDS]);
+    let (len, crc) = ((RECORDS as u64).to_le_bytes(), crc.sum64().to_le_bytes());
 
-    player.file("a", &[&b"x"[..]; 20_000], &[trailer()]);
+    player.file(
+        "a",
+        &vec![&b"x"[..]; RECORDS],
+        &[event(&[&[1][..], &len, &crc].concat())],
+    );
+    player.receipt(2, "a");
+    player.end.core.close(player.link).unwrap();
+    player.until_closed();
 
-    let reason = String::from_utf8(player.receipt(3, "a")).unwrap();
-    assert!(reason.contains("and 20000 bytes with CRC"), "{reason}");
+    receiver.wait().succeeded();
+    assert!(fs::read(rig.output.join("a")).unwrap() == vec![b'x'; RECORDS]);
+    assert!(trace.calls(&["total"]) < RECORDS / 5);
 }
 
 #[test]

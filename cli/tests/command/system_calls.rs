@@ -1,65 +1,71 @@
 //! What the kernel sees of a transfer, by `strace`.
 
 use std::fs::{self, File};
-use std::path::Path;
 use std::process::Command;
+
+use tempfile::NamedTempFile;
 
 use crate::process::{Process, is_root, skip, under};
 use crate::rig::{Rig, send_command};
 
-const RECORDS: u64 = 8192;
-const SEGMENT_BYTES: u64 = 32 << 10;
+/// The system calls of all of one process's threads, counted once it has ended.
+pub struct Trace(NamedTempFile);
 
-fn counted(into: &Path, command: &Command) -> Process {
-    let strace = [
-        "strace",
-        "-f",
-        "-c",
-        "-U",
-        "calls,name",
-        "-o",
-        into.to_str().unwrap(),
-    ];
-    Process::start(under(&strace, command))
-}
+impl Trace {
+    pub fn new() -> Option<Self> {
+        if Command::new("strace").arg("-V").output().is_err() {
+            skip("strace is not installed");
+            return None;
+        }
+        Some(Self(NamedTempFile::new().unwrap()))
+    }
 
-fn calls(table: &str, name: &str) -> u64 {
-    let mut rows = table.lines().filter_map(|row| row.trim().split_once(' '));
-    rows.find(|row| row.1.trim() == name)
-        .map_or(0, |row| row.0.parse().unwrap())
+    pub fn start(&self, command: &Command) -> Process {
+        let table = self.0.path().to_str().unwrap();
+        let strace = ["strace", "-f", "-c", "-U", "calls,name", "-o", table];
+        Process::start(under(&strace, command))
+    }
+
+    pub fn calls(&self, names: &[&str]) -> usize {
+        let table = fs::read_to_string(&self.0).unwrap();
+        assert!(table.contains(" total"), "{table}");
+        let rows = table.lines().filter_map(|row| row.trim().split_once(' '));
+        let named = rows.filter(|(_, name)| names.contains(&name.trim()));
+        let calls = named
+            .map(|(calls, _)| calls.parse::<usize>().unwrap())
+            .sum();
+        println!("{calls} calls of {names:?}");
+        calls
+    }
 }
 
 #[test]
-fn the_default_is_io_uring_registered_with_no_system_call_per_record() {
+fn by_default_segments_cross_the_socket_on_the_registered_ring_and_reach_files_in_batches() {
+    const SEGMENTS: usize = 4096;
     if !is_root() {
         return skip("registering the default arena needs root");
     }
-    if Command::new("strace").arg("-V").output().is_err() {
-        return skip("strace is not installed");
-    }
+    let (Some(sending), Some(receiving)) = (Trace::new(), Trace::new()) else {
+        return;
+    };
     let rig = Rig::new();
     let files = [rig.input.join("big")];
     File::create(&files[0])
         .unwrap()
-        .set_len(RECORDS * SEGMENT_BYTES)
+        .set_len(SEGMENTS as u64 * (32 << 10))
         .unwrap();
-    let tables = ["send", "recv"].map(|end| rig.root.path().join(end));
-    let mut receiver = counted(&tables[1], &rig.recv_command("--once"));
+    let mut receiver = receiving.start(&rig.recv_command("--once"));
 
-    let sender = counted(&tables[0], &send_command(receiver.address(), &files, ""));
+    let sender = sending.start(&send_command(receiver.address(), &files, ""));
 
-    for (process, table) in [sender, receiver].into_iter().zip(tables) {
+    for (process, trace) in [(sender, sending), (receiver, receiving)] {
         let result = process.wait().succeeded().json();
-        let table = fs::read_to_string(table).unwrap();
-        println!("{table}");
-        assert_eq!(
-            (&result["driver"], &result["registered"]),
-            (&"uring".into(), &true.into())
-        );
+        assert_eq!(result["driver"], "uring");
+        assert_eq!(result["registered"], true);
         // Only the receipts are copied.
         assert!(result["copied_bytes"].as_u64().unwrap() < 100);
-        assert!(calls(&table, "io_uring_enter") > 0);
-        // That is all of them: the socket's, the file's, and those that wake threads.
-        assert!(calls(&table, "total") < RECORDS);
+        assert!(trace.calls(&["total"]) > 0 && trace.calls(&["io_uring_enter"]) > 0);
+        assert!(trace.calls(&["sendto", "sendmsg", "recvfrom", "recvmsg"]) < SEGMENTS / 20);
+        assert!(trace.calls(&["readv", "writev"]) < SEGMENTS / 2);
     }
 }
