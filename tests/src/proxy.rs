@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use ringweir::{Config, Dial};
+use ringweir::{Config, Dial, Event};
 use socket2::SockRef;
 
 use crate::{End, Pair, Rig};
@@ -380,5 +380,11 @@ impl Pair {
         self.far.events.clear();
         self.there = self.near.core.connect(dial).unwrap();
         self.back = self.wait_for(|pair| pair.far.take_accepted());
+        self.wait_until(|pair| {
+            pair.near
+                .events
+                .iter()
+                .any(|event| matches!(event, Event::Connected { .. }))
+        });
     }
 }

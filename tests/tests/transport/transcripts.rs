@@ -1,0 +1,554 @@
+//! Conversations in version 1 of the wire, replayed against a real node. Every later version must
+//! pass them with the files as they are.
+//!
+//! A `>` line is bytes that go to the node exactly as recorded. A `<` line is a hello or a frame that
+//! the node must send, apart from the values that are its own choice. A transcript that has no file
+//! yet is recorded when `RINGWEIR_RECORD` is set.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ringweir::{ChannelEvent, Config, ErrorKind, Gate, Item, StallCause, UserEvent};
+use ringweir_tests::mock::{Batch, Data, Frame, Grant, Hello, Signal};
+use ringweir_tests::{End, Facing, Rig, Seen, assert_error, on_each_driver};
+
+const SEGMENT_BYTES: usize = 4096;
+
+/// One file, as it is replayed or recorded.
+struct Tape {
+    path: PathBuf,
+    /// What is still to be replayed. There is none while recording.
+    lines: Option<VecDeque<String>>,
+    recorded: String,
+}
+
+impl Tape {
+    fn open(name: &str) -> Tape {
+        let path = PathBuf::from(format!(
+            "{}/fixtures/wire-1/{name}.txt",
+            env!("CARGO_MANIFEST_DIR")
+        ));
+        let records = !path.exists() && std::env::var_os("RINGWEIR_RECORD").is_some();
+        let lines = (!records).then(|| {
+            let text = fs::read_to_string(&path).unwrap();
+            text.lines()
+                .filter(|line| !line.starts_with('#'))
+                .map(str::to_owned)
+                .collect()
+        });
+        Tape {
+            path,
+            lines,
+            recorded: String::new(),
+        }
+    }
+
+    /// The bytes of the next line. While recording, those are `live`.
+    fn line(&mut self, way: char, note: &str, live: Vec<u8>) -> Vec<u8> {
+        let Some(lines) = &mut self.lines else {
+            let hex: String = live.iter().map(|byte| format!("{byte:02x}")).collect();
+            self.recorded += &format!("# {note}\n{way} {hex}\n");
+            return live;
+        };
+        let line = lines.pop_front().expect("the transcript goes on");
+        let hex = line
+            .strip_prefix(way)
+            .expect("the other side speaks")
+            .trim();
+        (0..hex.len())
+            .step_by(2)
+            .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap())
+            .collect()
+    }
+
+    fn our_hello(&mut self, note: &str, hello: Hello) -> Hello {
+        Hello::decode(&self.line('>', note, hello.encode()))
+    }
+
+    #[track_caller]
+    fn their_hello(&mut self, note: &str, facing: &Facing) {
+        let live = facing.mock.theirs.clone().unwrap();
+        let recorded = Hello::decode(&self.line('<', note, live.encode()));
+        let fixed = |hello: &Hello| {
+            let features = hello.optional & (Hello::CHECKSUMS | Hello::RESUMPTION);
+            (
+                hello.versions[0],
+                hello.status,
+                hello.core,
+                hello.required,
+                features,
+                hello.segment_bytes,
+                hello.position,
+            )
+        };
+        assert_eq!(fixed(&live), fixed(&recorded));
+    }
+
+    /// Sends a batch. Its acknowledgement is 0, since how many frames a node sends is its own affair.
+    fn say(&mut self, facing: &mut Facing, frames: impl IntoIterator<Item = Frame>) {
+        self.say_part(facing, frames, 0);
+    }
+
+    fn say_part(
+        &mut self,
+        facing: &mut Facing,
+        frames: impl IntoIterator<Item = Frame>,
+        missing: usize,
+    ) {
+        let frames: Vec<_> = frames.into_iter().collect();
+        let mut note = frames.iter().map(name_of).collect::<Vec<_>>().join(", ");
+        if missing > 0 {
+            note += &format!(", cut {missing} bytes short");
+        }
+        let mut bytes = Batch {
+            ack: facing.mock.ours.position,
+            frames,
+        }
+        .encode(facing.mock.has_checksums());
+        bytes.truncate(bytes.len() - missing);
+        facing.mock.write(&self.line('>', &note, bytes));
+    }
+
+    /// Waits for the node's next frame of each of these kinds.
+    #[track_caller]
+    fn hear(&mut self, facing: &mut Facing, names: &[&str]) {
+        for name in names {
+            let mut live = facing.hear(|frame| name_of(frame) == *name);
+            // A payload is kept with its frame, wherever it travelled.
+            if let Frame::Data(data) = &mut live {
+                data.inline = true;
+            }
+            let mut bytes = Vec::new();
+            live.encode(&mut bytes);
+            let recorded = Frame::decode(&mut &self.line('<', name, bytes)[..]);
+            assert_eq!(without_choices(live), without_choices(recorded));
+        }
+    }
+
+    fn finish(self) {
+        match self.lines {
+            Some(lines) => assert!(lines.is_empty(), "{} lines were not replayed", lines.len()),
+            None => fs::write(self.path, self.recorded).unwrap(),
+        }
+    }
+}
+
+fn name_of(frame: &Frame) -> String {
+    format!("{frame:?}").split('(').next().unwrap().to_owned()
+}
+
+/// Blanks what the wire leaves to a node's policy.
+fn without_choices(frame: Frame) -> Frame {
+    match frame {
+        Frame::Data(data) => Frame::Data(Data {
+            backlog: 0,
+            seals: false,
+            ..data
+        }),
+        Frame::Credit(id, _) => Frame::Credit(id, Grant::default()),
+        Frame::DeclareReceiver(id, name, _) => Frame::DeclareReceiver(id, name, Grant::default()),
+        Frame::Backlog(id, _) => Frame::Backlog(id, 0),
+        Frame::Recall(id, _) => Frame::Recall(id, 0),
+        Frame::Ping(_) => Frame::Ping(0),
+        Frame::Fail(_) => Frame::Fail(String::new()),
+        frame => frame,
+    }
+}
+
+fn hello(checksums: bool) -> Hello {
+    Hello {
+        optional: Hello::RESUMPTION | u32::from(checksums),
+        segment_bytes: SEGMENT_BYTES as u32,
+        head_limit: SEGMENT_BYTES as u32,
+        token: u128::from_le_bytes(*b"a recorded token"),
+        ..Hello::default()
+    }
+}
+
+fn tuned(config: Config) -> Config {
+    config
+        .segment_bytes(SEGMENT_BYTES)
+        .exclusive(4)
+        .floating(4)
+        .max_per_channel(8)
+        .watchdog(Duration::from_millis(10))
+}
+
+/// The recorded peer dials.
+fn accepting(tape: &mut Tape, config: Config, checksums: bool) -> Facing {
+    let mut facing = Facing::with(
+        tuned(config),
+        tape.our_hello("hello: new", hello(checksums)),
+    );
+    facing.mock.is_polite = false;
+    tape.their_hello("hello: welcome", &facing);
+    facing
+}
+
+/// The node dials. Only the token and the epoch in the recorded welcome are replaced, by the node's.
+fn dialling(tape: &mut Tape, config: Config, checksums: bool) -> Facing {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut facing = Facing::dialled(tuned(config), &listener, hello(checksums));
+    facing.mock.is_polite = false;
+    tape.their_hello("hello: new", &facing);
+    let welcome = Hello {
+        status: Hello::WELCOME,
+        core: 0,
+        ..hello(checksums)
+    };
+    facing.mock.ours = tape.our_hello("hello: welcome", welcome);
+    facing.mock.answer(facing.mock.ours.status);
+    facing
+}
+
+#[track_caller]
+fn assert_reads(facing: &mut Facing, gate: &mut Gate, expected: &[Seen]) {
+    let mut seen = Vec::new();
+    facing.wait_until(|facing| {
+        seen.extend(facing.end.read(gate));
+        seen.len() >= expected.len()
+    });
+    assert_eq!(seen, expected);
+}
+
+fn user_event() -> ChannelEvent {
+    ChannelEvent::User(UserEvent::new(b"mine").unwrap())
+}
+
+/// All that a sender says, to the node, and all that a receiver answers.
+fn node_receives(tape: &mut Tape, facing: &mut Facing) {
+    let mut gate = facing.end.core.gate([(facing.link, "in")]).unwrap();
+    tape.hear(facing, &["DeclareReceiver"]);
+    tape.say(
+        facing,
+        [
+            Frame::DeclareSender(0, "in".into()),
+            Frame::PriorityEvent(0, Signal::Barrier(1), 2),
+        ],
+    );
+    tape.say(
+        facing,
+        [
+            Data::packed(0, &[b"one", b""]).into(),
+            Data::new(0, Data::BARE, b"two").inlined().into(),
+            Frame::Seal(0),
+            Frame::Event(0, Signal::Watermark(-2)),
+            Data::new(0, Data::WHOLE, b"three").into(),
+            Data::new(0, Data::CHUNK, b"fo").inlined().into(),
+            Data::new(0, Data::LAST_CHUNK, b"ur").into(),
+            Frame::Event(0, Signal::User(b"mine".to_vec())),
+        ],
+    );
+    let [one, empty, two, three] = ["one", "", "two", "three"].map(|text| Seen::record(0, text));
+    let expected = [
+        Seen::Priority(0, ChannelEvent::Barrier(1), 2),
+        one,
+        empty,
+        two,
+        Seen::Event(0, ChannelEvent::Watermark(-2)),
+        three,
+        Seen::Chunk(0, b"fo".to_vec(), false),
+        Seen::Chunk(0, b"ur".to_vec(), true),
+        Seen::Event(0, user_event()),
+    ];
+    assert_reads(facing, &mut gate, &expected);
+    tape.hear(facing, &["Credit"]);
+
+    tape.say(facing, [Frame::Return(0, 1), Frame::Barrier(0, 7)]);
+    assert_reads(facing, &mut gate, &[Seen::Aligned(7)]);
+    gate.resume_barrier(&mut facing.end.core).unwrap();
+    tape.hear(facing, &["Unblock"]);
+    tape.say(facing, [Frame::CancelBarrier(0, 8), Frame::Barrier(0, 8)]);
+    facing.wait_until(|facing| {
+        assert_eq!(facing.end.read(&mut gate), []);
+        facing.mock.heard.contains(&Frame::Unblock(0))
+    });
+    tape.hear(facing, &["Unblock"]);
+
+    // It uses up its whole window while nobody reads.
+    tape.say(facing, [Frame::Backlog(0, 20)]);
+    let (used, returned) = (4, 1);
+    facing.hear(
+        |frame| matches!(frame, Frame::Credit(_, grant) if grant.segments == used + returned + 8),
+    );
+    let more = Data {
+        backlog: 12,
+        ..Data::new(0, Data::WHOLE, b"x").inlined()
+    };
+    tape.say(facing, vec![more.into(); 8]);
+    tape.hear(facing, &["Stall"]);
+    assert_reads(facing, &mut gate, &vec![Seen::record(0, "x"); 8]);
+    facing.hear(
+        |frame| matches!(frame, Frame::Credit(_, grant) if grant.segments == used + returned + 16),
+    );
+
+    // Its backlog goes away, and another channel has one.
+    tape.say(
+        facing,
+        [
+            Frame::Backlog(0, 0),
+            Frame::DeclareSender(1, "rival".into()),
+        ],
+    );
+    gate.join(&mut facing.end.core, facing.link, "rival")
+        .unwrap();
+    tape.hear(facing, &["DeclareReceiver"]);
+    tape.say(facing, [Frame::Backlog(1, 20)]);
+    tape.hear(facing, &["Recall"]);
+
+    tape.say(
+        facing,
+        [
+            Frame::Return(0, 5),
+            Frame::CloseSender(0, 0),
+            Frame::CloseSender(1, 3),
+        ],
+    );
+    assert_reads(
+        facing,
+        &mut gate,
+        &[Seen::End(0, Ok(())), Seen::End(1, Err(ErrorKind::Lagged))],
+    );
+    tape.hear(facing, &["CloseReceiver", "CloseReceiver"]);
+}
+
+/// All that a sender says, from the node.
+fn node_sends(tape: &mut Tape, facing: &mut Facing) {
+    let partition = facing.end.core.partition([(facing.link, "out")]).unwrap();
+    let out = partition.channels()[0];
+    tape.hear(facing, &["DeclareSender"]);
+    facing.end.core.send(out, b"one").unwrap();
+    tape.say(
+        facing,
+        [Frame::DeclareReceiver(0, "out".into(), Grant::of(0))],
+    );
+    tape.hear(facing, &["Backlog"]);
+    tape.say(facing, [Frame::Stall(0, 2)]);
+    facing.wait_until(|facing| {
+        facing
+            .end
+            .stalls()
+            .contains(&("out", StallCause::SegmentsHeld))
+    });
+    tape.say(
+        facing,
+        [Frame::Credit(
+            0,
+            Grant {
+                exclusive: 9,
+                ..Grant::of(9)
+            },
+        )],
+    );
+    tape.hear(facing, &["Data"]);
+
+    let mut buffer = facing.end.core.buffer(out).unwrap();
+    std::io::Write::write_all(&mut buffer, b"two").unwrap();
+    facing.end.core.send_buffer(out, buffer).unwrap();
+    tape.hear(facing, &["Seal", "Data"]);
+    let large: Vec<_> = (0..SEGMENT_BYTES + 1).map(|at| at as u8).collect();
+    let mut record = facing
+        .end
+        .core
+        .begin_record(out, large.len() as u64)
+        .unwrap();
+    assert_eq!(record.write(&mut facing.end.core, &large), Ok(large.len()));
+    tape.hear(facing, &["Data", "Data"]);
+    let forwarded = retained(&mut facing.end, b"three");
+    facing.end.core.forward(out, &forwarded).unwrap();
+    tape.hear(facing, &["Data"]);
+
+    for event in [ChannelEvent::Watermark(-2), user_event()] {
+        facing.end.core.emit(out, event).unwrap();
+    }
+    facing
+        .end
+        .core
+        .emit_priority(out, ChannelEvent::Barrier(1))
+        .unwrap();
+    tape.hear(facing, &["Event", "Event", "PriorityEvent"]);
+    tape.say(facing, [Frame::Recall(0, 2)]);
+    tape.hear(facing, &["Return"]);
+    partition.barrier(&mut facing.end.core, 7).unwrap();
+    tape.hear(facing, &["Barrier"]);
+    partition.cancel_barrier(&mut facing.end.core, 7).unwrap();
+    partition.finish(&mut facing.end.core).unwrap();
+    tape.hear(facing, &["CancelBarrier"]);
+    tape.say(facing, [Frame::Unblock(0)]);
+    tape.hear(facing, &["CloseSender"]);
+    tape.say(facing, [Frame::CloseReceiver(0, 0)]);
+    assert_eq!(facing.wait_for(|facing| facing.end.finished(out)), Ok(()));
+}
+
+/// A record that the core has received from itself.
+fn retained(end: &mut End, bytes: &[u8]) -> ringweir::OwnedRecord {
+    let there = end.core.connect_local(0).unwrap();
+    let back = end.wait_for(End::take_accepted);
+    let partition = end.core.partition([(there, "local")]).unwrap();
+    let mut gate = end.core.gate([(back, "local")]).unwrap();
+    end.core.send(&partition, bytes).unwrap();
+    end.wait_for(|end| match gate.read(&mut end.core).unwrap()? {
+        Item::Record(record) => Some(record.retain()),
+        other => panic!("{other:?}"),
+    })
+}
+
+fn each_side_declines(tape: &mut Tape, facing: &mut Facing) {
+    let link = facing.link;
+    let asked = [
+        Frame::DeclareSender(0, "offered".into()),
+        Frame::DeclareReceiver(0, "requested".into(), Grant::of(1)),
+    ];
+    tape.say(facing, asked.into_iter().chain([Frame::Ping(77)]));
+    tape.hear(facing, &["Pong", "Ping"]);
+    facing.end.core.refuse_offer(link, "offered").unwrap();
+    facing.end.core.refuse_request(link, "requested").unwrap();
+    tape.hear(facing, &["DeclineAsReceiver", "DeclineAsSender"]);
+    tape.say(
+        facing,
+        [
+            Frame::Pong(0),
+            Frame::CloseSender(0, 1),
+            Frame::CloseReceiver(0, 1),
+        ],
+    );
+
+    let partition = facing.end.core.partition([(link, "unwanted")]).unwrap();
+    let mut gate = facing.end.core.gate([(link, "missing")]).unwrap();
+    tape.hear(facing, &["DeclareSender", "DeclareReceiver"]);
+    tape.say(
+        facing,
+        [
+            Frame::DeclineAsReceiver("unwanted".into(), 2),
+            Frame::DeclineAsSender("missing".into(), 2),
+        ],
+    );
+    tape.hear(facing, &["CloseSender", "CloseReceiver"]);
+    assert_eq!(
+        facing.end.finished(partition.channels()[0]),
+        Some(Err(ErrorKind::Rejected))
+    );
+    assert_reads(facing, &mut gate, &[Seen::End(0, Err(ErrorKind::Rejected))]);
+}
+
+fn replay(name: &str, conversation: impl Fn(&mut Tape, Config)) {
+    on_each_driver(|config| {
+        let mut tape = Tape::open(name);
+        conversation(&mut tape, config);
+        tape.finish();
+    });
+}
+
+#[test]
+fn every_frame_without_checksums_to_a_node_that_accepts() {
+    replay("accepting", |tape, config| {
+        let facing = &mut accepting(tape, config, false);
+        each_side_declines(tape, facing);
+        node_receives(tape, facing);
+        node_sends(tape, facing);
+
+        tape.say(facing, [Frame::Bye]);
+        tape.hear(facing, &["Bye"]);
+        facing.mock.is_polite = true;
+        facing.mock.send([]);
+        facing
+            .wait_for(|facing| facing.end.outcome(facing.link))
+            .unwrap();
+    });
+}
+
+#[test]
+fn every_frame_with_checksums_to_a_node_that_dials() {
+    replay("dialling-with-checksums", |tape, config| {
+        let facing = &mut dialling(tape, config, true);
+        each_side_declines(tape, facing);
+        node_receives(tape, facing);
+        node_sends(tape, facing);
+
+        tape.say(facing, [Frame::Fail("the end of the tape".into())]);
+        tape.hear(facing, &["Fail"]);
+        assert_error(
+            &facing.loss(),
+            ErrorKind::Rejected,
+            &["the end of the tape"],
+        );
+    });
+}
+
+#[test]
+fn a_resumption_in_the_middle_of_a_payload() {
+    replay("resumption", |tape, config| {
+        let facing = &mut accepting(tape, config, true);
+        let partition = facing.end.core.partition([(facing.link, "out")]).unwrap();
+        let mut gate = facing.end.core.gate([(facing.link, "in")]).unwrap();
+        facing.end.core.send(&partition, b"said twice").unwrap();
+        tape.hear(facing, &["DeclareSender", "DeclareReceiver"]);
+        tape.say(
+            facing,
+            [
+                Frame::DeclareSender(0, "in".into()),
+                Frame::DeclareReceiver(0, "out".into(), Grant::of(1)),
+            ],
+        );
+        tape.hear(facing, &["Data"]);
+        let repeated = [
+            Data::packed(0, &[b"cut short"]).into(),
+            Frame::Event(0, Signal::Watermark(1)),
+        ];
+        let whole = Data::packed(0, &[b"whole"]).into();
+        tape.say_part(facing, [whole].into_iter().chain(repeated.clone()), 3);
+        assert_reads(facing, &mut gate, &[Seen::record(0, "whole")]);
+
+        let resume = tape.our_hello(
+            "hello: resume",
+            Hello {
+                position: 2,
+                ..facing.mock.resumption()
+            },
+        );
+        facing.mock = facing.end.answers(facing.address, resume);
+        tape.their_hello("hello: welcome", facing);
+        facing.mock.is_polite = false;
+        tape.hear(facing, &["Data"]);
+        tape.say(facing, repeated);
+
+        let watermark = Seen::Event(0, ChannelEvent::Watermark(1));
+        assert_reads(
+            facing,
+            &mut gate,
+            &[Seen::record(0, "cut short"), watermark],
+        );
+    });
+}
+
+#[test]
+fn the_transcripts_have_every_frame_in_both_directions() {
+    let mut tags = [[false; 23]; 2];
+    for (name, checksums) in [("accepting", false), ("dialling-with-checksums", true)] {
+        let mut tape = Tape::open(name);
+        tape.lines.as_mut().unwrap().drain(..2);
+        while let Some(way) = tape
+            .lines
+            .as_ref()
+            .unwrap()
+            .front()
+            .and_then(|line| line.chars().next())
+        {
+            let bytes = tape.line(way, "", Vec::new());
+            let frames = match way {
+                '>' => Batch::decode(&bytes, checksums, u32::MAX).unwrap().0.frames,
+                _ => vec![Frame::decode(&mut &bytes[..])],
+            };
+            for frame in frames {
+                tags[usize::from(way == '>')][usize::from(frame.tag())] = true;
+            }
+        }
+    }
+    assert_eq!(
+        tags.map(|seen| seen[1..].iter().position(|seen| !seen)),
+        [None; 2]
+    );
+}
