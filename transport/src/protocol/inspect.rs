@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use ringweir_engine::PoolId;
 
-use super::Protocol;
+use super::{Outbound, Protocol};
 use crate::store::Key;
 
 impl Protocol {
@@ -49,11 +49,18 @@ impl Protocol {
         links.sum::<usize>() + self.queues.len() + self.inboxes.len() + self.events.len()
     }
 
-    /// Whether a sender that has no receiver yet keeps more than the segment promised to it.
-    pub(crate) fn has_borrowed_ahead(&self) -> bool {
-        self.outs.iter().any(|(_, out)| {
-            !out.end.paired && out.backlog > 0 && (out.backlog, out.purse.in_use) != (1, 1)
-        })
+    /// Whether an end whose partner has not come holds segments that were not promised to it: a
+    /// sender that has borrowed, or a receiver that has left with its credit outstanding.
+    pub(crate) fn is_ahead_of_its_peer(&self) -> bool {
+        let has_borrowed =
+            |out: &Outbound| out.backlog > 0 && (out.backlog, out.purse.in_use) != (1, 1);
+        self.outs
+            .iter()
+            .any(|(_, it)| !it.end.paired && has_borrowed(it))
+            || self
+                .ins
+                .iter()
+                .any(|(_, it)| !it.end.paired && !it.member && it.aside > 0)
     }
 
     /// The figures that explain a hang, a line for each link, channel and pool.

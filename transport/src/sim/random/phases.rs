@@ -58,9 +58,9 @@ impl Run {
 
     /// Gives one core and its users a turn. False if the clock reached `end` first.
     fn step(&mut self, end: Duration) -> bool {
-        // Such a sender may hold the very segments that its receiver or its link waits for.
+        // Such an end may hold the very segments that its partner or its link waits for.
         let is_hindered =
-            self.hazards.scarcity && self.world.any_core(Protocol::has_borrowed_ahead);
+            self.hazards.scarcity && self.world.any_core(Protocol::is_ahead_of_its_peer);
         let Some(core) = self.world.step(end) else {
             return false;
         };
