@@ -1,5 +1,8 @@
 //! What the simulator may see of a core's insides.
 
+// The fuzz targets use only a part.
+#![cfg_attr(not(test), allow(dead_code))]
+
 use std::fmt::Write;
 
 use ringweir_engine::PoolId;
