@@ -3,9 +3,12 @@
 use std::net::{Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Instant;
 
 use ringweir::{ChannelEvent, CoreIndex, Dial, ErrorKind, Event, Item, Node, Refused, Wait};
-use ringweir_tests::{End, Pair, Seen, fixed_window, on_each_driver, on_each_link, settle};
+use ringweir_tests::{
+    End, PATIENCE, Pair, Seen, fixed_window, on_each_driver, on_each_link, settle,
+};
 
 #[test]
 fn a_handle_from_another_core_is_an_error() {
@@ -101,7 +104,9 @@ fn one_port_serves_the_core_that_each_link_asks_for() {
 
         let mut gates = [None, None, None];
         let mut received = [Vec::new(), Vec::new(), Vec::new()];
+        let deadline = Instant::now() + PATIENCE;
         while received.iter().any(Vec::is_empty) {
+            assert!(Instant::now() < deadline, "only {received:?} came");
             client.poll();
             for (index, end) in cores.iter_mut().enumerate() {
                 end.poll();

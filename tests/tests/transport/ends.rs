@@ -1,9 +1,10 @@
 //! A clean end of a channel and a broken one never look alike.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::time::Instant;
 
 use ringweir::{ErrorKind, Refused};
-use ringweir_tests::{SEGMENT, Seen, fixed_window, on_each_link};
+use ringweir_tests::{PATIENCE, SEGMENT, Seen, fixed_window, on_each_link};
 
 const ABORTED: Result<(), ErrorKind> = Err(ErrorKind::Aborted);
 
@@ -149,7 +150,9 @@ fn a_core_that_is_dropped_breaks_its_channels_behind_what_had_arrived() {
         let mut far = pair.far;
 
         drop(pair.near);
+        let deadline = Instant::now() + PATIENCE;
         while !far.node.metrics().links.is_empty() {
+            assert!(Instant::now() < deadline, "the link lives on");
             far.poll();
         }
 

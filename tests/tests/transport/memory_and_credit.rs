@@ -1,7 +1,6 @@
 //! Ways in which credit-based transports have failed. Each test is named for its situation.
 //!
-//! Two more are elsewhere: the rounds of open, fill and cancel in `tests/footprint.rs`, which needs
-//! a process of its own, and the exact crossing of a recall in the transport's `sim/stories`.
+//! The rounds of open, fill and cancel are in `footprint.rs`, which has a process to itself.
 
 use std::sync::{Barrier, mpsc};
 use std::thread;

@@ -23,18 +23,21 @@ impl Outer {
         Outer(outer)
     }
 
-    /// Sleeps as long as the cores allow, and then polls them. Gives whether it was cut short.
-    fn turn(&self, ends: &mut [&mut End]) -> bool {
+    fn is_ready_within(&self, timeout: Duration) -> bool {
+        let mut events = Vec::with_capacity(2);
+        let events = rustix::buffer::spare_capacity(&mut events);
+        epoll::wait(&self.0, events, Some(&timeout.try_into().unwrap())) != Ok(0)
+    }
+
+    /// Sleeps as long as the cores allow, and then polls them.
+    fn turn(&self, ends: &mut [&mut End]) {
         let limits = ends
             .iter_mut()
             .filter_map(|end| end.core.prepare_to_wait().unwrap());
         let limit = limits.fold(PATIENCE, Duration::min);
-        let (mut events, start) = (Vec::with_capacity(2), Instant::now());
-        let events = rustix::buffer::spare_capacity(&mut events);
-        let woken = epoll::wait(&self.0, events, Some(&limit.try_into().unwrap())) != Ok(0);
-        assert!(start.elapsed() < PATIENCE, "nothing woke the loop");
+        let woken = self.is_ready_within(limit);
+        assert!(woken || limit < PATIENCE, "nothing woke the loop");
         ends.iter_mut().for_each(|end| end.poll());
-        woken
     }
 }
 
@@ -121,26 +124,23 @@ fn an_outer_epoll_loop_rests_until_a_record_or_a_waker_comes() {
         let waker = pair.far.core.waker();
         let rest = |pair: &mut Pair| {
             pair.settle();
-            pair.run_until(|pair| pair.far.core.prepare_to_wait().unwrap() > Some(Duration::ZERO));
+            pair.run_until(|pair| {
+                pair.far.core.prepare_to_wait().unwrap() > Some(Duration::ZERO)
+                    && !outer.is_ready_within(Duration::ZERO)
+            });
             pair.far.events.clear();
-        };
-        let is_ready = |timeout: Duration| {
-            let mut events = Vec::with_capacity(1);
-            let events = rustix::buffer::spare_capacity(&mut events);
-            epoll::wait(&outer.0, events, Some(&timeout.try_into().unwrap())) != Ok(0)
         };
 
         rest(&mut pair);
-        assert!(!is_ready(Duration::ZERO));
         waker.wake();
-        assert!(is_ready(PATIENCE));
+        assert!(outer.is_ready_within(PATIENCE));
         pair.far.poll();
         assert!(matches!(pair.far.events[..], [Event::Woken]));
 
         rest(&mut pair);
         pair.send(&partition, "buy");
         pair.near.core.flush().unwrap();
-        assert!(is_ready(PATIENCE));
+        assert!(outer.is_ready_within(PATIENCE));
         while pair.far.events.is_empty() {
             outer.turn(&mut [&mut pair.far]);
         }

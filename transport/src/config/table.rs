@@ -223,7 +223,7 @@ table! {
     pub receive_buffer_bytes: Option<usize> = None, takes impl Into<Option<usize>>,
         key "ringweir.socket.receive-buffer-size", Or(Size(4 * KIB..=GIB), AUTO);
 
-    /// The largest head of a batch. A head also never exceeds one segment.
+    /// The largest head of a batch. A head also fits one segment.
     pub max_head_bytes: usize = 64 << 10,
         key "ringweir.limits.head-size", Size(4 * KIB..=16 * MIB);
 
