@@ -61,3 +61,16 @@ fn a_channel_that_waits_for_credit_and_not_for_its_consumer_gets_a_wider_window(
     assert_eq!(window(false, fast), 10);
     assert_eq!(window(true, slow), 10);
 }
+
+#[test]
+fn a_sender_that_spends_its_whole_window_at_once_shows_no_backlog_and_still_gets_more() {
+    let mut story = Story::new(&defaults().exclusive(10), wide(millis(0)), 1);
+
+    for _ in 0..10 {
+        story.write(0, 10);
+        story.run_for(millis(20));
+        assert_eq!(story.receiver(0).pending_buffers, 0);
+    }
+
+    assert!(story.counters().window_growths > 0 && story.receiver(0).window <= 12);
+}
