@@ -279,7 +279,8 @@ fn a_close_that_cannot_deliver_says_so_at_the_close_deadline() {
 #[test]
 fn a_peer_that_never_answers_a_goodbye_is_left_at_the_close_deadline() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config.close_timeout(DEADLINE));
+        let mut facing = Facing::new(config.close_timeout(DEADLINE).heartbeat_interval(INTERVAL));
+        let start = Instant::now();
 
         facing.end.core.close(facing.link).unwrap();
 
@@ -289,5 +290,6 @@ fn a_peer_that_never_answers_a_goodbye_is_left_at_the_close_deadline() {
             ErrorKind::LinkClosed,
             &["close-timeout", "did not answer"],
         );
+        assert_on_time(start, DEADLINE);
     });
 }

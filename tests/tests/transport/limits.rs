@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use ringweir::{ChannelEvent, ErrorKind, Event, Refused, Wait};
+use ringweir::{ChannelEvent, Config, ErrorKind, Event, Refused, Wait};
 use ringweir_tests::mock::{Batch, Data, Frame, Grant, Hello, Mock, Signal};
-use ringweir_tests::{End, Facing, Pair, Rig, Seen, Traffic, assert_error, on_each_driver};
+use ringweir_tests::{
+    End, Facing, PATIENCE, Pair, Rig, Seen, Traffic, assert_error, on_each_driver,
+};
 
 fn offers(ids: std::ops::Range<u32>) -> impl Iterator<Item = Frame> {
     ids.map(|id| Frame::DeclareSender(id, id.to_string()))
@@ -159,67 +161,71 @@ fn a_flood_of_channel_offers_is_refused_at_the_limit() {
     });
 }
 
+/// The shared budget at its least, and quick to fill. The siege has it on every driver.
+fn long_names() -> Config {
+    let config = Config::default().arena_bytes(4 << 20).huge_pages(false);
+    config
+        .max_name_bytes(1024)
+        .max_undeclared_channels(4000)
+        .heartbeat_timeout(PATIENCE)
+}
+
 #[test]
 fn offers_on_many_links_share_one_budget_and_the_heaviest_link_pays() {
-    on_each_driver(|config| {
-        let mut honest = Facing::new(config.max_name_bytes(1024).max_undeclared_channels(4000));
-        let long_offers = |ids: std::ops::Range<u32>| {
-            ids.map(|id| Frame::DeclareSender(id, format!("{id:01000}")))
-        };
-        // Each takes 1,288 bytes with its id, so 16 MiB hold 13,025.
-        let mut hoarders = [3200, 3500, 2900, 3200].map(|count| {
-            let (mut mock, link) = honest.end.welcome(honest.address, Hello::default());
-            for first in (0..count).step_by(20) {
-                mock.send(long_offers(first..first + 20));
-            }
-            (&mut honest, &mut mock).wait_until(|(_, mock)| mock.acknowledged == count.into());
-            (mock, link)
-        });
-        assert_eq!(honest.end.counters().failed_links, 0);
-
-        for first in (0..300).step_by(20) {
-            honest.mock.send(long_offers(first..first + 20));
+    let mut honest = Facing::new(long_names());
+    let long_offers =
+        |ids: std::ops::Range<u32>| ids.map(|id| Frame::DeclareSender(id, format!("{id:01000}")));
+    // Each takes 1,288 bytes with its id, so 16 MiB hold 13,025.
+    let mut hoarders = [3200, 3500, 2900, 3200].map(|count| {
+        let (mut mock, link) = honest.end.welcome(honest.address, Hello::default());
+        for first in (0..count).step_by(20) {
+            mock.send(long_offers(first..first + 20));
         }
-        honest.sync();
-
-        let error = honest.end.outcome(hoarders[1].1).unwrap().unwrap_err();
-        assert_error(
-            &error,
-            ErrorKind::Limit,
-            &["16 MiB", "limits.undeclared-channels"],
-        );
-        (&mut honest, &mut hoarders[1].0)
-            .wait_for(|(_, mock)| mock.take(|frame| matches!(frame, Frame::Fail(_))));
-        assert_eq!(honest.end.counters().failed_links, 1);
+        (&mut honest, &mut mock).wait_until(|(_, mock)| mock.acknowledged == count.into());
+        (mock, link)
     });
+    assert_eq!(honest.end.counters().failed_links, 0);
+
+    for first in (0..300).step_by(20) {
+        honest.mock.send(long_offers(first..first + 20));
+    }
+    honest.sync();
+
+    let error = honest.end.outcome(hoarders[1].1).unwrap().unwrap_err();
+    assert_error(
+        &error,
+        ErrorKind::Limit,
+        &["16 MiB", "limits.undeclared-channels"],
+    );
+    (&mut honest, &mut hoarders[1].0)
+        .wait_for(|(_, mock)| mock.take(|frame| matches!(frame, Frame::Fail(_))));
+    assert_eq!(honest.end.counters().failed_links, 1);
 }
 
 #[test]
 fn refusals_count_against_the_budget_only_until_they_are_acknowledged() {
-    on_each_driver(|config| {
-        let mut facing = Facing::new(config.max_name_bytes(1024).max_undeclared_channels(4000));
-        // A request that is withdrawn is declined without the user's help.
-        let withdrawn = [
-            Frame::DeclareReceiver(0, "n".repeat(1000), Grant::of(1)),
-            Frame::CloseReceiver(0, 1),
-        ];
-        let batch: Vec<_> = withdrawn.iter().cycle().take(40).cloned().collect();
-        let withdraw_1000 = |mock: &mut Mock| {
-            let bytes = mock.encode(batch.clone());
-            mock.write(&bytes.repeat(50));
-        };
-        for round in 1..=15 {
-            withdraw_1000(&mut facing.mock);
-            facing.wait_until(|facing| facing.mock.position == round * 1000);
-        }
-        facing.sync();
+    let mut facing = Facing::new(long_names());
+    // A request that is withdrawn is declined without the user's help.
+    let withdrawn = [
+        Frame::DeclareReceiver(0, "n".repeat(1000), Grant::of(1)),
+        Frame::CloseReceiver(0, 1),
+    ];
+    let batch: Vec<_> = withdrawn.iter().cycle().take(40).cloned().collect();
+    let withdraw_1000 = |mock: &mut Mock| {
+        let bytes = mock.encode(batch.clone());
+        mock.write(&bytes.repeat(50));
+    };
+    for round in 1..=15 {
+        withdraw_1000(&mut facing.mock);
+        facing.wait_until(|facing| facing.mock.position == round * 1000);
+    }
+    facing.sync();
 
-        facing.mock.is_polite = false;
-        facing.mock.ours.position = facing.mock.position;
-        (0..15).for_each(|_| withdraw_1000(&mut facing.mock));
+    facing.mock.is_polite = false;
+    facing.mock.ours.position = facing.mock.position;
+    (0..15).for_each(|_| withdraw_1000(&mut facing.mock));
 
-        assert_error(&facing.failure(), ErrorKind::Limit, &["16 MiB"]);
-    });
+    assert_error(&facing.failure(), ErrorKind::Limit, &["16 MiB"]);
 }
 
 #[test]

@@ -11,7 +11,8 @@ use super::{Connections, Owner};
 use crate::medium::Done;
 
 const PATIENCE: Duration = Duration::from_secs(1);
-const READ_BYTES: usize = 16 * 1024;
+/// Small, since as many sockets may be parting as shaking hands.
+const READ_BYTES: usize = 4096;
 
 pub(super) struct Parting {
     pub(super) last_word: Option<Vec<u8>>,

@@ -56,6 +56,7 @@ pub(super) struct Closing {
     pub(super) by_user: bool,
     pub(super) said_bye: bool,
     pub(super) heard_bye: bool,
+    deadline: Time,
 }
 
 pub(super) struct Link {
@@ -324,8 +325,18 @@ impl Protocol {
         }
         self.decline_all(key, Direction::Out);
         self.send_control(key, Frame::Bye);
-        self.timers
-            .set(self.now + self.settings.close_timeout, Timer::Close(key));
+        self.links[key].closing.deadline = self.now + self.settings.close_timeout;
+        self.arm_close(key);
+    }
+
+    /// A timer outlives its link. Set for the whole timeout, those of links that come and go quickly
+    /// would pile up.
+    fn arm_close(&mut self, key: Key) {
+        let step = self.now + self.settings.heartbeat_interval;
+        self.timers.set(
+            self.links[key].closing.deadline.min(step),
+            Timer::Close(key),
+        );
     }
 
     /// Ends receivers that still wait for their segments, if no sender can come for them.
@@ -363,6 +374,9 @@ impl Protocol {
         let Some(link) = self.links.get(key) else {
             return;
         };
+        if self.now < link.closing.deadline {
+            return self.arm_close(key);
+        }
         let cause = match link.open_channels {
             open @ 1.. if link.closing.heard_bye => {
                 format!("{open} channels still had data that a consumer did not take")
