@@ -171,11 +171,13 @@ fn buffers_sent_round_robin_reach_every_channel() {
 
 #[test]
 fn a_receiver_that_has_left_reports_no_stall() {
-    let (mut world, near, far, link) = linked(&config(64).exclusive(0).watchdog(MOMENT));
+    let (mut world, near, far, link) = linked(&config(64).exclusive(1).watchdog(MOMENT));
     let partition = world.core(near).partition([(link.there, "a")]).unwrap();
     let gate = world.core(far).gate([(link.back, "a")]).unwrap();
     world.idle_for(MOMENT);
-    world.core(near).send(&partition, b"tick").unwrap();
+    for _ in 0..3 {
+        world.core(near).send(&partition, &[0; SEGMENT]).unwrap();
+    }
     world.core(near).flush().unwrap();
 
     world.freeze(near, 4 * MOMENT);
