@@ -3,6 +3,7 @@
 mod buffer;
 mod floor;
 mod frame;
+mod handles;
 mod mux;
 mod own_loop;
 #[cfg(feature = "peers")]
@@ -30,6 +31,8 @@ pub enum Backend {
     Uring,
     /// Ringweir on epoll
     Epoll,
+    /// Ringweir through its handles: each end shares its CPU with a core's thread
+    Handles,
     /// Length-prefixed frames of many channels on one connection, with mio
     EpollMux,
     /// The same bytes on a bare socket: the limit of the medium
@@ -50,6 +53,7 @@ macro_rules! with_endpoint {
         match $backend {
             Backend::Uring => with_endpoint!($E = own_loop::Uring, $body),
             Backend::Epoll => with_endpoint!($E = own_loop::Epoll, $body),
+            Backend::Handles => with_endpoint!($E = handles::Handles, $body),
             Backend::EpollMux => with_endpoint!($E = mux::Mux, $body),
             Backend::TcpFloor => with_endpoint!($E = floor::Floor, $body),
             #[cfg(feature = "peers")]
