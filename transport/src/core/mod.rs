@@ -60,7 +60,7 @@ pub struct Core {
     waker: Waker,
     dropped: DropList,
     /// How long an adaptive wait spins.
-    spin: Duration,
+    pub(crate) spin: Duration,
     #[cfg(debug_assertions)]
     turns: u32,
 }

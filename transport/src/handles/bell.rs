@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::{self, ThreadId};
 
 use crossbeam_queue::ArrayQueue;
 
@@ -30,9 +31,11 @@ pub(super) struct Door {
     pub(super) stopped: OnceLock<Error>,
     calls: mpsc::Sender<Call>,
     waker: CoreWaker,
+    thread: ThreadId,
 }
 
 impl Door {
+    /// Called on the core's thread.
     pub(super) fn new(index: CoreIndex, calls: mpsc::Sender<Call>, waker: CoreWaker) -> Door {
         Door {
             index,
@@ -41,6 +44,7 @@ impl Door {
             stopped: OnceLock::new(),
             calls,
             waker,
+            thread: thread::current().id(),
         }
     }
 
@@ -56,6 +60,11 @@ impl Door {
         &self,
         call: impl FnOnce(&mut Host) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
+        if thread::current().id() == self.thread {
+            return Err(Error::usage(
+                "a core's own thread cannot wait for that core. Do not run a task inside its waker",
+            ));
+        }
         let (reply, answer) = mpsc::sync_channel(1);
         self.post(move |host| drop(reply.send(call(host))));
         parking(|| answer.recv()).unwrap_or_else(|_| Err(self.failure()))

@@ -108,6 +108,9 @@ impl Reader {
     /// [`recv`](Self::recv), blocking the thread.
     #[inline]
     pub fn recv_blocking(&mut self) -> Result<Option<Message>, Error> {
+        if let Some(record) = self.next_in_piece() {
+            return Ok(Some(Message::Record(self.share(record))));
+        }
         self.find_blocking()?;
         Ok(self.take_owned())
     }
@@ -115,6 +118,9 @@ impl Reader {
     /// [`recv`](Self::recv), without waiting.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Option<Message>, TryError> {
+        if let Some(record) = self.next_in_piece() {
+            return Ok(Some(Message::Record(self.share(record))));
+        }
         self.find()?;
         Ok(self.take_owned())
     }
@@ -123,6 +129,9 @@ impl Reader {
     /// operation and no allocation.
     #[inline]
     pub async fn recv_ref(&mut self) -> Result<Option<Message<&[u8]>>, Error> {
+        if let Some(record) = self.next_in_piece() {
+            return Ok(Some(Message::Record(&self.piece[record])));
+        }
         poll_fn(|context| self.poll(context, Reader::find)).await?;
         Ok(self.take_borrowed())
     }
@@ -130,6 +139,9 @@ impl Reader {
     /// [`recv_ref`](Self::recv_ref), blocking the thread.
     #[inline]
     pub fn recv_ref_blocking(&mut self) -> Result<Option<Message<&[u8]>>, Error> {
+        if let Some(record) = self.next_in_piece() {
+            return Ok(Some(Message::Record(&self.piece[record])));
+        }
         self.find_blocking()?;
         Ok(self.take_borrowed())
     }
@@ -137,14 +149,22 @@ impl Reader {
     /// [`recv_ref`](Self::recv_ref), without waiting.
     #[inline]
     pub fn try_recv_ref(&mut self) -> Result<Option<Message<&[u8]>>, TryError> {
+        if let Some(record) = self.next_in_piece() {
+            return Ok(Some(Message::Record(&self.piece[record])));
+        }
         self.find()?;
         Ok(self.take_borrowed())
     }
 
-    /// Copies from as many records as have arrived, and passes over events. Gives 0 at a clean end.
-    pub(super) fn try_read(&mut self, buffer: &mut [u8]) -> Result<usize, TryError> {
+    /// Gives `put` up to `room` bytes of the records that have arrived, each part with its offset,
+    /// and passes over events. Gives 0 at a clean end.
+    pub(super) fn try_read(
+        &mut self,
+        room: usize,
+        mut put: impl FnMut(usize, &[u8]),
+    ) -> Result<usize, TryError> {
         let mut filled = 0;
-        while filled < buffer.len() {
+        while filled < room {
             match self.find() {
                 Err(error) if filled == 0 => return Err(error),
                 Err(_) => break,
@@ -156,8 +176,8 @@ impl Reader {
                 Next::End => break,
                 _ => (&[][..], &mut (0..0)),
             };
-            let len = unread.len().min(buffer.len() - filled);
-            buffer[filled..][..len].copy_from_slice(&bytes[unread.start..][..len]);
+            let len = unread.len().min(room - filled);
+            put(filled, &bytes[unread.start..][..len]);
             filled += len;
             unread.start += len;
             if unread.start == unread.end {
@@ -177,25 +197,33 @@ impl Reader {
         poll_attempt(self, register, attempt)
     }
 
+    /// The path of nearly every small record.
     #[inline(always)]
+    fn next_in_piece(&mut self) -> Option<Range<usize>> {
+        let Next::Unknown = self.next else {
+            return None;
+        };
+        let record = record_at(&self.piece, self.offset)?;
+        self.offset = record.end;
+        Some(record)
+    }
+
     fn find_blocking(&mut self) -> Result<(), Error> {
         self.find()
             .or_else(|_| block_on(poll_fn(|context| self.poll(context, Reader::find))))
     }
 
     /// Makes `next` known.
-    #[inline(always)]
     fn find(&mut self) -> Result<(), TryError> {
         while let Next::Unknown = self.next {
-            match record_at(&self.piece, self.offset) {
-                Some(record) => (self.offset, self.next) = (record.end, Next::InPiece(record)),
+            match self.next_in_piece() {
+                Some(record) => self.next = Next::InPiece(record),
                 None => self.next_piece()?,
             }
         }
         Ok(())
     }
 
-    #[inline(always)]
     fn take_borrowed(&mut self) -> Option<Message<&[u8]>> {
         match mem::take(&mut self.next) {
             Next::InPiece(record) => Some(Message::Record(&self.piece[record])),
@@ -205,17 +233,9 @@ impl Reader {
         }
     }
 
-    #[inline(always)]
     fn take_owned(&mut self) -> Option<Message> {
         match mem::take(&mut self.next) {
-            Next::InPiece(record) => {
-                let share = || Bytes::from_owner(self.piece.clone());
-                let record = self.shared.get_or_insert_with(share).slice(record);
-                if self.offset == self.piece.len() {
-                    self.let_go();
-                }
-                Some(Message::Record(record))
-            }
+            Next::InPiece(record) => Some(Message::Record(self.share(record))),
             Next::InLarge(record) => {
                 Some(Message::Record(mem::take(&mut self.large).slice(record)))
             }
@@ -224,13 +244,22 @@ impl Reader {
         }
     }
 
+    #[inline]
+    fn share(&mut self, record: Range<usize>) -> Bytes {
+        let share = || Bytes::from_owner(self.piece.clone());
+        let record = self.shared.get_or_insert_with(share).slice(record);
+        if self.offset == self.piece.len() {
+            self.let_go();
+        }
+        record
+    }
+
     /// Gives up what has been read, so that its credit returns.
     fn let_go(&mut self) {
         (self.piece, self.offset, self.shared) = (Slice::default(), 0, None);
         self.large = Bytes::new();
     }
 
-    #[inline(never)]
     fn next_piece(&mut self) -> Result<(), TryError> {
         self.let_go();
         match self.next_delivery()? {
@@ -295,8 +324,10 @@ impl Stream for Reader {
 /// of the file.
 impl io::Read for Reader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let room = buffer.len();
+        let mut put = |at: usize, part: &[u8]| buffer[at..][..part.len()].copy_from_slice(part);
         Ok(block_on(poll_fn(|context| {
-            self.poll(context, |reader| reader.try_read(buffer))
+            self.poll(context, |reader| reader.try_read(room, &mut put))
         }))?)
     }
 }

@@ -8,18 +8,15 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{Duplex, Reader, Writer};
 
-/// The most of a buffer that one read initialises, since it may fill only a little of it.
-const MAX_READ: usize = 64 << 10;
-
 impl AsyncRead for Reader {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let room = buffer.initialize_unfilled_to(buffer.remaining().min(MAX_READ));
-        let len = ready!(self.poll(context, |reader| reader.try_read(room)))?;
-        buffer.advance(len);
+        let room = buffer.remaining();
+        let mut put = |_, part: &[u8]| buffer.put_slice(part);
+        ready!(self.poll(context, |reader| reader.try_read(room, &mut put)))?;
         Poll::Ready(Ok(()))
     }
 }

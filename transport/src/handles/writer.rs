@@ -9,7 +9,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::task::{Context, Poll, ready};
-use std::{fmt, io};
+use std::{fmt, io, mem};
 
 use bytes::{BufMut, Bytes};
 use futures_sink::Sink;
@@ -41,6 +41,8 @@ pub struct Writer {
     limits: Limits,
     /// What the sink took and had no room for. The appender is stopped meanwhile.
     waiting: Option<Bytes>,
+    /// The core has been told that there is no spare, and none has been taken since.
+    starved: bool,
     name: Arc<str>,
     _link: Link,
 }
@@ -59,6 +61,7 @@ impl Writer {
             outbox,
             limits,
             waiting: None,
+            starved: false,
             name,
             _link: link,
         }
@@ -278,13 +281,15 @@ impl Writer {
             return Ok(Room::Open);
         }
         let Some(spare) = self.outbox.spares.pop() else {
-            let news = !self.outbox.starved.swap(true, Relaxed);
-            // The next segment may have to wait for this one to come home.
-            if !self.seal() && news {
+            if !mem::replace(&mut self.starved, true) {
+                self.outbox.starved.store(true, Relaxed);
+                // The next segment may have to wait for this one to come home.
+                self.seal();
                 self.outbox.bell.ring();
             }
             return Err(TryError::WouldBlock);
         };
+        self.starved = false;
         let mut segment = spare.segment;
         if needs > segment.spare_len() {
             self.seal();
@@ -358,13 +363,11 @@ impl Writer {
         Ok(())
     }
 
-    /// Lets go of the open segment, and gives whether there was one.
-    fn seal(&mut self) -> bool {
-        let was_open = self.appender.stop().is_attached();
-        if was_open {
+    /// Lets go of the open segment.
+    fn seal(&mut self) {
+        if self.appender.stop().is_attached() {
             self.push(Step::Seal);
         }
-        was_open
     }
 
     fn push(&mut self, step: Step) {

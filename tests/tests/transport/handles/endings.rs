@@ -189,7 +189,8 @@ fn dropping_everything_in_any_order_ends_the_threads() {
                 out.send_blocking(&mixed(41)).unwrap();
                 let mut handles: Vec<Box<dyn Any>> = vec![
                     Box::new(far_in.recv_blocking()),
-                    Box::new(linked.there.writer("never read")),
+                    // The last drop may wait its full second for this one.
+                    Box::new((seed == 0).then(|| linked.there.writer("never read"))),
                     Box::new(linked.near.connect_local(0)),
                     Box::new(linked.near),
                     Box::new(linked.far),

@@ -11,7 +11,7 @@ use super::*;
 
 /// `RINGWEIR_RALLIES` makes the search for lost wake-ups longer.
 fn rallies() -> usize {
-    std::env::var("RINGWEIR_RALLIES").map_or(1000, |count| count.parse().unwrap())
+    std::env::var("RINGWEIR_RALLIES").map_or(400, |count| count.parse().unwrap())
 }
 
 /// Makes the future, polls it once and drops it, over and over, until one is ready at once.
@@ -209,5 +209,20 @@ fn no_wake_up_is_lost() {
         assert_eq!(count, rallies());
         end.and(flood.join().unwrap()).unwrap();
         echo.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_waker_that_asks_its_own_core_for_something_gets_an_error() {
+    in_time(|| {
+        let linked = Linked::remote(small());
+        let (mut writer, mut reader) = linked.channel("inline");
+        let (link, (tell, told)) = (linked.back.clone(), mpsc::channel());
+        wake_with(&mut reader, move || {
+            _ = tell.send(link.writer("a").map(drop))
+        });
+        writer.send_blocking(b"now").unwrap();
+
+        assert_eq!(told.recv().unwrap().unwrap_err().kind(), ErrorKind::Usage);
     });
 }

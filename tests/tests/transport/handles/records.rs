@@ -186,3 +186,19 @@ fn the_peer_may_own_its_loop() {
     ];
     assert_eq!(echo.join().unwrap(), expected);
 }
+
+#[test]
+fn whole_segments_that_are_given_up_are_replaced() {
+    in_time(|| {
+        let linked = Linked::remote(small());
+        let (mut writer, mut reader) = linked.channel("second thoughts");
+        for number in 0..200 {
+            let given_up = writer.send_with_blocking(SEGMENT, |_| Err(std::io::Error::other("no")));
+            assert!(given_up.is_err());
+            if number % 50 == 49 {
+                writer.send_blocking(b"yes").unwrap();
+                expect(&mut reader, b"yes");
+            }
+        }
+    });
+}

@@ -6,9 +6,11 @@
 mod inlet;
 mod links;
 mod outlet;
+mod spinner;
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -17,6 +19,7 @@ use slab::Slab;
 use self::inlet::Inlet;
 use self::links::HostedLink;
 use self::outlet::Outlet;
+use self::spinner::Spinner;
 use super::bell::{Bell, Call, Door, End};
 use super::crossing::{Inbox, LinkState, NodeNews, Outbox};
 use super::watch::Watch;
@@ -40,6 +43,7 @@ pub(super) struct Host {
     partition: Partition,
     core: Core,
     calls: mpsc::Receiver<Call>,
+    spinner: Spinner,
     next_sweep: Option<Instant>,
     stopping: bool,
     /// When a stop gives up on the links that have not closed.
@@ -89,6 +93,7 @@ impl Host {
             links: FxHashMap::default(),
             partition: core.empty_partition()?,
             calls,
+            spinner: Spinner::new(core.spin, Instant::now()),
             next_sweep: None,
             stopping: false,
             deadline: None,
@@ -119,23 +124,37 @@ impl Host {
     }
 
     fn turn(&mut self) -> Result<(), Error> {
-        match self.next_sweep {
-            None => self.core.poll(Wait::Adaptive)?,
-            Some(sweep) => match sweep.checked_duration_since(Instant::now()) {
-                Some(timeout) => self.core.poll_timeout(Wait::Adaptive, timeout)?,
-                None => self.sweep(),
-            },
+        let now = Instant::now();
+        if self.next_sweep.is_some_and(|sweep| sweep <= now) {
+            self.sweep();
         }
-        let mut woken = false;
+        let spins = self.spinner.spins(now);
+        match self.next_sweep {
+            _ if spins => self.core.poll(Wait::Spin)?,
+            Some(sweep) => self.core.poll_timeout(Wait::Sleep, sweep - now)?,
+            None => self.core.poll(Wait::Sleep)?,
+        }
+        if self.take_events() || !spins {
+            self.spinner.on_work(Instant::now());
+        } else {
+            thread::yield_now();
+            self.spinner.on_yield(now, Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Gives whether there were any.
+    fn take_events(&mut self) -> bool {
+        let (mut any, mut woken) = (false, false);
         while let Some(event) = self.core.next_event() {
-            woken |= matches!(event, Event::Woken);
+            (any, woken) = (true, woken || matches!(event, Event::Woken));
             self.on_event(event);
         }
         if woken {
             self.answer_bells();
             self.answer_calls();
         }
-        Ok(())
+        any
     }
 
     fn on_event(&mut self, event: Event) {

@@ -146,16 +146,24 @@ impl Outlet {
             self.depth = (2 * self.depth).min(MAX_SPARES);
         }
         let mut lent = unused;
-        while lent < self.depth
-            && let Ok((segment, seal_bytes)) =
-                core.protocol().lend_ahead(self.channel.key, lent as u32)
-        {
-            let pushed = spares.push(Spare {
-                segment,
-                seal_bytes,
-            });
-            debug_assert!(pushed.is_ok(), "only this thread adds spares");
-            lent += 1;
+        while lent < self.depth {
+            match core.protocol().lend_ahead(self.channel.key, lent as u32) {
+                Ok((segment, seal_bytes)) => {
+                    let pushed = spares.push(Spare {
+                        segment,
+                        seal_bytes,
+                    });
+                    debug_assert!(pushed.is_ok(), "only this thread adds spares");
+                    lent += 1;
+                }
+                // A link counts no spare among its unsent bytes. When it is what writers wait for,
+                // more spares would only make its queue longer.
+                Err(Refused::Busy) => {
+                    self.depth = (self.depth / 4).max(1);
+                    break;
+                }
+                Err(_) => break,
+            }
         }
         lent > unused
     }
