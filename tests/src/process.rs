@@ -117,16 +117,19 @@ pub fn limit_descriptors(count: u64) -> u64 {
     set_limit(libc::RLIMIT_NOFILE as _, count)
 }
 
-/// Leaves the process with the usual 8 MiB of lockable memory, and no privilege to exceed it.
-pub fn become_ordinary_user() {
+/// Leaves the process with the usual 8 MiB of lockable memory, and no privilege to exceed it. Says
+/// whether it has that to itself, which only a process that was root can arrange.
+pub fn become_ordinary_user() -> bool {
     assert!(is_child());
     set_limit(libc::RLIMIT_MEMLOCK as _, 8 << 20);
     // SAFETY: the calls take no pointer.
     unsafe {
-        if libc::geteuid() == 0 {
+        let is_root = libc::geteuid() == 0;
+        if is_root {
             // Locked memory is counted by user, so this takes one that nothing else runs as.
             assert_eq!(libc::setuid(40_000 + process::id() % 20_000), 0);
         }
+        is_root
     }
 }
 

@@ -1,6 +1,6 @@
 //! With checksums on, damage is a reset: it is never delivered, and never a protocol error.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringweir::ErrorKind;
 use ringweir_tests::mock::{Data, Frame, Hello};
@@ -96,6 +96,7 @@ fn a_payload_that_never_arrives_intact_ends_the_link_at_the_resume_deadline() {
                 .resume_timeout(Duration::from_millis(100)),
         );
         let _gate = facing.inbound("orders");
+        let start = Instant::now();
 
         let outcome = facing.wait_for(|facing| {
             let mut bytes = facing.mock.encode([Data::packed(0, &[b"doomed"]).into()]);
@@ -106,6 +107,7 @@ fn a_payload_that_never_arrives_intact_ends_the_link_at_the_resume_deadline() {
             facing.end.outcome(facing.link)
         });
 
+        assert!(start.elapsed() < Duration::from_secs(4));
         assert_error(
             &outcome.unwrap_err(),
             ErrorKind::LinkLost,

@@ -416,7 +416,13 @@ fn with_io_uring_forbidden_by_seccomp_a_node_runs_on_epoll_and_is_told_why() {
 fn a_node_that_is_restarted_in_a_tight_loop_keeps_its_port_and_its_mode() {
     in_child(|| {
         // Only for an ordinary user does the kernel count what the last node still has locked.
-        process::become_ordinary_user();
+        let has_the_limit_to_itself = process::become_ordinary_user();
+        if !has_the_limit_to_itself {
+            process::skip(
+                "the mode after a restart",
+                "other tests share this user's locked memory",
+            );
+        }
         on_each_driver(|config| {
             let before = descriptors();
             let (mut address, mut modes) = ("127.0.0.1:0".parse().unwrap(), Vec::new());
@@ -434,7 +440,8 @@ fn a_node_that_is_restarted_in_a_tight_loop_keeps_its_port_and_its_mode() {
                 modes.push(facing.end.node.metrics().driver);
             }
             modes.dedup();
-            assert_eq!((modes.len(), descriptors()), (1, before), "{modes:?}");
+            assert!(modes.len() == 1 || !has_the_limit_to_itself, "{modes:?}");
+            assert_eq!(descriptors(), before);
         });
     });
 }
