@@ -55,7 +55,8 @@ pub struct Options {
     /// Messages a second over all channels, or a share of epoll-mux's top rate, such as 50%
     #[arg(long, global = true, value_name = "PER_S")]
     pub rate: Option<Rate>,
-    /// Make a flat-out producer poll after every N messages, not only when it is refused
+    /// Make a flat-out producer poll after every N messages, not only when it is refused; adds
+    /// `polling_ratio`, against a run in which it does not
     #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub poll_every: Option<u32>,
     /// In `stall`, stop the consumer this long in every 100 ms, not for good

@@ -78,10 +78,10 @@ pub fn against_twin(
             divide(larger, Some(trial.idle_channels as f64)),
         );
     } else {
-        let name = if twin.variant == Variant::WithoutStall {
-            "healthy_ratio"
-        } else {
-            "idle_ratio"
+        let name = match twin.variant {
+            Variant::WithoutStall => "healthy_ratio",
+            Variant::WithoutPolling => "polling_ratio",
+            _ => "idle_ratio",
         };
         let ratio = ratio(&figures, &of_trial(twin, twin_ends), "records_per_s");
         set(&mut figures, name, ratio);

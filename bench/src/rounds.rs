@@ -183,6 +183,7 @@ fn measure_once(trial: &Trial, session: &mut Session) -> Result<Figures> {
         scenario if trial.idle_channels > 0 && scenario.throughput().is_some() => {
             Variant::WithoutIdleChannels
         }
+        _ if twin.poll_every.take().is_some() => Variant::WithoutPolling,
         _ => return Ok(figures::of_trial(trial, &session.run(trial)?)),
     };
     let (ends, twin_ends) = if fastrand::bool() {

@@ -35,6 +35,7 @@ pub enum Variant {
     Whole,
     WithoutStall,
     WithoutIdleChannels,
+    WithoutPolling,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

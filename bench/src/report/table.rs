@@ -34,6 +34,7 @@ const CALLS: Column = column("calls/record", "syscalls_per_record", plain);
 const FIXED: Column = column("fixed", "fixed_share", plain);
 const HEALTHY: Column = column("healthy", "healthy_ratio", plain);
 const BESIDE_IDLE: Column = column("beside idle", "idle_ratio", plain);
+const POLLING: Column = column("of unpolled", "polling_ratio", plain);
 const PROPAGATION: Column = column("refused after", "propagation_ns", time);
 const TAKEN: Column = column("bytes taken", "taken_bytes", si);
 const HEAP: Column = column("heap B/channel", "heap_bytes_per_channel", si);
@@ -44,8 +45,8 @@ const IDLE_CPU: Column = column("CPU", "idle_cpu_share", |share| {
 /// The first column is the one whose spread and ratios are shown.
 fn columns(trial: &Trial) -> &'static [Column] {
     match trial.scenario {
-        Scenario::Bulk => &[BYTES, CPU, CALLS_PER_GB, FIXED, BESIDE_IDLE],
-        Scenario::Records => &[RECORDS, BYTES, CPU, CALLS_PER_GB, BESIDE_IDLE],
+        Scenario::Bulk => &[BYTES, CPU, CALLS_PER_GB, FIXED, BESIDE_IDLE, POLLING],
+        Scenario::Records => &[RECORDS, BYTES, CPU, CALLS_PER_GB, BESIDE_IDLE, POLLING],
         Scenario::Pingpong => &[P50, P99, P999, BESIDE_IDLE],
         Scenario::Load => &[P99, P50, P999, RECORDS],
         Scenario::Stall if trial.rate.is_some() => &[P99, P50, BYTES, HEALTHY],

@@ -136,10 +136,16 @@ impl Core {
         let protocol = &self.connections.protocol;
         let start = protocol.now;
         if wait == Wait::Spin {
-            if !self.hold_back.holds(protocol.written, start) || protocol.hurry {
+            let held = self.hold_back.holds(protocol.written, start) && !protocol.hurry;
+            if !held {
                 self.send_due();
             }
-            return self.exchange(Some(Duration::ZERO));
+            self.exchange(Some(Duration::ZERO))?;
+            // Nothing is written during a send, so the next part batch starts at its end.
+            if !held && self.hold_back.is_streaming() {
+                self.hold_back.on_send(self.connections.medium.now());
+            }
+            return Ok(());
         }
         let end = timeout.map_or(NEVER, |timeout| start + timeout);
         let spin_end = if wait == Wait::Adaptive {

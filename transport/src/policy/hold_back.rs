@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::time::Time;
 
-const LONGEST_HOLD: Duration = Duration::from_micros(50);
+const LONGEST_HOLD: Duration = Duration::from_micros(70);
 /// Polls that go by without reading the clock, once they have been seen to come this fast.
 const MAX_BLIND_POLLS: u32 = 31;
 const FAST_POLLS: Duration = Duration::from_micros(4);
@@ -49,6 +49,10 @@ impl HoldBack {
         hold
     }
 
+    pub(crate) fn is_streaming(&self) -> bool {
+        self.streaming
+    }
+
     /// The core is about to sleep, so whatever is written next is not part of a stream.
     pub(crate) fn on_rest(&mut self, written: u64) {
         (self.seen, self.streaming, self.blind_polls) = (written, false, 0);
@@ -85,7 +89,7 @@ mod tests {
             assert!(
                 sends
                     .windows(2)
-                    .all(|pair| (50_000..60_000).contains(&(pair[1] - pair[0]))),
+                    .all(|pair| (70_000..80_000).contains(&(pair[1] - pair[0]))),
                 "gap {gap}"
             );
         }
