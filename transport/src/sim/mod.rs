@@ -14,8 +14,8 @@
 //! | `findings` | a story for each fault that it has found |
 //! | `hostile` | what the fuzz targets run |
 
-// Each test and fuzz target uses its own part.
-#![allow(dead_code, unused_imports)]
+// The fuzz targets use only a part.
+#![cfg_attr(not(test), allow(dead_code, unused_imports))]
 
 #[cfg(test)]
 mod findings;

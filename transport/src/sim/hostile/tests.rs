@@ -1,7 +1,16 @@
-//! A short run of the fuzz targets on seeded noise, and the inputs on which they have failed.
+//! A short run of the fuzz targets on seeded noise. An input on which they fail belongs here.
 
 use super::{converse, decode};
 use crate::sim::Rng;
+
+/// The user and the peer each declare both ends of "a", and the peer grants credit.
+#[rustfmt::skip]
+const OPENING: &[u8] = &[
+    9, 0, 0,
+    9, 4, 0,
+    0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+    0, 0, 1, 0, 0, 3, 3, 2, 3, 203, 0,
+];
 
 fn noise(seed: u64, len: usize) -> Vec<u8> {
     let mut rng = Rng::new(seed);
@@ -15,5 +24,8 @@ fn what_decodes_from_noise_survives_being_encoded() {
 
 #[test]
 fn a_peer_that_follows_noise_does_no_harm() {
-    (0..200).for_each(|seed| converse(&noise(seed, 200)));
+    for seed in 0..200 {
+        let settings_and_role = [seed as u8, (seed / 64) as u8];
+        converse(&[&settings_and_role, OPENING, &noise(seed, 200)].concat());
+    }
 }
