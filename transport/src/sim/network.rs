@@ -283,12 +283,6 @@ impl Network {
         self.routes[route_of(to)].mishaps[way as usize].push_back((bytes, mishap));
     }
 
-    pub(super) fn clear_mishaps(&mut self) {
-        for route in &mut self.routes {
-            route.mishaps = Default::default();
-        }
-    }
-
     fn connections_to(&mut self, address: SocketAddr) -> impl Iterator<Item = &mut Connection> {
         self.connections
             .values_mut()

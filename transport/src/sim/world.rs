@@ -70,7 +70,6 @@ pub(crate) struct World {
     nodes_with_orphans: Vec<usize>,
     network: Rc<RefCell<Network>>,
     rng: Rng,
-    alarm: Time,
 }
 
 impl World {
@@ -82,7 +81,6 @@ impl World {
             nodes_with_orphans: Vec::new(),
             network: Rc::new(RefCell::new(Network::new(Rng::new(rng.next())))),
             rng,
-            alarm: NEVER,
         }
     }
 
@@ -271,10 +269,6 @@ impl World {
             .lie_in_wait(route, way, bytes, mishap);
     }
 
-    pub(crate) fn clear_mishaps(&mut self) {
-        self.network.borrow_mut().clear_mishaps();
-    }
-
     /// For `span`, the route delivers nothing and loses nothing.
     pub(crate) fn interrupt(&mut self, route: SocketAddr, span: Duration) {
         self.network.borrow_mut().interrupt(route, span);
@@ -300,14 +294,6 @@ impl World {
         thread.alarm = thread.alarm.min(at);
     }
 
-    /// Has `run_until` and `run_for` call their closure again within `span`, though no core runs.
-    /// This is how a story paces a producer or a consumer.
-    pub(crate) fn call_within(&mut self, span: Duration) {
-        self.alarm = self
-            .alarm
-            .min(self.time() + span.max(Duration::from_nanos(1)));
-    }
-
     /// Calls `act` after every turn of any core, until it returns true. Gives the time that took.
     ///
     /// # Panics
@@ -320,7 +306,7 @@ impl World {
                 self.now() < start + PATIENCE,
                 "what the test waits for never happened"
             );
-            self.step_or_call(start + PATIENCE);
+            self.step(start + PATIENCE);
         }
         self.now() - start
     }
@@ -330,19 +316,12 @@ impl World {
         let end = self.now() + span;
         while self.now() < end {
             act(self);
-            self.step_or_call(end);
+            self.step(end);
         }
     }
 
     pub(crate) fn idle_for(&mut self, span: Duration) {
         self.run_for(span, |_| {});
-    }
-
-    fn step_or_call(&mut self, end: Duration) {
-        self.step(end.min(self.alarm - Time::default()));
-        if self.alarm <= self.time() {
-            self.alarm = NEVER;
-        }
     }
 
     /// Gives one core a turn, and names it. `None` if the clock reached `end` first.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::metrics::{ChannelMetrics, Counters};
-use crate::sim::{CoreId, Link, Path, World};
+use crate::sim::{CoreId, Path, World};
 use crate::{Config, Direction, Event, Gate, Item, OwnedRecord, Partition, StallCause};
 
 pub(super) const SEGMENT: usize = 32 << 10;
@@ -54,7 +54,6 @@ pub(super) struct Story {
     pub(super) world: World,
     pub(super) near: CoreId,
     pub(super) far: CoreId,
-    pub(super) link: Link,
     pub(super) consumer: Consumer,
     pub(super) record_bytes: usize,
     pub(super) hoard: Vec<OwnedRecord>,
@@ -90,7 +89,6 @@ impl Story {
             world,
             near,
             far,
-            link,
             consumer: Consumer::Takes(Duration::ZERO),
             record_bytes: SEGMENT,
             hoard: Vec::new(),
