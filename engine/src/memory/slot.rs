@@ -14,7 +14,11 @@ const PREFETCH_BYTES: usize = 256;
 /// Room for one record, in the segment from which it will be sent.
 ///
 /// Write to it with [`Write`](io::Write) or [`BufMut`], then [`commit`](Self::commit). Only what
-/// was written is sent. A slot that is dropped or forgotten sends nothing.
+/// was written is sent. A slot that is dropped or forgotten sends nothing. One that is lent to a
+/// closure is committed by the lender.
+///
+/// A slot never grows. Past its end `write` is short, `write_all` fails, and `BufMut` panics.
+// `ringweir` exports this type, so its public methods and traits are part of that crate's promise.
 #[must_use = "a slot sends nothing until it is committed"]
 pub struct Slot<'a> {
     segment: &'a mut Segment,
@@ -63,6 +67,12 @@ impl Slot<'_> {
         self.next - self.start
     }
 
+    /// How many more bytes fit.
+    #[inline]
+    pub fn remaining(&self) -> usize {
+        self.end - self.next
+    }
+
     /// The bytes not yet written, for an encoder that wants a slice.
     ///
     /// They hold whatever the segment last carried, perhaps for another peer. Overwrite all that
@@ -84,7 +94,7 @@ impl Slot<'_> {
     /// If it has fewer.
     #[inline]
     pub fn advance(&mut self, len: usize) {
-        assert!(len <= self.end - self.next, "the slot has fewer bytes left");
+        assert!(len <= self.remaining(), "the slot has fewer bytes left");
         self.next += len;
     }
 
@@ -92,7 +102,8 @@ impl Slot<'_> {
     #[inline]
     pub fn commit(self) {
         let length = (self.written() as u32).to_le_bytes();
-        // SAFETY: the slot's bytes are spare, and `start` is 0 or leaves room for the length.
+        // SAFETY: `next <= end <= spare_len`, and the borrow has kept the segment as it was. A
+        // `start` above 0 is `LENGTH_BYTES`, so that many are spare; an array needs no alignment.
         unsafe {
             std::hint::assert_unchecked(self.next <= self.segment.spare_len());
             if self.start > 0 {
@@ -127,7 +138,7 @@ impl io::Write for Slot<'_> {
 unsafe impl BufMut for Slot<'_> {
     #[inline]
     fn remaining_mut(&self) -> usize {
-        self.end - self.next
+        self.remaining()
     }
 
     #[inline]
@@ -151,7 +162,7 @@ impl fmt::Debug for Slot<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Slot")
             .field("written", &self.written())
-            .field("remaining", &self.remaining_mut())
+            .field("remaining", &self.remaining())
             .finish()
     }
 }

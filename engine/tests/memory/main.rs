@@ -6,6 +6,7 @@ mod conservation;
 mod flink;
 mod pools;
 mod segments;
+mod slots;
 mod threads;
 
 use std::iter;
