@@ -62,7 +62,7 @@ impl NodeFlags {
         })?;
         console::say(format_args!(
             "metrics at http://{}/metrics",
-            server.local_addr()
+            server.local_address()
         ));
         Ok(Some(server))
     }

@@ -121,9 +121,9 @@ fn write_sum(out: &mut impl Write, args: &Args, plan: &Plan) -> io::Result<()> {
     let heads = match args.links {
         0 => format!(
             "{} for each link: count them with --links",
-            Plan::HEAD_SEGMENTS_PER_LINK
+            plan.head_segments_per_link()
         ),
-        links => format!("{links} x {}", Plan::HEAD_SEGMENTS_PER_LINK),
+        links => format!("{links} x {}", plan.head_segments_per_link()),
     };
     let arena = format!("segments of {} KiB", plan.segment_bytes() >> 10);
 

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use crate::{ConfigError, OutChannel};
 
 /// A failure. Its text names the cause and, where there is one, the remedy.
+///
+/// The text is for people, and may change. A program goes by [`kind`](Self::kind).
 #[derive(Clone)]
 pub struct Error(Arc<(ErrorKind, String)>);
 
@@ -20,7 +22,8 @@ pub enum ErrorKind {
     Usage,
     /// The host refused something: memory, a CPU, a port, a driver.
     Host,
-    /// The arena cannot keep a pool's promise.
+    /// The arena has too few segments for a link, a partition or a gate. [`Plan`](crate::Plan) says
+    /// how many they need.
     InsufficientBuffers,
     /// A stated limit was passed.
     Limit,
@@ -119,7 +122,16 @@ impl From<Error> for io::Error {
     }
 }
 
+impl From<ConfigError> for io::Error {
+    fn from(error: ConfigError) -> io::Error {
+        Error::from(error).into()
+    }
+}
+
 /// Why a write was turned down. Nothing was written.
+///
+/// Under load a [transient](Self::is_transient) refusal is normal: it is the backpressure. Keep the
+/// record, poll, and write it again. `?` would turn that into a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refused {
@@ -135,6 +147,7 @@ pub enum Refused {
     #[error("a broadcast waits for a channel that is full; poll until it is writable")]
     Lagging(OutChannel),
     /// The channel was finished or has broken. [`Event::Finished`](crate::Event::Finished) says how.
+    /// A route over a partition gives this when the partition has no live channel.
     #[error("the channel has ended")]
     Ended,
     /// The record is longer than this call takes.
@@ -178,5 +191,16 @@ impl From<Refused> for Error {
             Refused::MidRecord | Refused::StaleBarrier | Refused::WrongCore => ErrorKind::Usage,
         };
         Error::new(kind, refused.to_string())
+    }
+}
+
+/// A transient refusal becomes [`WouldBlock`](io::ErrorKind::WouldBlock).
+impl From<Refused> for io::Error {
+    fn from(refused: Refused) -> io::Error {
+        if refused.is_transient() {
+            io::Error::new(io::ErrorKind::WouldBlock, refused)
+        } else {
+            Error::from(refused).into()
+        }
     }
 }

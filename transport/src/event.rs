@@ -151,7 +151,7 @@ impl fmt::Display for StallCause {
 }
 
 /// A small message that travels among a channel's records and needs no segment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ChannelEvent {
     /// Event time has reached this value.
@@ -164,7 +164,7 @@ pub enum ChannelEvent {
 }
 
 /// The bytes of a [`ChannelEvent::User`].
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct UserEvent {
     len: u8,
     bytes: [u8; UserEvent::MAX_LEN],
@@ -200,6 +200,12 @@ impl Deref for UserEvent {
 
     fn deref(&self) -> &[u8] {
         &self.bytes[..self.len.into()]
+    }
+}
+
+impl AsRef<[u8]> for UserEvent {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

@@ -31,6 +31,43 @@
 //! }
 //! # Ok::<(), ringweir::Error>(())
 //! ```
+//!
+//! If you would rather not own the loop, [`handles`] runs the cores and gives `Send` writers and
+//! readers, blocking or `async`. [`Partition::broadcast`] shows a fan-out with a slow subscriber.
+//!
+//! # Words
+//!
+//! | word | meaning |
+//! |---|---|
+//! | arena | a node's one mapping, made at the start. It never grows. [`Plan`] sizes it. |
+//! | segment | one of the equal parts of the arena: 32 KiB by default |
+//! | link | a connection between two cores, which outlives a TCP reset |
+//! | channel | a named, ordered, one-way stream of records on a link. Either end of a link can send. |
+//! | credit | the right to fill one free segment that the receiver has set aside for a channel |
+//! | partition | a writer over some channels, with one pool of segments |
+//! | gate | a reader over some channels, with one pool of segments |
+//!
+//! A dotted name such as `ringweir.limits.record-size` is the key of a setting in [`Config`].
+//!
+//! # Cargo features
+//!
+//! All are off by default.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `tls` | mutual TLS on every link: `Tls` and `Config::tls` |
+//! | `yaml` | Flink-style configuration files: `Config::from_yaml` |
+//! | `prometheus` | OpenMetrics text and its server: `Node::serve_metrics` |
+//! | `tokio` | tokio's `AsyncRead` and `AsyncWrite` for the [`handles`] |
+//!
+//! # Stability
+//!
+//! A program written against this API keeps working in later releases. They may add items, and
+//! variants and fields to what is marked `#[non_exhaustive]`. The text of errors and of `Debug` may
+//! change: go by [`Error::kind`].
+//!
+//! The API names types and traits of `bytes` 1, `futures-core` and `futures-sink` 0.3, and with its
+//! feature `tokio` 1. It needs Linux and Rust 1.95.
 
 #![forbid(unsafe_code)]
 

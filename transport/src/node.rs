@@ -247,7 +247,7 @@ impl Node {
     }
 
     /// How many cores the node has.
-    pub fn cores(&self) -> usize {
+    pub fn core_count(&self) -> usize {
         self.shared.seats.len()
     }
 
@@ -269,7 +269,7 @@ impl Node {
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Node")
-            .field("cores", &self.cores())
+            .field("cores", &self.core_count())
             .field("driver", &self.driver.mode())
             .finish_non_exhaustive()
     }

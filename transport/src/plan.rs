@@ -27,8 +27,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The segments promised to each link for the heads of its batches.
-    pub const HEAD_SEGMENTS_PER_LINK: u64 = 2;
+    pub(crate) const HEAD_SEGMENTS_PER_LINK: u64 = 2;
 
     /// A plan with nothing in it yet.
     ///
@@ -76,6 +75,11 @@ impl Plan {
     /// What the partitions and gates need together. The links' heads are counted apart.
     pub fn required_segments(&self) -> u64 {
         self.partition_segments.saturating_add(self.gate_segments)
+    }
+
+    /// The segments promised to each link for the heads of its batches.
+    pub fn head_segments_per_link(&self) -> u64 {
+        Self::HEAD_SEGMENTS_PER_LINK
     }
 
     /// What the links need for their heads.

@@ -67,7 +67,7 @@ impl Trial {
         let start = move || {
             let node = Node::new(config)?;
             // An old kernel charges the arena once for each core, so they must all exist at once.
-            let cores = (0..node.cores()).map(|index| node.core(index));
+            let cores = (0..node.core_count()).map(|index| node.core(index));
             let _cores = cores.collect::<Result<Vec<_>, _>>()?;
             Ok::<_, ringweir::Error>(node.metrics())
         };

@@ -131,7 +131,7 @@ fn serve(node: &Node, shared: &Shared, address: &str, tls: bool) -> Result<(), F
                 Receiver::run(core?, shared)
             })
         };
-        let others: Vec<_> = (1..node.cores())
+        let others: Vec<_> = (1..node.core_count())
             .zip(iter::repeat(starting))
             .map(spawn)
             .collect();

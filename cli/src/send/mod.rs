@@ -48,7 +48,7 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
         plan,
         ..
     } = args.node.start()?;
-    if node.cores() > 1 {
+    if node.core_count() > 1 {
         console::warn("one connection runs on one core, so only the first of the cores is used");
     }
     let parallel = usize::from(args.parallel.get())

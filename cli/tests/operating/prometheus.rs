@@ -137,7 +137,7 @@ fn promtool_finds_no_fault_in_the_page() {
     }
     let scene = Scene::start();
     let server = scene.receiver.serve_metrics("127.0.0.1:0").unwrap();
-    let page = rig::get(server.local_addr(), "/metrics", "text/plain");
+    let page = rig::get(server.local_address(), "/metrics", "text/plain");
     assert!(page.contains("\nringweir_channel_stalled{"), "{page}");
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, page).unwrap();
@@ -171,7 +171,7 @@ fn a_real_scrape_keeps_the_names_and_feeds_every_panel_and_rule() {
     let scene = Scene::start();
     let servers =
         [&scene.sender, &scene.receiver].map(|node| node.serve_metrics("127.0.0.1:0").unwrap());
-    let prometheus = Prometheus::start(&servers.each_ref().map(|server| server.local_addr()));
+    let prometheus = Prometheus::start(&servers.each_ref().map(|server| server.local_address()));
 
     let names = BTreeSet::from_iter(FLOWING_NAMES.into_iter().chain([STALLED_NAME]));
     for direction in ["in", "out"] {

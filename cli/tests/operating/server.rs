@@ -14,10 +14,10 @@ fn silent_clients_neither_keep_a_scraper_out_nor_pile_up() {
     let node = Node::new(rig::config()).unwrap();
     let server = node.serve_metrics("127.0.0.1:0").unwrap();
     let mut silent =
-        Vec::from_iter((0..100).map(|_| TcpStream::connect(server.local_addr()).unwrap()));
+        Vec::from_iter((0..100).map(|_| TcpStream::connect(server.local_address()).unwrap()));
     silent[99].write_all(b"GET /met").unwrap();
 
-    assert!(rig::get(server.local_addr(), "/metrics", "*/*").ends_with("\n# EOF\n"));
+    assert!(rig::get(server.local_address(), "/metrics", "*/*").ends_with("\n# EOF\n"));
 
     let is_open = |socket: &&TcpStream| {
         socket.set_nonblocking(true).unwrap();
@@ -47,13 +47,13 @@ fn a_client_that_stops_reading_holds_nobody_up_and_gets_the_whole_page_later() {
     let server = pair.far.node.serve_metrics("127.0.0.1:0").unwrap();
     let mut slow = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     slow.set_recv_buffer_size(64 << 10).unwrap();
-    slow.connect(&server.local_addr().into()).unwrap();
+    slow.connect(&server.local_address().into()).unwrap();
     slow.write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
     slow.read_exact(&mut [0]).unwrap();
     slow.write_all(b"more that the server has no use for")
         .unwrap();
 
-    let page = rig::get(server.local_addr(), "/metrics", "*/*");
+    let page = rig::get(server.local_address(), "/metrics", "*/*");
 
     assert!(page.len() > 4_000_000 && page.ends_with("\n# EOF\n"));
     assert!(
@@ -67,7 +67,7 @@ fn a_client_that_stops_reading_holds_nobody_up_and_gets_the_whole_page_later() {
 fn the_port_is_taken_until_the_server_is_dropped() {
     let node = Node::new(rig::config()).unwrap();
     let server = node.serve_metrics("127.0.0.1:0").unwrap();
-    let address = server.local_addr();
+    let address = server.local_address();
     let _silent = TcpStream::connect(address).unwrap();
 
     let error = node.serve_metrics(address).unwrap_err();

@@ -76,7 +76,7 @@ fn a_pipe_gets_the_tables_once_as_plain_text_with_the_stalled_channel_first() {
         rig::skip("its IPv6 half, since the host has none");
         scene.receiver.serve_metrics("127.0.0.1:0")
     });
-    let address = server.as_ref().unwrap().local_addr().to_string();
+    let address = server.as_ref().unwrap().local_address().to_string();
 
     let output = top(&[&address, "--interval", "100ms"]);
 
@@ -107,7 +107,7 @@ fn the_live_view_outlasts_its_node_fits_a_tiny_terminal_and_leaves_it_as_it_was(
     }
     let scene = Scene::start();
     let server = scene.receiver.serve_metrics("127.0.0.1:0").unwrap();
-    let address = server.local_addr();
+    let address = server.local_address();
     let terminal = Terminal::start(&format!(
         "before=$(stty -g); '{RINGWEIR}' top {address} --interval 100ms && [ $before = $(stty -g) ] \
          && echo restored; sleep 120"

@@ -1,5 +1,6 @@
 //! Ringweir as its users see it.
 
+mod api;
 mod barriers;
 mod buffers;
 mod checksums;

@@ -6,13 +6,14 @@ use std::{fmt, io};
 use ringweir_engine::Segment;
 
 use super::{Core, Route};
-use crate::Refused;
 use crate::store::Key;
+use crate::{Error, Refused};
 
 /// A whole segment, on loan from a partition. It dereferences to the bytes written so far.
 ///
 /// It may cross threads, so that a slow read can fill it without holding up the core. It counts
 /// against its channel until it is sent and acknowledged, or dropped.
+#[must_use = "a buffer sends nothing until it is given to `send_buffer`"]
 pub struct Buffer {
     segment: Segment,
     /// The channel that it counts against.
@@ -28,6 +29,13 @@ pub struct Unsent {
     pub reason: Refused,
     /// The buffer, as it was.
     pub buffer: Buffer,
+}
+
+/// Drops the buffer.
+impl From<Unsent> for Error {
+    fn from(unsent: Unsent) -> Error {
+        unsent.reason.into()
+    }
 }
 
 impl Core {
@@ -99,6 +107,12 @@ impl Deref for Buffer {
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         self.segment.filled_mut()
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

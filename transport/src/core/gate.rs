@@ -14,6 +14,9 @@ use crate::wire::frame::Form;
 use crate::{ChannelEvent, Error, GateId, InChannel, LinkId};
 
 /// What a [`Gate`] gives. `index` is a channel's number in its gate: 0 for the first that joined.
+///
+/// A record that is larger than a segment comes only as [`Chunk`](Item::Chunk)s. If a sender may
+/// write one, do not leave those to the wildcard arm.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Item<'a> {

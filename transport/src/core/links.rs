@@ -29,7 +29,8 @@ impl Core {
         Err(failure)
     }
 
-    /// Starts a link. Channels can be declared and written at once.
+    /// Starts a link to a [`SocketAddr`], or to a host's name by way of [`Dial::resolve`]. Channels
+    /// can be declared and written at once.
     ///
     /// The peer is dialled again, with backoff, until `ringweir.link.connect-timeout`.
     /// [`Event::Connected`](crate::Event::Connected) or [`Event::Closed`](crate::Event::Closed)

@@ -12,7 +12,10 @@ use crate::{Error, LinkId, OutChannel, PartitionId, Refused};
 
 /// Where a write goes. An [`OutChannel`] converts into one, and a `&`[`Partition`] into its round
 /// robin.
+///
+/// A route is cheap to make. Make a new one after a channel has joined or left its partition.
 #[derive(Clone, Copy, Debug)]
+#[must_use = "a route does nothing until it is written to"]
 pub struct Route {
     pub(super) core: u32,
     pub(super) target: Target,
@@ -120,7 +123,48 @@ impl Partition {
         owner.map_or_else(|| self.round_robin(), |channel| (*channel).into())
     }
 
-    /// Every channel, from one shared segment: all of them or none.
+    /// Every live channel, from one shared segment: all of them or none. With no live channel, a
+    /// write is [`Refused::Ended`].
+    ///
+    /// One slow consumer holds up all, unless there is a [lag limit](Self::set_lag_limit). To let it
+    /// miss records instead, write to each channel by itself and pass over those that refuse. Where
+    /// subscribers come and go, [`leave`](Self::leave) each channel at its
+    /// [`Event::Finished`](crate::Event::Finished).
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use ringweir::{Config, ErrorKind, Event, Node, Wait};
+    ///
+    /// let node = Node::new(Config::default())?;
+    /// let mut core = node.core(0)?;
+    /// let link = core.connect_local(0)?;
+    /// let ticks = core.partition([(link, "quick"), (link, "stuck")])?;
+    /// ticks.set_lag_limit(&mut core, Some(Duration::from_millis(500)))?;
+    ///
+    /// let mut subscribers = core.empty_gate()?;
+    /// let (channel, error) = 'feed: loop {
+    ///     match core.send(ticks.broadcast(), &[0; 1000]) {
+    ///         Ok(()) => core.poll(Wait::Spin)?,
+    ///         Err(refused) if refused.is_transient() => core.poll(Wait::Adaptive)?,
+    ///         Err(refused) => return Err(refused.into()),
+    ///     }
+    ///     while let Some(event) = core.next_event() {
+    ///         match event {
+    ///             Event::Offered { link, name, .. } => {
+    ///                 let channel = subscribers.join(&mut core, link, &name)?;
+    ///                 if &*name == "stuck" {
+    ///                     subscribers.pause(&mut core, channel)?;
+    ///                 }
+    ///             }
+    ///             Event::Finished { channel, result: Err(error), .. } => break 'feed (channel, error),
+    ///             _ => {}
+    ///         }
+    ///     }
+    ///     while subscribers.read(&mut core)?.is_some() {}
+    /// };
+    /// assert_eq!((channel, error.kind()), (ticks.channels()[1], ErrorKind::Lagged));
+    /// # Ok::<(), ringweir::Error>(())
+    /// ```
     #[inline]
     pub fn broadcast(&self) -> Route {
         self.route(Target::Broadcast(self.id.key))
@@ -135,7 +179,7 @@ impl Partition {
     }
 
     /// Sets Flink's maximum parallelism, for [`by_key`](Self::by_key). The default is Flink's: 128,
-    /// or more with over 85 channels.
+    /// or more with over 85 channels. With fewer key groups than channels, some channels get no key.
     pub fn set_key_groups(&mut self, key_groups: NonZeroU32) {
         self.key_groups = Some(key_groups);
     }

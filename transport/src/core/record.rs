@@ -19,7 +19,13 @@ pub struct Record<'a> {
     pub(super) cursor: &'a Cursor,
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    /// Its bytes, for as long as the gate is borrowed. A dereference lasts only as long as `self`.
+    #[inline]
+    pub fn as_bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
     /// The channel that it came on.
     #[inline]
     pub fn channel(&self) -> InChannel {
@@ -35,6 +41,7 @@ impl Record<'_> {
     /// Keeps the record, with no copy. Its whole segment stays in use, and is not credited again,
     /// until the last record kept from it is dropped.
     #[inline]
+    #[must_use]
     pub fn retain(&self) -> OwnedRecord {
         let start = self.bytes.as_ptr().addr() - self.cursor.bytes.as_ptr().addr();
         OwnedRecord(self.cursor.bytes.slice(start..start + self.bytes.len()))
@@ -122,6 +129,12 @@ impl Deref for OwnedRecord {
 }
 
 impl AsRef<[u8]> for Record<'_> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsRef<[u8]> for Chunk<'_> {
     fn as_ref(&self) -> &[u8] {
         self
     }

@@ -33,7 +33,8 @@ impl Core {
         self.protocol().claim(route.core, route.target, len)
     }
 
-    /// Writes `record`: a claim, a copy into the slot and a commit.
+    /// Writes `record`: a claim, a copy into the slot and a commit. It leaves in a later
+    /// [`poll`](Self::poll) or [`flush`](Self::flush).
     ///
     /// # Errors
     /// As for [`claim`](Self::claim).

@@ -88,7 +88,7 @@ impl Cores {
             doors: Vec::new(),
             running: Vec::new(),
         };
-        (0..threads.node.cores()).try_for_each(|index| threads.spawn(index))?;
+        (0..threads.node.core_count()).try_for_each(|index| threads.spawn(index))?;
         Ok(Cores {
             door: threads.doors[0].clone(),
             threads: Arc::new(threads),
@@ -147,7 +147,8 @@ impl Cores {
         block_on(self.accept())
     }
 
-    /// Makes a link. The peer is dialled again, with backoff, until `ringweir.link.connect-timeout`.
+    /// Makes a link to a [`SocketAddr`], or to a host's name by way of [`Dial::resolve`]. The peer
+    /// is dialled again, with backoff, until `ringweir.link.connect-timeout`.
     ///
     /// # Errors
     /// If the peer cannot be reached or turns the link down, or there is no room for another link.

@@ -20,7 +20,8 @@ use crate::wire::RECORD_PREFIX;
 use crate::wire::frame::Form;
 use crate::{ChannelEvent, Error};
 
-/// What a [`Reader`] gives.
+/// What a [`Reader`] gives. There will be no other variant, so a `match` needs no wildcard that
+/// could lose data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Message<R = Bytes> {
     /// A record.

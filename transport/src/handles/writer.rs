@@ -97,6 +97,10 @@ impl Writer {
     }
 
     /// [`send`](Self::send), without waiting.
+    ///
+    /// The core's thread hands the writer its segments, so a burst can meet
+    /// [`WouldBlock`](TryError::WouldBlock) while the reader keeps up. Take a reader for slow only if
+    /// that lasts.
     #[inline]
     pub fn try_send(&mut self, record: &[u8]) -> Result<(), TryError> {
         if record.len() > self.limits.segment_bytes {
@@ -126,6 +130,7 @@ impl Writer {
     ///
     /// # Errors
     /// If the channel has ended, `len` is more than a segment, or `fill` fails. Nothing was sent.
+    /// A failure of `fill` has the kind [`Usage`](crate::ErrorKind::Usage), and keeps its text.
     #[inline]
     pub async fn send_with(
         &mut self,

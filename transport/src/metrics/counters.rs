@@ -24,7 +24,8 @@ macro_rules! counters {
             }
 
             /// Each counter's field name, description and value.
-            pub fn iter(&self) -> impl Iterator<Item = (&'static str, &'static str, u64)> + use<> {
+            #[cfg(feature = "prometheus")]
+            pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
                 [$((stringify!($name), $doc.trim(), self.$name),)*].into_iter()
             }
         }

@@ -12,7 +12,7 @@ use super::heartbeat::Pulse;
 use super::intake::Intake;
 use super::log::Log;
 use super::pairing::Directory;
-use super::share::Tag;
+use super::share::{Tag, shortage};
 use super::{Order, Protocol, Timer};
 use crate::metrics::cells::LinkCells;
 use crate::metrics::registry::Cells;
@@ -125,7 +125,10 @@ impl Protocol {
             ));
         }
         // The third lets a new head be written while a zero-copy send still holds the old ones.
-        let pool = self.pools.create(HEAD_SEGMENTS, HEAD_SEGMENTS + 1)?;
+        let pool = self
+            .pools
+            .create(HEAD_SEGMENTS, HEAD_SEGMENTS + 1)
+            .map_err(shortage)?;
         let (core, now) = (self.index.0, self.now);
         let key = self.links.insert_with(|key| Link {
             peer,

@@ -44,13 +44,12 @@ impl Tag {
 const REMEDY: &str = "Raise taskmanager.memory.network.min (and .max), or use fewer channels; \
                       `ringweir plan` shows the sum";
 
-impl From<Insufficient> for Error {
-    fn from(insufficient: Insufficient) -> Error {
-        Error::new(
-            ErrorKind::InsufficientBuffers,
-            format!("{insufficient}. {REMEDY}"),
-        )
-    }
+/// Not a `From`, which would put the engine's type in the public API.
+pub(super) fn shortage(insufficient: Insufficient) -> Error {
+    Error::new(
+        ErrorKind::InsufficientBuffers,
+        format!("{insufficient}. {REMEDY}"),
+    )
 }
 
 /// A pool whose maximum follows demand. The arena's spare segments are shared out by what each pool
@@ -70,12 +69,10 @@ pub(super) struct Share {
 }
 
 impl Share {
-    pub(super) fn promise(
-        &mut self,
-        pools: &mut Pools,
-        required: usize,
-    ) -> Result<(), Insufficient> {
-        pools.resize(self.pool, required, required + self.allowance)?;
+    pub(super) fn promise(&mut self, pools: &mut Pools, required: usize) -> Result<(), Error> {
+        pools
+            .resize(self.pool, required, required + self.allowance)
+            .map_err(shortage)?;
         self.required = required;
         self.publish(pools);
         Ok(())
@@ -195,7 +192,7 @@ impl NewShare {
 
 impl Protocol {
     pub(super) fn new_share(&mut self, kind: PoolKind, required: usize) -> Result<NewShare, Error> {
-        let pool = self.pools.create(required, required)?;
+        let pool = self.pools.create(required, required).map_err(shortage)?;
         Ok(NewShare {
             pool,
             required,

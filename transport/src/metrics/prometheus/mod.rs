@@ -46,7 +46,7 @@ impl Node {
     /// ```
     /// let node = ringweir::Node::new(ringweir::Config::default())?;
     /// let server = node.serve_metrics("127.0.0.1:0")?;
-    /// println!("http://{}/metrics", server.local_addr());
+    /// println!("http://{}/metrics", server.local_address());
     /// # Ok::<(), ringweir::Error>(())
     /// ```
     ///

@@ -68,7 +68,7 @@ impl MetricsServer {
     }
 
     /// The address that was bound, with the real port.
-    pub fn local_addr(&self) -> SocketAddr {
+    pub fn local_address(&self) -> SocketAddr {
         self.address
     }
 }
