@@ -1,4 +1,4 @@
-//! The memory and the I/O under Ringweir.
+#![doc = include_str!("../README.md")]
 
 pub mod host;
 mod mailbox;
