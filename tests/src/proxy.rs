@@ -315,7 +315,7 @@ impl Connection {
             Way::Up => (&self.client, &self.upstream),
             _ => (&self.upstream, &self.client),
         };
-        let mut buffer = vec![0; 256 << 10];
+        let mut buffer = vec![0; 64 << 10];
         loop {
             let read = from.read(&mut buffer);
             drop(self.turn(state)?);

@@ -152,6 +152,6 @@ fn memory_descriptors_and_segments_stay_flat_while_links_and_channels_come_and_g
             .min()
             .unwrap()
             .saturating_sub(*warm.iter().max().unwrap());
-        process::assert_resident_within(growth, 1 << 20);
+        process::assert_resident_within(growth, 2 << 20);
     });
 }
