@@ -66,7 +66,7 @@ macro_rules! table {
 
         impl Config {$(
             $(#[$doc])*
-            #[doc = concat!("\nKey: `", $name, "`.")]
+            #[doc = concat!("\nKey: `", $name, "`. Default: `", stringify!($default), "`.")]
             $vis fn $field(mut self, value: first_type!($($argument,)? $type)) -> Self {
                 self.values.$field = value.into();
                 self
