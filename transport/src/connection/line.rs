@@ -31,6 +31,8 @@ struct Connection {
     socket: SocketId,
     health: Health,
     sending: bool,
+    /// The link fell due during the send, and has its turn after it.
+    deferred: bool,
     receiving: bool,
 }
 
@@ -102,6 +104,7 @@ impl Connections {
             socket,
             health: Health::Sound,
             sending,
+            deferred: false,
             receiving: false,
         });
         line.resumes = features & theirs.optional_features & RESUMPTION != 0;
@@ -130,6 +133,7 @@ impl Connections {
         else {
             return true;
         };
+        connection.deferred = connection.sending;
         if !connection.sending {
             if self.protocol.next_batch(link, &mut line.batch) {
                 if self.medium_copies {
@@ -173,6 +177,9 @@ impl Connections {
             .as_mut()
             .expect("a line keeps a socket until it is drained");
         connection.sending = false;
+        if std::mem::take(&mut connection.deferred) {
+            self.protocol.wake_link(link);
+        }
         match batch {
             Some(batch) => {
                 line.batch = batch;
@@ -355,6 +362,7 @@ impl Connections {
                 health: Health::Sound,
                 sending,
                 receiving,
+                ..
             }) if farewell.is_some() => {
                 self.part(
                     socket,

@@ -301,9 +301,14 @@ impl Protocol {
         } else {
             ending
         };
-        let link = channel.end.link;
+        let (link, paired) = (channel.end.link, channel.end.paired);
         self.release_credit(key);
-        self.await_delivery(link, key, Arrival::Closed(ending));
+        if paired {
+            self.await_delivery(link, key, Arrival::Closed(ending));
+        } else {
+            // The user's own call can bring this about, so it has no place among the link's frames.
+            self.arrive(key, Arrival::Closed(ending));
+        }
     }
 
     /// Puts what has arrived whole before the channel's reader.

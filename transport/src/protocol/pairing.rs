@@ -332,7 +332,7 @@ impl Protocol {
 
     fn pair(&mut self, end: Direction, key: Key, theirs: Theirs) {
         let mine = self.end_mut(end, key);
-        mine.paired = true;
+        mine.paired = matches!(theirs, Theirs::Open { .. });
         let link = mine.link;
         match theirs {
             Theirs::Closed(ending) => self.on_closed(end, key, ending),

@@ -60,6 +60,9 @@ impl Protocol {
         }
         if self.links[key].log.unsent() == 0 {
             self.produce(key);
+        } else {
+            let link = &mut self.links[key];
+            link.grants_cut_short = !link.grants.is_empty();
         }
         let link = &self.links[key];
         let any = link.log.unsent() > 0

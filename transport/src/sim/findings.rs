@@ -188,3 +188,62 @@ fn a_receiver_that_has_left_reports_no_stall() {
 
     closed(&mut world, near).unwrap();
 }
+
+#[test]
+fn credit_that_falls_due_while_the_socket_is_full_leaves_once_it_is_not() {
+    let hour = Duration::from_secs(3600);
+    let config = config(64)
+        .exclusive(1)
+        .floating(0)
+        .max_per_channel(1)
+        .watchdog(None);
+    let config = config.heartbeat_interval(hour).heartbeat_timeout(2 * hour);
+    let mut world = World::new(1);
+    let (near, far) = (world.node(&config), world.node(&config));
+    let narrow = Path {
+        buffer_bytes: 1000,
+        ..Path::new(Duration::from_micros(10), 1_000_000)
+    };
+    let link = world.link(near, far, narrow);
+    let orders = world
+        .core(near)
+        .partition([(link.there, "orders")])
+        .unwrap();
+    let mut gate = world.core(far).gate([(link.back, "orders")]).unwrap();
+    let replies = world.core(far).partition([(link.back, "replies")]).unwrap();
+    let _unread = world.core(near).gate([(link.there, "replies")]).unwrap();
+    for _ in 0..2 {
+        world.core(near).send(&orders, &[0; SEGMENT]).unwrap();
+        world.idle_for(20 * MOMENT);
+    }
+    orders.finish(world.core(near)).unwrap();
+
+    world.core(far).send(&replies, &[0; SEGMENT]).unwrap();
+    world.core(far).flush().unwrap();
+
+    assert_eq!(read_to_end(&mut world, far, &mut gate).0, 2);
+}
+
+#[test]
+fn a_broken_offer_can_be_taken_while_a_payload_is_being_sent_again() {
+    let (mut world, near, far, link) = linked(&config(64));
+    let broken = world
+        .core(near)
+        .partition([(link.there, "broken")])
+        .unwrap();
+    drop(broken);
+    let partition = world.core(near).partition([(link.there, "a")]).unwrap();
+    let mut gate = world.core(far).gate([(link.back, "a")]).unwrap();
+    world.idle_for(MOMENT);
+    world.plan_mishap(link.address.unwrap(), Way::There, 2000, Mishap::Reset);
+    world.core(near).send(&partition, &[0; SEGMENT]).unwrap();
+    world.run_until(|world| world.metrics(far).counters.reconnects > 0);
+
+    let _late = world.core(far).gate([(link.back, "broken")]).unwrap();
+    partition.finish(world.core(near)).unwrap();
+
+    assert!(matches!(
+        read_to_end(&mut world, far, &mut gate),
+        (1, Ok(()))
+    ));
+}
