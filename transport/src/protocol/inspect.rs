@@ -52,14 +52,14 @@ impl Protocol {
         links.sum::<usize>() + self.queues.len() + self.inboxes.len() + self.events.len()
     }
 
-    /// Whether an end whose partner has not come holds segments that were not promised to it: a
-    /// sender that has borrowed, or a receiver that has left with its credit outstanding.
+    /// Whether an end that waits for its peer holds segments that were not promised to it: a sender
+    /// with no receiver or at a barrier, or a receiver that has left with its credit outstanding.
     pub(crate) fn is_ahead_of_its_peer(&self) -> bool {
         let has_borrowed =
             |out: &Outbound| out.backlog > 0 && (out.backlog, out.purse.in_use) != (1, 1);
         self.outs
             .iter()
-            .any(|(_, it)| !it.end.paired && has_borrowed(it))
+            .any(|(_, it)| (!it.end.paired || it.blocked) && has_borrowed(it))
             || self
                 .ins
                 .iter()

@@ -58,7 +58,7 @@ impl Run {
 
     /// Gives one core and its users a turn. False if the clock reached `end` first.
     fn step(&mut self, end: Duration) -> bool {
-        // Such an end may hold the very segments that its partner or its link waits for.
+        // Such an end may hold the very segments that a channel or link on its way needs.
         let is_hindered =
             self.hazards.scarcity && self.world.any_core(Protocol::is_ahead_of_its_peer);
         let Some(core) = self.world.step(end) else {
