@@ -1,6 +1,5 @@
 //! Which links, channels and pools a node has, kept so that a reader never holds up a core.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crossbeam_queue::SegQueue;
@@ -25,9 +24,38 @@ pub(crate) struct Registry {
 
 #[derive(Default)]
 struct Entries {
-    present: BTreeMap<u32, Cells>,
+    /// In order of their stamps, with gaps where some are gone. A tree takes twice the memory.
+    present: Vec<(u32, Option<Cells>)>,
+    gaps: usize,
     /// What the links and channels that are gone had carried.
     departed: Traffic,
+}
+
+impl Entries {
+    fn set(&mut self, stamp: u32, cells: Option<Cells>) {
+        match self
+            .present
+            .binary_search_by_key(&stamp, |(stamp, _)| *stamp)
+        {
+            Ok(place) => {
+                if let Some(gone) = std::mem::replace(&mut self.present[place].1, cells) {
+                    self.departed.add(&gone);
+                    self.gaps += 1;
+                }
+            }
+            Err(place) if cells.is_some() => {
+                if self.present.len() == self.present.capacity() {
+                    self.present.reserve_exact(self.present.len() / 8 + 16);
+                }
+                self.present.insert(place, (stamp, cells));
+            }
+            Err(_) => {}
+        }
+        if self.gaps > self.present.len() / 2 {
+            self.present.retain(|(_, cells)| cells.is_some());
+            self.gaps = 0;
+        }
+    }
 }
 
 impl Registry {
@@ -44,7 +72,11 @@ impl Registry {
         let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         self.apply(&mut entries);
         (
-            entries.present.values().cloned().collect(),
+            entries
+                .present
+                .iter()
+                .filter_map(|(_, cells)| cells.clone())
+                .collect(),
             entries.departed.clone(),
         )
     }
@@ -58,11 +90,7 @@ impl Registry {
 
     fn apply(&self, entries: &mut Entries) {
         while let Some((stamp, cells)) = self.changes.pop() {
-            if let Some(cells) = cells {
-                entries.present.insert(stamp, cells);
-            } else if let Some(cells) = entries.present.remove(&stamp) {
-                entries.departed.add(&cells);
-            }
+            entries.set(stamp, cells);
         }
     }
 }

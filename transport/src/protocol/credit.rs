@@ -316,14 +316,16 @@ impl Protocol {
                 self.round_trip(channel),
                 channel.held(),
             );
+            let mut due = credit_batch::is_due(held, outstanding, channel.backlog, threshold);
             // Unless the sender waits for it, credit goes with the answer to a batch that is arriving.
-            let mid_batch = self
-                .links
-                .get(channel.end.link)
-                .is_some_and(|link| link.intake.is_mid_batch());
-            let rides =
-                self.settings.credit_batch.is_none() && mid_batch && outstanding >= channel.backlog;
-            let due = !rides && credit_batch::is_due(held, outstanding, channel.backlog, threshold);
+            if due
+                && self.settings.credit_batch.is_none()
+                && outstanding >= channel.backlog
+                && let Some(link) = self.links.get_mut(channel.end.link)
+                && link.intake.is_mid_batch()
+            {
+                (link.intake.credit_waits, due) = (true, false);
+            }
             self.counters.credits_batched.add(u64::from(!due));
             self.queue_grant(key, due);
         }

@@ -19,7 +19,7 @@ impl Protocol {
             (0..2).map(|class| out.events_sent[class] + u64::from(out.events_queued[class]));
         Some(
             out.end.cells.records_in.get()
-                + u64::from(uncut + out.barriers_written)
+                + u64::from(uncut + u32::from(out.barriers_written))
                 + events.sum::<u64>(),
         )
     }

@@ -19,6 +19,7 @@ use crate::wire::head::{Corrupt, MAX_FRAMES, PREFIX_BYTES, Prefix, SPECULATIVE_B
 
 /// The longest that an acknowledgement waits for a batch to ride on.
 const ACK_DELAY: Duration = Duration::from_millis(20);
+const ANSWER_BYTES: usize = 128 * 1024;
 const PROMPT_ACK_FRAMES: u64 = 256;
 
 pub(crate) enum Fault {
@@ -72,9 +73,14 @@ pub(super) struct Intake {
     /// The number of the next frame on this connection.
     next: u64,
     acknowledged: u64,
-    unacknowledged_bytes: usize,
-    /// The peer waits for an acknowledgement to get a segment back or to end.
-    prompt: bool,
+    /// The peer waits for an acknowledgement up to here, to get a segment back or to end.
+    prompt_until: u64,
+    /// Payload announced after `prompt_until`.
+    bytes_since_prompt: usize,
+    /// Credit is due, and waits for the end of the batch that is arriving.
+    pub(super) credit_waits: bool,
+    /// Bytes received since this end last sent a head.
+    unanswered_bytes: usize,
     timer_armed: bool,
     /// This connection has brought a whole payload, or a whole head with none owed.
     proved: bool,
@@ -90,8 +96,10 @@ impl Intake {
             applied: 0,
             next: 0,
             acknowledged: 0,
-            unacknowledged_bytes: 0,
-            prompt: false,
+            prompt_until: 0,
+            bytes_since_prompt: 0,
+            credit_waits: false,
+            unanswered_bytes: 0,
             timer_armed: false,
             proved: false,
         }
@@ -123,15 +131,26 @@ impl Intake {
     }
 
     pub(super) fn is_ack_due(&self) -> bool {
-        self.prompt && self.owes_ack()
+        self.acknowledged < self.prompt_until && self.owes_ack()
     }
 
     pub(super) fn take_ack(&mut self) -> u64 {
         if self.pending.is_empty() {
-            (self.prompt, self.unacknowledged_bytes) = (false, 0);
+            self.bytes_since_prompt = 0;
         }
+        (self.credit_waits, self.unanswered_bytes) = (false, 0);
         self.acknowledged = self.position();
         self.acknowledged
+    }
+
+    /// Asks for a prompt acknowledgement of the frame that is being read.
+    fn prompt(&mut self) {
+        (self.prompt_until, self.bytes_since_prompt) = (self.prompt_until.max(self.next + 1), 0);
+    }
+
+    /// Asks for a prompt acknowledgement of all that is whole.
+    fn prompt_now(&mut self) {
+        self.prompt_until = self.prompt_until.max(self.position());
     }
 
     /// Takes back what was lent to the kernel, and makes the buffer a whole segment again.
@@ -268,16 +287,10 @@ impl Protocol {
         link.intake.restore(targets);
         link.pulse.on_heard();
         link.cells.bytes_received.add(bytes as u64);
+        link.intake.unanswered_bytes += bytes;
         let was_mid_batch = link.intake.is_mid_batch();
         let mut result = self.collect_payloads(key);
-        // The next head may come in the same read, and must not keep this batch's answer waiting.
-        let link = &self.links[key];
-        if was_mid_batch
-            && link.intake.windows.is_empty()
-            && (link.intake.prompt || !link.grants.is_empty())
-        {
-            self.wake_link(key);
-        }
+        let batch_ended = was_mid_batch && self.links[key].intake.windows.is_empty();
         if result.is_ok() {
             let mut buffer = std::mem::take(&mut self.links[key].intake.buffer);
             result = self.parse_heads(key, buffer.filled()).map(|consumed| {
@@ -288,7 +301,7 @@ impl Protocol {
             });
             self.links[key].intake.buffer = buffer;
         }
-        self.deliver(key);
+        self.deliver(key, batch_ended);
         result
     }
 
@@ -308,7 +321,7 @@ impl Protocol {
             .add((head.len() + payloads.iter().map(|payload| payload.len()).sum::<usize>()) as u64);
         let prefix = Prefix::read(head.first_chunk().ok_or(Corrupt)?, false)?;
         let result = self.apply_head(key, &prefix, head, Payloads::Local(payloads));
-        self.deliver(key);
+        self.deliver(key, true);
         result
     }
 
@@ -463,7 +476,7 @@ impl Protocol {
     /// The place in `pending` of a data frame that comes for the second time.
     fn find_repeat(&mut self, key: Key, data: &Data) -> Result<usize, Error> {
         let intake = &mut self.links[key].intake;
-        intake.prompt = true;
+        intake.prompt();
         let place = intake.place_of_next().ok_or_else(differs)?;
         match &intake.pending[place].progress {
             Progress::Interrupted(first, _) if (first.len, first.form) == (data.len, data.form) => {
@@ -499,15 +512,15 @@ impl Protocol {
 
     fn note_data(&mut self, key: Key, data: &Data) {
         let intake = &mut self.links[key].intake;
-        intake.unacknowledged_bytes += data.len as usize;
+        intake.bytes_since_prompt += data.len as usize;
         // A bare record was forwarded, and holds its upstream credit until it is acknowledged.
-        intake.prompt |= data.seals
-            || data.form == Form::Bare
-            || intake.unacknowledged_bytes >= PROMPT_ACK_BYTES;
+        if data.seals || data.form == Form::Bare || intake.bytes_since_prompt >= PROMPT_ACK_BYTES {
+            intake.prompt();
+        }
     }
 
     pub(super) fn acknowledge_promptly(&mut self, key: Key) {
-        self.links[key].intake.prompt = true;
+        self.links[key].intake.prompt();
     }
 
     /// Queues something for the channel's gate, behind any payloads that are still arriving.
@@ -520,7 +533,7 @@ impl Protocol {
         }
     }
 
-    fn deliver(&mut self, key: Key) {
+    fn deliver(&mut self, key: Key, batch_ended: bool) {
         let is_whole = |pending: &mut Pending| matches!(pending.progress, Progress::Whole(_));
         while let Some(Pending {
             channel,
@@ -535,8 +548,13 @@ impl Protocol {
             // Clearing starts the ring over, at the entries that are in cache.
             intake.pending.clear();
         }
-        intake.prompt |= intake.position() - intake.acknowledged >= PROMPT_ACK_FRAMES;
-        if intake.is_ack_due() && intake.pending.is_empty() {
+        if intake.position() - intake.acknowledged >= PROMPT_ACK_FRAMES {
+            intake.prompt_now();
+        }
+        // An answer costs a send, so an end that is behind does not answer every small batch.
+        let may_answer =
+            intake.pending.is_empty() || (batch_ended && intake.unanswered_bytes >= ANSWER_BYTES);
+        if may_answer && (intake.is_ack_due() || intake.credit_waits) {
             self.wake_link(key);
         } else if intake.owes_ack() && !std::mem::replace(&mut intake.timer_armed, true) {
             self.timers.set(self.now + ACK_DELAY, Timer::Ack(key));
@@ -549,7 +567,7 @@ impl Protocol {
         };
         link.intake.timer_armed = false;
         if link.intake.owes_ack() {
-            link.intake.prompt = true;
+            link.intake.prompt_now();
             self.wake_link(key);
         }
     }

@@ -52,7 +52,7 @@ pub(super) enum Entry {
     PriorityEvent {
         event: ChannelEvent,
         records_before: u64,
-        barriers_before: u32,
+        barriers_before: u8,
     },
     Barrier(u64),
     End(Ending),
@@ -86,8 +86,8 @@ pub(super) struct Outbound {
     pub(super) returned: u64,
     pub(super) events_sent: [u64; 2],
     pub(super) events_queued: [u16; 2],
-    pub(super) barriers_written: u32,
-    pub(super) barriers_passed: u32,
+    pub(super) barriers_written: u8,
+    pub(super) barriers_passed: u8,
     /// The bytes that a large record still lacks.
     pub(super) large_remaining: u64,
     pub(super) large_is_split: bool,

@@ -13,7 +13,7 @@ pub(super) const ORDERED: usize = 0;
 pub(super) const PRIORITY: usize = 1;
 pub(super) const PRIORITY_SLOTS: u32 = 8;
 /// Aligned barriers that a channel holds before the first is resumed.
-const BARRIER_SLOTS: u32 = 8;
+const BARRIER_SLOTS: u8 = 8;
 
 impl Protocol {
     pub(super) fn event_slots(&self) -> [u32; 2] {

@@ -5,10 +5,15 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use slab::Slab;
 
-/// A number that no other live table entry or core in this process has.
+/// A number that is not 0, and comes again in this process only after four billion others.
 pub(crate) fn unique_stamp() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(1);
-    NEXT.fetch_add(1, Ordering::Relaxed)
+    loop {
+        // The count may wrap in a process that runs for months, and 0 stands for none.
+        if let stamp @ 1.. = NEXT.fetch_add(1, Ordering::Relaxed) {
+            return stamp;
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -64,6 +64,8 @@ pub(crate) struct Data {
 
 /// All that a receiver allows a sender. The counts are cumulative.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// Every sender keeps one, and without padding an idle channel stays under 512 bytes.
+#[repr(Rust, packed(4))]
 pub(crate) struct Grant {
     pub(crate) segments: u64,
     /// Slots for ordered events, then for priority events.
