@@ -262,6 +262,9 @@ impl Gate {
 
     /// Adds a channel, and its exclusive segments to the gate's promise.
     ///
+    /// A barrier aligns over the channels that have joined when it is read. If it must cover a
+    /// channel, join that before the first [`read`](Self::read).
+    ///
     /// # Errors
     /// As for [`Core::gate`].
     pub fn join(

@@ -59,7 +59,8 @@ impl Core {
     ///
     /// A channel that was not finished ends with an error, behind its records.
     /// [`Event::Closed`](crate::Event::Closed) says whether everything arrived. A link that is
-    /// over already is left alone.
+    /// over already is left alone. The close waits, up to `ringweir.link.close-timeout`, for the
+    /// peer to take or refuse each channel that it was offered.
     ///
     /// # Errors
     /// If the link is another core's.
