@@ -10,6 +10,8 @@ use super::segment::Segment;
 const LENGTH_BYTES: usize = size_of::<u32>();
 /// Far enough ahead that the line is in cache when the writer gets there.
 const PREFETCH_BYTES: usize = 256;
+const MAX_PREFETCH_BYTES: usize = 2048;
+const LINE_BYTES: usize = 64;
 
 /// Room for one record, in the segment from which it will be sent.
 ///
@@ -114,7 +116,15 @@ impl Slot<'_> {
             }
         }
         self.segment.advance(self.next);
+        // A writer of many channels is back here only later, and no hardware prefetcher follows
+        // that many streams. A small record may cross a line, and the next large one spans many.
+        self.segment.prefetch_spare(PREFETCH_BYTES - LINE_BYTES);
         self.segment.prefetch_spare(PREFETCH_BYTES);
+        if self.start > 0 && self.next > 2 * LINE_BYTES {
+            for line in 1..=self.next.min(MAX_PREFETCH_BYTES) / LINE_BYTES + 1 {
+                self.segment.prefetch_spare(line * LINE_BYTES);
+            }
+        }
         *self.records += 1;
         *self.bytes += self.next as u64;
     }

@@ -175,7 +175,7 @@ table! {
         key "ringweir.link.batch-size", Size(4 * KIB..=GIB);
 
     /// The most payload in one batch while a priority channel is active, if that is less.
-    pub priority_batch_bytes: usize = 128 << 10,
+    pub priority_batch_bytes: usize = 192 << 10,
         key "ringweir.link.priority-batch-size", Size(4 * KIB..=GIB);
 
     /// The size up to which a payload rides in its batch's head, and is copied once. 0 is off.

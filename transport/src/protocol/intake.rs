@@ -438,39 +438,47 @@ impl Protocol {
         if inline.is_none() && data.len == 0 {
             return Err(Error::protocol("an empty payload that is not inline").into());
         }
-        let place = if repeated {
-            self.find_repeat(key, &data)?
-        } else {
-            self.bind_payload(key, data)?
-        };
-        let link = &mut self.links[key];
-        let progress = &mut link.intake.pending[place].progress;
-        let Progress::Interrupted(_, window) = progress else {
+        if repeated {
+            let place = self.find_repeat(key, &data)?;
+            let progress = &mut self.links[key].intake.pending[place].progress;
+            if let Progress::Interrupted(_, window) = progress {
+                let window = std::mem::take(window);
+                self.links[key].intake.pending[place].progress =
+                    self.land(key, data, window, inline)?;
+            }
             return Ok(());
-        };
-        window.clear();
-        if data.form == Form::Bare {
-            window.extend_from_slice(&data.len.to_le_bytes());
         }
-        if let Some(payload) = inline {
-            window.extend_from_slice(payload);
-            // The head's checksum has covered it.
-            *progress = Progress::Whole(landed(&data, window, false)?);
-            self.count_copy(key, payload.len());
-        } else {
-            link.intake.windows.push(std::mem::take(window));
-            *progress = Progress::Arriving(data);
+        let channel = self.links[key].directories[1].partner(data.channel)?;
+        let window = self.carve(channel, &data)?;
+        self.note_data(key, &data);
+        match self.land(key, data, window, inline)? {
+            Progress::Whole(arrival) => self.await_delivery(key, channel, arrival),
+            arriving => self.links[key].intake.push(channel, arriving),
         }
         Ok(())
     }
 
-    fn bind_payload(&mut self, key: Key, data: Data) -> Result<usize, Error> {
-        let channel = self.links[key].directories[1].partner(data.channel)?;
-        let window = self.carve(channel, &data)?;
-        self.note_data(key, &data);
-        let intake = &mut self.links[key].intake;
-        intake.push(channel, Progress::Interrupted(data, window));
-        Ok(intake.pending.len() - 1)
+    /// Copies an inline payload into `window`, or lists the window for the next read.
+    #[inline]
+    fn land(
+        &mut self,
+        key: Key,
+        data: Data,
+        mut window: Segment,
+        inline: Option<&[u8]>,
+    ) -> Result<Progress, Corrupt> {
+        window.clear();
+        if data.form == Form::Bare {
+            window.extend_from_slice(&data.len.to_le_bytes());
+        }
+        let Some(payload) = inline else {
+            self.links[key].intake.windows.push(window);
+            return Ok(Progress::Arriving(data));
+        };
+        window.extend_from_slice(payload);
+        self.count_copy(key, payload.len());
+        // The head's checksum has covered it.
+        landed(&data, &mut window, false).map(Progress::Whole)
     }
 
     /// The place in `pending` of a data frame that comes for the second time.

@@ -40,9 +40,11 @@ impl Protocol {
 
     /// A link has two batches in flight, and what its round trip holds. More would only sit in the
     /// sockets' buffers, out of cache and ahead of a quiet channel. It would also use up the
-    /// channels' credit, and bytes without credit do not make the link busy.
+    /// channels' credit, and bytes without credit do not make the link busy. While a channel has
+    /// priority, one batch is all that may be ahead of it.
     fn flight_limit(&self, link: &Link) -> usize {
-        let batches = 2 + 2 * nanos(link.pulse.round_trip()) / nanos(SMALL_BATCH_TIME);
+        let least = if self.now < link.priority_until { 1 } else { 2 };
+        let batches = least + 2 * nanos(link.pulse.round_trip()) / nanos(SMALL_BATCH_TIME);
         self.batch_bytes(link)
             .max(PROMPT_ACK_BYTES)
             .saturating_mul(batches as usize)
