@@ -17,7 +17,7 @@ use crate::socket::{self, unless_blocked};
 use crate::trial::Trial;
 
 /// The best in a sweep with `--batch`. Reads are best at half of it.
-const BATCH: usize = 512 << 10;
+const BATCH: usize = 1 << 20;
 
 pub struct Floor {
     socket: TcpStream,

@@ -20,7 +20,7 @@ use crate::trial::{ODD_ONE, Trial};
 
 /// The best in a sweep with `--batch`. Reads are best at half of it, which leaves the queues room
 /// in the cache.
-const BATCH: usize = 512 << 10;
+const BATCH: usize = 1 << 20;
 
 pub struct Mux {
     trial: Trial,
