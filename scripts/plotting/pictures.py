@@ -34,8 +34,12 @@ def throughput(results: list[Result]) -> list[svg.Panel]:
             group = groups[result.conditions(but="size")]
             group.setdefault(result.backend, {})[size] = rate
     panels = []
+    several = any(len(rates) > 1 for g in groups.values() for rates in g.values())
     for caption, group in groups.items():
         sizes = sorted({size for rates in group.values() for size in rates})
+        # A lone size makes no line, so it is drawn only for want of anything better.
+        if several and len(sizes) == 1:
+            continue
         x = svg.Axis([(size, _in(BYTES, size)) for size in sizes], log=True)
         y = _from_zero(max(max(rates.values()) for rates in group.values()))
         series = {backend: sorted(rates.items()) for backend, rates in group.items()}
@@ -65,11 +69,12 @@ def latency(results: list[Result]) -> list[svg.Panel]:
 
 
 def stall(results: list[Result]) -> list[svg.Panel]:
-    """What the other channels carry while one consumer is stopped, from `stall`."""
+    """What the other channels carry while one consumer is stopped: a flat-out `stall`."""
     groups: dict[str, dict[str, tuple[float, str]]] = defaultdict(dict)
     for result in results:
         rate = result.numbers.get("bytes_per_s")
-        if result.scenario == "stall" and rate is not None:
+        is_flat_out = not result.numbers.get("rate")
+        if result.scenario == "stall" and is_flat_out and rate is not None:
             label = _in(RATE, rate)
             if (healthy := result.numbers.get("healthy_ratio")) is not None:
                 label += f" ({healthy:.0%} of its rate with no stall)"
