@@ -25,15 +25,32 @@ struct Tape {
     recorded: String,
 }
 
+/// Built in, since the tests also run in a guest that has no source files.
+const FIXTURES: [(&str, &str); 3] = [
+    (
+        "accepting",
+        include_str!("../../fixtures/wire-1/accepting.txt"),
+    ),
+    (
+        "dialling-with-checksums",
+        include_str!("../../fixtures/wire-1/dialling-with-checksums.txt"),
+    ),
+    (
+        "resumption",
+        include_str!("../../fixtures/wire-1/resumption.txt"),
+    ),
+];
+
 impl Tape {
     fn open(name: &str) -> Tape {
         let path = PathBuf::from(format!(
             "{}/fixtures/wire-1/{name}.txt",
             env!("CARGO_MANIFEST_DIR")
         ));
-        let records = !path.exists() && std::env::var_os("RINGWEIR_RECORD").is_some();
+        let fixture = FIXTURES.iter().find(|(known, _)| *known == name);
+        let records = fixture.is_none() && std::env::var_os("RINGWEIR_RECORD").is_some();
         let lines = (!records).then(|| {
-            let text = fs::read_to_string(&path).unwrap();
+            let (_, text) = fixture.expect("the transcript is among the fixtures");
             text.lines()
                 .filter(|line| !line.starts_with('#'))
                 .map(str::to_owned)

@@ -80,6 +80,21 @@ fn the_smallest_windows_and_arena_still_carry_everything() {
 }
 
 #[test]
+fn a_writer_s_open_segment_does_not_hold_the_only_credit_of_its_channel() {
+    on_each_link(
+        |config| config.exclusive(0).floating(1),
+        |linked| {
+            let (mut writer, mut reader) = linked.channel("trickle");
+            for number in 0..20 {
+                writer.send_blocking(&record(number, 8)).unwrap();
+                expect(&mut reader, &record(number, 8));
+                assert!(reader.try_recv().is_err());
+            }
+        },
+    );
+}
+
+#[test]
 fn resets_lose_and_repeat_nothing() {
     on_each_driver(|config| {
         in_time(move || {
