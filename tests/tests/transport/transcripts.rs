@@ -2,8 +2,8 @@
 //! pass them with the files as they are.
 //!
 //! A `>` line is bytes that go to the node exactly as recorded. A `<` line is a hello or a frame that
-//! the node must send, apart from the values that are its own choice. A transcript that has no file
-//! yet is recorded when `RINGWEIR_RECORD` is set.
+//! the node must send, apart from the values that are its own choice. A transcript that is not yet
+//! in `FIXTURES` is recorded when `RINGWEIR_RECORD` is set.
 
 use std::collections::VecDeque;
 use std::fs;
