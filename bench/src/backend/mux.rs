@@ -18,8 +18,8 @@ use crate::endpoint::{Counters, Endpoint, Offer};
 use crate::socket::{self, unless_blocked};
 use crate::trial::{ODD_ONE, Trial};
 
-/// The best in a sweep with `--batch`. Reads are best at half of it, which leaves the queues room
-/// in the cache.
+/// The best in a sweep with `--batch`. Reads are best at a quarter of it, which fits a channel's
+/// queue.
 const BATCH: usize = 1 << 20;
 
 pub struct Mux {
@@ -100,7 +100,7 @@ impl Mux {
             links.push(Link {
                 socket,
                 outgoing: Buffer::new(batch, largest_frame),
-                incoming: Buffer::new(batch.div_ceil(2), largest_frame),
+                incoming: Buffer::new(batch.div_ceil(4), largest_frame),
                 refused: false,
                 socket_full: false,
                 readable: false,
