@@ -42,13 +42,10 @@ impl Protocol {
         records: u32,
         first: bool,
     ) {
-        if let Ok(out) = self.writable(key) {
-            // With no exclusive segment each flush is sealed, while the writer goes on in its segment.
-            // Handed over, that segment would hold the credit that its own next records need.
-            let handover = first && (form != Form::Packed || out.grant.exclusive > 0);
+        if self.writable(key).is_ok() {
             self.written += bytes.len() as u64;
             let mut piece = Piece::new(bytes, form, records, self.now);
-            piece.handover = handover;
+            piece.handover = first;
             self.enqueue(key, piece);
         }
     }

@@ -301,6 +301,11 @@ impl Protocol {
         out.queued_bytes -= piece.bytes.len() as u64;
         out.end.cells.records_out.add(piece.records.into());
         out.end.cells.bytes.add(piece.bytes.len() as u64);
+        // A segment on loan to a handle cannot be closed from here. Handed over and then sealed below,
+        // it would hold the credit that its own next records need.
+        if out.grant.exclusive == 0 && !piece.seals && !self.opens[key].segment.is_attached() {
+            piece.handover = false;
+        }
         // With no exclusive segment, the receiver's open one is floating, and others may need it.
         if out.grant.exclusive == 0 && !piece.seals && out.backlog == 0 {
             let last = out.queue.is_empty();
