@@ -12,7 +12,7 @@ use ringweir_tests::{Authority, End};
 const ROUNDS: usize = 7;
 const ROUND: Duration = Duration::from_millis(300);
 
-/// Sends records of `len` bytes for a round, flat out or each after the last one's echo, and gives
+/// Sends records of `len` bytes for a round, flat out or each after the last echo, and returns
 /// how many arrived in a second.
 fn records_per_second(config: &Config, len: usize, echo: bool) -> f64 {
     let (tell, address) = mpsc::channel();
@@ -27,7 +27,7 @@ fn records_per_second(config: &Config, len: usize, echo: bool) -> f64 {
                 let mut core = End::new(config.clone().cores([Cpu(0)])).core;
                 let link = core.connect(address.recv().unwrap()).unwrap();
                 let out = core.partition([(link, "out")]).unwrap();
-                let mut back = core.gate([(link, "back")]).unwrap();
+                let mut replies = core.gate([(link, "back")]).unwrap();
                 let (record, started) = (vec![1; len], Instant::now());
                 let mut may_send = true;
                 while started.elapsed() < ROUND {
@@ -36,7 +36,7 @@ fn records_per_second(config: &Config, len: usize, echo: bool) -> f64 {
                     }
                     core.poll(Wait::Spin).unwrap();
                     while core.next_event().is_some() {}
-                    may_send |= back.read(&mut core).unwrap().is_some();
+                    may_send |= replies.read(&mut core).unwrap().is_some();
                 }
                 out.finish(&mut core).unwrap();
                 while !receiver.is_finished() {
@@ -58,7 +58,7 @@ fn receive(mut end: End, echo: bool) -> f64 {
     };
     let mut core = end.core;
     let mut gate = core.gate([(link, "out")]).unwrap();
-    let back = core.partition([(link, "back")]).unwrap();
+    let replies = core.partition([(link, "back")]).unwrap();
     let (mut records, started) = (0_u32, Instant::now());
     loop {
         core.poll(Wait::Spin).unwrap();
@@ -71,7 +71,7 @@ fn receive(mut end: End, echo: bool) -> f64 {
             assert_eq!(sum as usize, record.len());
             records += 1;
             if echo {
-                core.send(&back, &[1; 64]).unwrap();
+                core.send(&replies, &[1; 64]).unwrap();
             }
         }
     }

@@ -1,4 +1,4 @@
-//! One core under test, with all that it has raised.
+//! One core under test, and the events that it has raised.
 
 use ringweir::metrics::{ChannelMetrics, Counters};
 use ringweir::{
@@ -131,8 +131,8 @@ impl End {
         })
     }
 
-    /// Whether a refused write `to` a channel has been called for again.
-    pub fn heard_writable(&self, to: OutChannel) -> bool {
+    /// Whether the core has raised `Event::Writable` for the channel `to`.
+    pub fn saw_writable(&self, to: OutChannel) -> bool {
         let mut events = self.events.iter();
         events.any(|event| matches!(event, Event::Writable { channel, .. } if *channel == to))
     }

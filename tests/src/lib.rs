@@ -2,20 +2,20 @@
 
 mod authority;
 mod end;
-mod facing;
 pub mod mock;
+mod mock_pair;
 mod pair;
+mod pollable;
 pub mod process;
 mod proxy;
-mod rig;
 mod traffic;
 
 pub use authority::{Authority, Credentials};
 pub use end::{End, Seen};
-pub use facing::Facing;
-pub use pair::{PATIENCE, Pair, SEGMENT, fixed_window, on_each_driver, on_each_link, settle};
-pub use proxy::{Proxy, Tally, Way};
-pub use rig::{Rig, assert_error};
+pub use mock_pair::MockPair;
+pub use pair::{Pair, SEGMENT, TEST_TIMEOUT, fixed_window, on_each_driver, on_each_link, settle};
+pub use pollable::{Pollable, assert_error};
+pub use proxy::{Proxy, ProxyStats, Way};
 pub use traffic::{Consumer, Producer, Traffic};
 
 #[cfg(doctest)]

@@ -9,8 +9,8 @@ use ringweir::{
 
 use crate::{End, Seen};
 
-/// Only a test that has failed waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// The deadline of every wait. Only a test that has failed reaches it.
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A record that takes a whole segment of the default size.
 pub static SEGMENT: &[u8] = &[0; 32768];
@@ -48,13 +48,13 @@ pub fn fixed_window(config: Config) -> Config {
 /// It waits for no timer, so a test can tell what does not come without guessing at a delay.
 #[track_caller]
 pub fn settle(ends: &mut [&mut End]) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TEST_TIMEOUT;
     let (mut before, mut quiet_rounds) = (0, 0);
     while quiet_rounds < 3 {
         assert!(Instant::now() < deadline, "the links never fell quiet");
         let (mut sent, mut received) = (0, 0);
         for end in &mut *ends {
-            // A core lets go of all that it holds back before it sleeps.
+            // Poll with a sleep, because a core sends its held-back credit and records only then.
             let moment = Duration::from_nanos(1);
             end.core.poll_timeout(Wait::Sleep, moment).unwrap();
             end.keep_events();
@@ -68,16 +68,16 @@ pub fn settle(ends: &mut [&mut End]) {
     }
 }
 
-/// A link from `near` to `far`.
+/// A link from `client` to `server`.
 pub struct Pair {
     /// The end that dialled.
-    pub near: End,
+    pub client: End,
     /// The end that listens.
-    pub far: End,
-    /// The link, as `near` knows it.
-    pub there: LinkId,
-    /// The link, as `far` knows it.
-    pub back: LinkId,
+    pub server: End,
+    /// The link, as `client` knows it.
+    pub client_link: LinkId,
+    /// The link, as `server` knows it.
+    pub server_link: LinkId,
 }
 
 impl Pair {
@@ -87,91 +87,94 @@ impl Pair {
     }
 
     /// Two nodes, each with its own settings, linked.
-    pub fn between(near: Config, far: Config) -> Pair {
-        let (mut near, mut far) = (End::new(near), End::new(far));
-        let address = far.core.listen("127.0.0.1:0").unwrap();
-        let there = near.core.connect(address).unwrap();
-        Pair::over(near, far, there)
+    pub fn between(client: Config, server: Config) -> Pair {
+        let (mut client, mut server) = (End::new(client), End::new(server));
+        let address = server.core.listen("127.0.0.1:0").unwrap();
+        let client_link = client.core.connect(address).unwrap();
+        Pair::over(client, server, client_link)
     }
 
     /// Two cores of one node, linked with no socket.
     pub fn local(config: Config) -> Pair {
         let node = Node::new(config.unpinned_cores(2)).unwrap();
-        let mut near = End::of(&node, 0);
-        let there = near.core.connect_local(1).unwrap();
-        Pair::over(near, End::of(&node, 1), there)
+        let mut client = End::of(&node, 0);
+        let client_link = client.core.connect_local(1).unwrap();
+        Pair::over(client, End::of(&node, 1), client_link)
     }
 
-    /// Waits for `far` to accept the link that `near` has started.
-    pub fn over(near: End, far: End, there: LinkId) -> Pair {
+    /// Waits for `server` to accept the link that `client` has started.
+    pub fn over(client: End, server: End, client_link: LinkId) -> Pair {
         let mut pair = Pair {
-            near,
-            far,
-            there,
-            back: there,
+            client,
+            server,
+            client_link,
+            server_link: client_link,
         };
-        pair.run_until(|pair| !pair.near.events.is_empty() && !pair.far.events.is_empty());
-        pair.back = pair.far.take_accepted().expect("the link was not accepted");
+        pair.run_until(|pair| !pair.client.events.is_empty() && !pair.server.events.is_empty());
+        pair.server_link = pair
+            .server
+            .take_accepted()
+            .expect("the link was not accepted");
         assert!(matches!(
-            pair.near.events.remove(0),
+            pair.client.events.remove(0),
             Event::Connected { .. }
         ));
         pair
     }
 
-    /// Declares channels from `near` to `far`.
+    /// Declares channels from `client` to `server`.
     pub fn channels(&mut self, names: &[&str]) -> (Partition, Gate) {
         (self.partition(names), self.gate(names))
     }
 
-    /// Declares the sending ends of channels, at `near`.
+    /// Declares the sending ends of channels, at `client`.
     pub fn partition(&mut self, names: &[&str]) -> Partition {
-        let channels = names.iter().map(|name| (self.there, name));
-        self.near.core.partition(channels).unwrap()
+        let channels = names.iter().map(|name| (self.client_link, name));
+        self.client.core.partition(channels).unwrap()
     }
 
-    /// Declares the receiving ends of channels, at `far`.
+    /// Declares the receiving ends of channels, at `server`.
     pub fn gate(&mut self, names: &[&str]) -> Gate {
-        let channels = names.iter().map(|name| (self.back, name));
-        self.far.core.gate(channels).unwrap()
+        let channels = names.iter().map(|name| (self.server_link, name));
+        self.server.core.gate(channels).unwrap()
     }
 
     /// Polls both ends until `done`.
     #[track_caller]
     pub fn run_until(&mut self, mut done: impl FnMut(&mut Pair) -> bool) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TEST_TIMEOUT;
         while !done(self) {
             assert!(
                 Instant::now() < deadline,
                 "stuck: {:#?}\n{:#?}",
-                self.near.node.metrics(),
-                self.far.node.metrics()
+                self.client.node.metrics(),
+                self.server.node.metrics()
             );
-            self.near.poll();
-            self.far.poll();
+            self.client.poll();
+            self.server.poll();
         }
     }
 
     /// See [`settle`].
     #[track_caller]
     pub fn settle(&mut self) {
-        settle(&mut [&mut self.near, &mut self.far]);
+        settle(&mut [&mut self.client, &mut self.server]);
     }
 
-    /// Sends a record from `near`, which must be taken.
+    /// Sends a record from `client`, which must be taken.
     #[track_caller]
     pub fn send(&mut self, route: impl Into<Route>, record: impl AsRef<[u8]>) {
-        self.near.core.send(route, record.as_ref()).unwrap();
+        self.client.core.send(route, record.as_ref()).unwrap();
     }
 
-    /// Sends `record` from `near` until the route takes no more, and gives how often it was taken.
+    /// Sends `record` from `client` until it is refused, and returns how often it was taken.
     #[track_caller]
     pub fn fill(&mut self, route: impl Into<Route>, record: &[u8]) -> usize {
         let (route, mut taken) = (route.into(), 0);
         loop {
             self.settle();
             let before = taken;
-            while self.near.core.send(route, record).is_ok() {
+            while self.client.core.send(route, record).is_ok() {
                 taken += 1;
             }
             if taken == before {
@@ -180,29 +183,29 @@ impl Pair {
         }
     }
 
-    /// Reads a gate at `far` until nothing more comes.
+    /// Reads a gate at `server` until nothing more comes.
     #[track_caller]
     pub fn drain(&mut self, gate: &mut Gate) -> Vec<Seen> {
         // A read that gives nothing may still have passed a barrier, and so set something going.
-        let (mut seen, mut empty_reads) = (self.far.read(gate), 0);
+        let (mut seen, mut empty_reads) = (self.server.read(gate), 0);
         while empty_reads < 2 {
             self.settle();
-            let more = self.far.read(gate);
+            let more = self.server.read(gate);
             empty_reads = if more.is_empty() { empty_reads + 1 } else { 0 };
             seen.extend(more);
         }
         seen
     }
 
-    /// The figures of a channel's sending end, at `near`.
+    /// The figures of a channel's sending end, at `client`.
     #[track_caller]
     pub fn sender(&self, name: &str) -> ChannelMetrics {
-        self.near.channel(Direction::Out, name)
+        self.client.channel(Direction::Out, name)
     }
 
-    /// The figures of a channel's receiving end, at `far`.
+    /// The figures of a channel's receiving end, at `server`.
     #[track_caller]
     pub fn receiver(&self, name: &str) -> ChannelMetrics {
-        self.far.channel(Direction::In, name)
+        self.server.channel(Direction::In, name)
     }
 }

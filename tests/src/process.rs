@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::process::{self, Command};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 const MARK: &str = "RINGWEIR_TEST_CHILD";
 
@@ -39,11 +39,12 @@ pub fn in_child(test: impl FnOnce()) {
     );
 }
 
-/// Says so past the harness, which would swallow a passing test's output.
-pub fn skip(what: &str, reason: &str) {
-    io::stderr()
-        .write_all(format!("skipped {what}: {reason}\n").as_bytes())
-        .unwrap();
+/// Reports that the calling test is skipped. It writes to standard error directly, because the
+/// harness hides what a passing test prints.
+pub fn skip(reason: &str) {
+    let test = thread::current().name().unwrap_or_default().to_owned();
+    let line = format!("skipped {test}: {reason}\n");
+    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// The size of a long run, from the environment.
@@ -85,10 +86,7 @@ fn status_bytes(field: &str) -> u64 {
 #[track_caller]
 pub fn assert_resident_within(bytes: u64, limit: u64) {
     if env::var_os("LSAN_OPTIONS").is_some() {
-        return skip(
-            "a check of resident memory",
-            "the sanitizer keeps freed memory",
-        );
+        return skip("its check of resident memory, since the sanitizer keeps freed memory");
     }
     assert!(
         bytes <= limit,
@@ -112,12 +110,12 @@ fn set_limit(resource: u32, soft: u64) -> u64 {
     limit.rlim_cur
 }
 
-/// Sets the soft limit on descriptors, as far as the hard one allows, and gives it.
+/// Sets the soft limit on descriptors, as far as the hard one allows, and returns it.
 pub fn limit_descriptors(count: u64) -> u64 {
     set_limit(libc::RLIMIT_NOFILE as _, count)
 }
 
-/// Leaves the process with the usual 8 MiB of lockable memory, and no privilege to exceed it. Says
+/// Leaves the process with the usual 8 MiB of lockable memory, and no right to exceed it. Returns
 /// whether it has that to itself, which only a process that was root can arrange.
 pub fn become_ordinary_user() -> bool {
     assert!(is_child());

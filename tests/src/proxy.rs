@@ -1,4 +1,4 @@
-//! A TCP proxy on loopback that mistreats what it carries, as a bad network would.
+//! A TCP proxy on loopback that injects faults: resets, flipped bits, short writes and silence.
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
@@ -12,7 +12,7 @@ use std::time::Duration;
 use ringweir::{Config, Dial, Event};
 use socket2::SockRef;
 
-use crate::{End, Pair, Rig};
+use crate::{End, Pair, Pollable};
 
 /// How long a blocked thread may take to notice that its connection has been cut.
 const TICK: Duration = Duration::from_millis(20);
@@ -30,7 +30,7 @@ pub enum Way {
 
 /// What a [`Proxy`] has done so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct ProxyStats {
     /// Connections carried.
     pub connections: u64,
     /// Bytes carried to the upstream.
@@ -73,7 +73,7 @@ struct State {
     silent: bool,
     stopped: bool,
     connections: Vec<Weak<Connection>>,
-    tally: Tally,
+    stats: ProxyStats,
 }
 
 impl State {
@@ -87,14 +87,14 @@ impl State {
         while let Some(intact) = self.flips.pass(way, len - at) {
             bytes[at + intact] ^= 1 << self.random.u8(..8);
             at += intact + 1;
-            self.tally.flips += 1;
+            self.stats.flips += 1;
         }
         match way {
-            Way::Up => self.tally.bytes_up += len as u64,
-            _ => self.tally.bytes_down += len as u64,
+            Way::Up => self.stats.bytes_up += len as u64,
+            _ => self.stats.bytes_down += len as u64,
         }
-        self.tally.writes += 1;
-        self.tally.resets += u64::from(cut.is_some());
+        self.stats.writes += 1;
+        self.stats.resets += u64::from(cut.is_some());
         (len, cut.is_some())
     }
 
@@ -106,7 +106,7 @@ impl State {
 }
 
 /// Listens on a free loopback port and carries every connection to its upstream, on threads of
-/// its own. It is faithful until told otherwise, and can be told at any time.
+/// its own. It injects no fault until one is planned, which can be done at any time.
 ///
 /// The seed fixes the offsets of the faults. Which frame lies at an offset still depends on timing.
 ///
@@ -114,7 +114,7 @@ impl State {
 /// # let upstream = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
 /// let proxy = ringweir_tests::Proxy::start(upstream.local_addr().unwrap(), 7);
 /// proxy.split(1..=100_000).reset_randomly(100, 0..=10 << 20).flip_randomly(20, 0..=40 << 20);
-/// // Dial `proxy.address()`, and afterwards look at the tally.
+/// // Dial `proxy.address()`, and afterwards look at its `stats`.
 /// assert_eq!(proxy.tally().resets, 0);
 /// ```
 pub struct Proxy {
@@ -136,7 +136,7 @@ impl Proxy {
             silent: false,
             stopped: false,
             connections: Vec::new(),
-            tally: Tally::default(),
+            stats: ProxyStats::default(),
         }));
         let shared = state.clone();
         let proxy = Proxy {
@@ -180,7 +180,7 @@ impl Proxy {
         let mut state = self.state();
         for connection in std::mem::take(&mut state.connections) {
             if let Some(connection) = connection.upgrade() {
-                state.tally.resets += u64::from(connection.cut());
+                state.stats.resets += u64::from(connection.cut());
             }
         }
         self
@@ -208,7 +208,7 @@ impl Proxy {
     }
 
     /// Forgets the planned resets and flips.
-    pub fn calm(&self) -> &Proxy {
+    pub fn clear_faults(&self) -> &Proxy {
         let mut state = self.state();
         state.resets.0.clear();
         state.flips.0.clear();
@@ -229,8 +229,8 @@ impl Proxy {
     }
 
     /// What it has done so far.
-    pub fn tally(&self) -> Tally {
-        self.state().tally
+    pub fn stats(&self) -> ProxyStats {
+        self.state().stats
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -262,7 +262,7 @@ fn accept(listener: &TcpListener, state: &Arc<Mutex<State>>) {
         let connection = Arc::new(Connection::new(client, upstream));
         locked.connections.retain(|open| open.strong_count() > 0);
         locked.connections.push(Arc::downgrade(&connection));
-        locked.tally.connections += 1;
+        locked.stats.connections += 1;
         for way in [Way::Up, Way::Down] {
             let (connection, state) = (connection.clone(), state.clone());
             thread::spawn(move || {
@@ -298,7 +298,7 @@ impl Connection {
         }
     }
 
-    /// Says whether the connection was whole until now.
+    /// Returns whether the connection was whole until now.
     fn cut(&self) -> bool {
         let was_whole = !self.is_cut.swap(true, SeqCst);
         for socket in [&self.client, &self.upstream] {
@@ -318,7 +318,7 @@ impl Connection {
         let mut buffer = vec![0; 64 << 10];
         loop {
             let read = from.read(&mut buffer);
-            drop(self.turn(state)?);
+            drop(self.lock_unless_cut(state)?);
             let mut rest = match read {
                 Ok(0) => return to.shutdown(Shutdown::Write).ok(),
                 Ok(len) => &mut buffer[..len],
@@ -326,7 +326,7 @@ impl Connection {
                 Err(_) => return None,
             };
             while !rest.is_empty() {
-                let (len, is_last) = self.turn(state)?.next_piece(way, rest);
+                let (len, is_last) = self.lock_unless_cut(state)?.next_piece(way, rest);
                 self.write(to, &rest[..len])?;
                 if is_last {
                     return None;
@@ -337,7 +337,7 @@ impl Connection {
     }
 
     /// Waits out a silence, unless the connection is cut.
-    fn turn<'a>(&self, state: &'a Mutex<State>) -> Option<MutexGuard<'a, State>> {
+    fn lock_unless_cut<'a>(&self, state: &'a Mutex<State>) -> Option<MutexGuard<'a, State>> {
         loop {
             let locked = state.lock().unwrap();
             if self.is_cut.load(SeqCst) {
@@ -367,21 +367,21 @@ impl Connection {
 impl Pair {
     /// Two nodes with the same settings, linked through a proxy.
     pub fn through_proxy(config: Config, seed: u64) -> (Pair, Proxy) {
-        let (mut near, mut far) = (End::new(config.clone()), End::new(config));
-        let proxy = Proxy::start(far.core.listen("127.0.0.1:0").unwrap(), seed);
-        let there = near.core.connect(proxy.address()).unwrap();
-        (Pair::over(near, far, there), proxy)
+        let (mut client, mut server) = (End::new(config.clone()), End::new(config));
+        let proxy = Proxy::start(server.core.listen("127.0.0.1:0").unwrap(), seed);
+        let client_link = client.core.connect(proxy.address()).unwrap();
+        (Pair::over(client, server, client_link), proxy)
     }
 
     /// Makes a new link between the same two cores, and forgets their events.
     #[track_caller]
     pub fn relink(&mut self, dial: impl Into<Dial>) {
-        self.near.events.clear();
-        self.far.events.clear();
-        self.there = self.near.core.connect(dial).unwrap();
-        self.back = self.wait_for(|pair| pair.far.take_accepted());
+        self.client.events.clear();
+        self.server.events.clear();
+        self.client_link = self.client.core.connect(dial).unwrap();
+        self.server_link = self.wait_for(|pair| pair.server.take_accepted());
         self.wait_until(|pair| {
-            pair.near
+            pair.client
                 .events
                 .iter()
                 .any(|event| matches!(event, Event::Connected { .. }))

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use ringweir::{ChannelEvent, Core, Gate, Item, LargeRecord, LinkId, Partition, Refused};
 
-use crate::{Pair, Rig};
+use crate::{Pair, Pollable};
 
 const CHANNELS: usize = 2;
 
@@ -107,24 +107,28 @@ impl Traffic {
 
     /// Runs it in both directions at once, until both ends have seen a clean end.
     #[track_caller]
-    pub fn cross(self, pair: &mut Pair) {
-        self.cross_while(pair, |_| {});
+    pub fn exchange(self, pair: &mut Pair) {
+        self.exchange_while(pair, |_| {});
     }
 
-    /// Like [`cross`](Self::cross), with `meanwhile` before each turn.
+    /// Like [`exchange`](Self::exchange), with `meanwhile` before each turn.
     #[track_caller]
-    pub fn cross_while(self, pair: &mut Pair, mut meanwhile: impl FnMut(&mut Pair)) {
-        let mut ends =
-            [(&mut pair.near, pair.there), (&mut pair.far, pair.back)].map(|(end, link)| {
-                (
-                    self.producer(&mut end.core, link),
-                    self.consumer(&mut end.core, link),
-                )
-            });
+    pub fn exchange_while(self, pair: &mut Pair, mut meanwhile: impl FnMut(&mut Pair)) {
+        let mut ends = [
+            (&mut pair.client, pair.client_link),
+            (&mut pair.server, pair.server_link),
+        ]
+        .map(|(end, link)| {
+            (
+                self.producer(&mut end.core, link),
+                self.consumer(&mut end.core, link),
+            )
+        });
         pair.wait_until(|pair| {
             meanwhile(pair);
             let mut done = true;
-            for ((producer, consumer), end) in ends.iter_mut().zip([&mut pair.near, &mut pair.far])
+            for ((producer, consumer), end) in
+                ends.iter_mut().zip([&mut pair.client, &mut pair.server])
             {
                 producer.write(&mut end.core, usize::MAX);
                 done &= consumer.read(&mut end.core);
@@ -226,7 +230,7 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    /// Reads what has come, and says whether that was all. Panics at anything but what was sent.
+    /// Reads what has come, and returns whether that was all. Panics at anything but what was sent.
     #[track_caller]
     pub fn read(&mut self, core: &mut Core) -> bool {
         while let Some(item) = self.gate.read(core).unwrap() {

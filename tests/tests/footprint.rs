@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use ringweir::{ChannelEvent, Config, Core, Gate, Item, Partition, Wait};
-use ringweir_tests::{PATIENCE, Pair, on_each_driver, on_each_link};
+use ringweir_tests::{Pair, TEST_TIMEOUT, on_each_driver, on_each_link};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
@@ -46,7 +46,7 @@ fn small_segments(config: Config) -> Config {
     config.segment_bytes(4096).arena_bytes(2 << 20)
 }
 
-/// Unlike the rig's, this keeps no event, and so allocates nothing.
+/// Unlike `End::poll`, this keeps no event, and so allocates nothing.
 fn poll(core: &mut Core) {
     core.poll(Wait::Spin).unwrap();
     while core.next_event().is_some() {}
@@ -55,8 +55,8 @@ fn poll(core: &mut Core) {
 /// Writes in every way until `items` have come, and forwards some of them back.
 fn stream(pair: &mut Pair, ways: &mut [(Partition, Gate); 2], items: usize) {
     let [(partition, gate), (echo, echoes)] = ways;
-    let (near, far) = (&mut pair.near.core, &mut pair.far.core);
-    let (mut received, deadline) = (0, Instant::now() + PATIENCE);
+    let (client, server) = (&mut pair.client.core, &mut pair.server.core);
+    let (mut received, deadline) = (0, Instant::now() + TEST_TIMEOUT);
     while received < items {
         assert!(Instant::now() < deadline, "stuck");
         // A refusal is part of the steady state.
@@ -68,25 +68,25 @@ fn stream(pair: &mut Pair, ways: &mut [(Partition, Gate); 2], items: usize) {
                 partition.broadcast(),
             ];
             for route in routes {
-                let _ = near.send(route, &[1; 4096][..len]);
+                let _ = client.send(route, &[1; 4096][..len]);
             }
         }
-        let _ = near.emit(partition.broadcast(), ChannelEvent::Watermark(0));
-        if let Ok(mut buffer) = near.buffer(&*partition) {
+        let _ = client.emit(partition.broadcast(), ChannelEvent::Watermark(0));
+        if let Ok(mut buffer) = client.buffer(&*partition) {
             buffer.write_all(&[2; 4096]).unwrap();
-            let _ = near.send_buffer(&*partition, buffer);
+            let _ = client.send_buffer(&*partition, buffer);
         }
-        poll(near);
-        poll(far);
-        while let Some(item) = gate.read(far).unwrap() {
+        poll(client);
+        poll(server);
+        while let Some(item) = gate.read(server).unwrap() {
             received += 1;
             if let Item::Record(record) = item
                 && record.len() == 1000
             {
-                let _ = far.forward(&*echo, &record.retain());
+                let _ = server.forward(&*echo, &record.retain());
             }
         }
-        while echoes.read(near).unwrap().is_some() {}
+        while echoes.read(client).unwrap().is_some() {}
     }
 }
 
@@ -94,11 +94,15 @@ fn stream(pair: &mut Pair, ways: &mut [(Partition, Gate); 2], items: usize) {
 fn the_steady_state_allocates_nothing_for_a_record_or_a_segment() {
     let _alone = alone();
     on_each_link(small_segments, |mut pair| {
-        let echo = pair.far.core.partition([(pair.back, "echo")]).unwrap();
-        let echoes = pair.near.core.gate([(pair.there, "echo")]).unwrap();
+        let echo = pair
+            .server
+            .core
+            .partition([(pair.server_link, "echo")])
+            .unwrap();
+        let echoes = pair.client.core.gate([(pair.client_link, "echo")]).unwrap();
         let mut ways = [pair.channels(&["a", "b", "c"]), (echo, echoes)];
 
-        // A queue may still double when it meets a new peak, so one stretch in a few must be clean.
+        // One stretch in a few must allocate nothing: a queue may still double at a new peak.
         // Anything that is allocated for each record, segment, batch or poll would spoil them all.
         let mut counts = [u64::MAX; 8];
         for count in &mut counts {
@@ -115,7 +119,7 @@ fn the_steady_state_allocates_nothing_for_a_record_or_a_segment() {
             "allocations in each stretch: {counts:?}"
         );
         assert!(counts[0] < 200, "{counts:?}");
-        assert!(pair.near.channel(ringweir::Direction::In, "echo").records > 100);
+        assert!(pair.client.channel(ringweir::Direction::In, "echo").records > 100);
     });
 }
 
@@ -136,9 +140,9 @@ fn rounds_of_open_fill_cancel_leave_segments_descriptors_and_memory_as_they_were
                 let name = round.to_string();
                 let (partition, gate) = pair.channels(&[&name]);
                 for _ in 0..round % 4 + 1 {
-                    while pair.near.core.send(&partition, &[0; 3000]).is_ok() {}
-                    poll(&mut pair.near.core);
-                    poll(&mut pair.far.core);
+                    while pair.client.core.send(&partition, &[0; 3000]).is_ok() {}
+                    poll(&mut pair.client.core);
+                    poll(&mut pair.server.core);
                 }
                 let mut ends = (Some(partition), Some(gate));
                 match round % 3 {
@@ -146,12 +150,12 @@ fn rounds_of_open_fill_cancel_leave_segments_descriptors_and_memory_as_they_were
                     1 => ends.1 = None,
                     _ => ends = (None, None),
                 }
-                poll(&mut pair.near.core);
-                poll(&mut pair.far.core);
+                poll(&mut pair.client.core);
+                poll(&mut pair.server.core);
                 drop(ends);
             }
             let is_home = |pair: &mut Pair| {
-                [&mut pair.near, &mut pair.far].into_iter().all(|end| {
+                [&mut pair.client, &mut pair.server].into_iter().all(|end| {
                     end.events.clear();
                     let metrics = end.node.metrics();
                     // The link keeps two or three segments for its heads.

@@ -19,8 +19,8 @@ pub(super) struct Capacity {
 }
 
 impl Capacity {
-    /// Gives a quarter of the arena to senders' links and receipts, and the rest to files, each with
-    /// a whole starting window: then files that stall take nothing that the others need.
+    /// Allots a quarter of the arena to senders' links and receipts, and the rest to files, with
+    /// a whole starting window each, so that files that stall take nothing that the others need.
     pub(super) fn new(plan: Plan, once: bool) -> Result<Self, Failure> {
         let (sender, file) = (plan.clone().links(1).partitions(1, 1), plan.gates(1, 1));
         check_fit(&sender.clone().gates(1, 1), "receiving one file", "")?;

@@ -47,7 +47,7 @@ impl Incoming {
         self.records_held -= records;
     }
 
-    /// Hands the writer all that it and the pace allow. Gives the time to come back, if the pace
+    /// Hands the writer all that it and the pace allow. Returns the time to come back, if the pace
     /// stands in the way.
     pub(super) fn advance(&mut self, core: &mut Core) -> Result<Option<Instant>, Error> {
         let Some(gate) = &mut self.gate else {

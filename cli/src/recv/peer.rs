@@ -43,14 +43,14 @@ impl Peer {
         self.offers.clear();
     }
 
-    /// Gives whether anything was written.
+    /// Returns whether anything was written.
     pub(super) fn tell(&mut self, core: &mut Core, name: &str, verdict: Verdict) -> bool {
         let name = name.to_owned();
         self.unsent.push_back(Receipt { name, verdict }.encode());
         self.send_receipts(core)
     }
 
-    /// Gives whether anything was written.
+    /// Returns whether anything was written.
     pub(super) fn send_receipts(&mut self, core: &mut Core) -> bool {
         let before = self.unsent.len();
         while let Some((receipts, record)) = self.receipts.as_ref().zip(self.unsent.front())

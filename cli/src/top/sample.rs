@@ -108,7 +108,7 @@ impl Sample {
     }
 }
 
-/// Reads `key="value",...}`, and gives what follows.
+/// Reads `key="value",...}`, and returns what follows.
 fn parse_labels(mut text: &str) -> Option<(HashMap<String, String>, &str)> {
     let mut labels = HashMap::new();
     while !text.starts_with('}') {

@@ -23,7 +23,7 @@ pub(crate) fn host_and_port(text: &str) -> Result<String, &'static str> {
         .ok_or("write HOST:PORT, such as 127.0.0.1:7000 or [::1]:7000")
 }
 
-/// Takes all the descriptors that the host allows, and gives how many of them files may have. The
+/// Takes all the descriptors that the host allows, and returns how many of them files may have. The
 /// rest are for sockets and rings.
 pub(crate) fn descriptors_for_files() -> usize {
     let mut limit = getrlimit(Resource::Nofile);

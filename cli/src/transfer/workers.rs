@@ -54,7 +54,7 @@ impl<Note: Send + 'static> Workers<Note> {
         }
     }
 
-    /// Starts `work`, and gives the way to send it jobs. Dropping that tells it to end.
+    /// Starts `work`, and returns the way to send it jobs. Dropping that tells it to end.
     pub(crate) fn spawn<Job: Send + 'static>(
         &self,
         work: impl FnOnce(Receiver<Job>, Post<Note>) + Send + 'static,

@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use rustix::net::{self, AddressFamily, SocketType};
 use rustix::process::Signal;
 
+use crate::fixture::{Fixture, MIB, arena, names_in, send};
 use crate::process::{Process, after, is_root, skip, under};
-use crate::rig::{MIB, Rig, arena, names_in, send};
 
 const SHORT_RESUME: &str = "-D ringweir.link.resume-timeout=500ms";
 
@@ -25,9 +25,9 @@ fn closed_port() -> (OwnedFd, String) {
 
 #[test]
 fn a_killed_sender_leaves_nothing_behind() {
-    let rig = Rig::new();
-    let mut receiver = rig.recv(&format!("--once {SHORT_RESUME}"));
-    let (sender, _stdin) = rig.midway(&mut receiver, "");
+    let fixture = Fixture::new();
+    let mut receiver = fixture.recv(&format!("--once {SHORT_RESUME}"));
+    let (sender, _stdin) = fixture.midway(&mut receiver, "");
 
     sender.stop(Signal::KILL);
 
@@ -36,14 +36,14 @@ fn a_killed_sender_leaves_nothing_behind() {
         exit.stderr.contains(r#"error: "stdin" from 127.0.0.1:"#),
         "{exit:?}"
     );
-    rig.assert_received(&[]);
+    fixture.assert_received(&[]);
 }
 
 #[test]
 fn a_killed_receiver_fails_the_sender_and_leaves_only_a_temporary_file() {
-    let rig = Rig::new();
-    let mut receiver = rig.recv("--once");
-    let (sender, _stdin) = rig.midway(&mut receiver, SHORT_RESUME);
+    let fixture = Fixture::new();
+    let mut receiver = fixture.recv("--once");
+    let (sender, _stdin) = fixture.midway(&mut receiver, SHORT_RESUME);
 
     receiver.stop(Signal::KILL);
 
@@ -51,7 +51,7 @@ fn a_killed_receiver_fails_the_sender_and_leaves_only_a_temporary_file() {
         .wait()
         .failed(1, "127.0.0.1:")
         .failed(1, "1 of 1 files did not get through");
-    let left = rig.received();
+    let left = fixture.received();
     assert!(
         matches!(&left[..], [name] if name.starts_with(".ringweir-")),
         "{left:?}"
@@ -62,9 +62,9 @@ fn a_killed_receiver_fails_the_sender_and_leaves_only_a_temporary_file() {
 fn a_signal_at_either_end_is_named_at_both_and_leaves_nothing_behind() {
     for (signal, name) in [(Signal::INT, "SIGINT"), (Signal::TERM, "SIGTERM")] {
         for end in ["send", "recv"] {
-            let rig = Rig::new();
-            let mut receiver = rig.recv("--once");
-            let (sender, _stdin) = rig.midway(&mut receiver, "");
+            let fixture = Fixture::new();
+            let mut receiver = fixture.recv("--once");
+            let (sender, _stdin) = fixture.midway(&mut receiver, "");
 
             if end == "send" { &sender } else { &receiver }.signal(signal);
 
@@ -72,7 +72,7 @@ fn a_signal_at_either_end_is_named_at_both_and_leaves_nothing_behind() {
             for process in [sender, receiver] {
                 assert_eq!(process.wait().failed(1, &words).json()["failed"], 1);
             }
-            rig.assert_received(&[]);
+            fixture.assert_received(&[]);
         }
     }
 }
@@ -82,12 +82,12 @@ fn a_full_disk_fails_the_file_that_does_not_fit() {
     if !is_root() {
         return skip("mounting a small disk needs root");
     }
-    let rig = Rig::new();
-    let files = [rig.file("big", 8 * MIB), rig.file("small", MIB / 2)];
-    let mount = format!("mount -t tmpfs -o size=1m tmpfs {:?}", rig.output);
+    let fixture = Fixture::new();
+    let files = [fixture.file("big", 8 * MIB), fixture.file("small", MIB / 2)];
+    let mount = format!("mount -t tmpfs -o size=1m tmpfs {:?}", fixture.output);
     let mut receiver = Process::start(under(
         &["unshare", "--mount"],
-        &after(&mount, &rig.recv_command("")),
+        &after(&mount, &fixture.recv_command("")),
     ));
 
     let sent = send(receiver.address(), &files, "--parallel 1").wait();
@@ -97,35 +97,35 @@ fn a_full_disk_fails_the_file_that_does_not_fit() {
         r#""big": the receiver says: cannot write it: No space left on device"#,
     );
     receiver.says("cannot write it: No space left on device");
-    let disk = receiver.proc(&format!("root{}", rig.output.display()));
+    let disk = receiver.proc(&format!("root{}", fixture.output.display()));
     assert_eq!(names_in(disk), ["small"]);
 }
 
 #[test]
 fn a_limit_on_file_size_fails_the_file_that_passes_it() {
-    let rig = Rig::new();
-    let files = [rig.file("big", 8 * MIB), rig.file("small", 1000)];
-    let mut receiver = Process::start(after("ulimit -f 1000", &rig.recv_command("--once")));
+    let fixture = Fixture::new();
+    let files = [fixture.file("big", 8 * MIB), fixture.file("small", 1000)];
+    let mut receiver = Process::start(after("ulimit -f 1000", &fixture.recv_command("--once")));
 
     let sent = send(receiver.address(), &files, "").wait();
 
     for exit in [sent, receiver.wait()] {
         exit.failed(1, "cannot write it: File too large");
     }
-    rig.assert_received(&files[1..]);
+    fixture.assert_received(&files[1..]);
 }
 
 #[test]
 fn a_file_that_cannot_be_read_fails_at_both_ends_and_the_rest_arrive() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     // Nothing is mapped at a process's address 0, so the first read of this file fails.
-    let files = [PathBuf::from("/proc/self/mem"), rig.file("good", MIB)];
+    let files = [PathBuf::from("/proc/self/mem"), fixture.file("good", MIB)];
 
-    let (sent, received) = rig.transfer(&files, "", "");
+    let (sent, received) = fixture.transfer(&files, "", "");
 
     sent.failed(1, r#""mem": cannot read it: Input/output error"#);
     received.failed(1, "1 of 2 files");
-    rig.assert_received(&files[1..]);
+    fixture.assert_received(&files[1..]);
 }
 
 #[test]
@@ -140,26 +140,27 @@ fn a_refused_connection_is_named() {
 
 #[test]
 fn an_arena_that_is_too_small_is_refused_with_the_size_that_would_do() {
-    let (rig, (_socket, address)) = (Rig::new(), closed_port());
-    let files = rig.files("file", 64, 1);
+    let (fixture, (_socket, address)) = (Fixture::new(), closed_port());
+    let files = fixture.files("file", 64, 1);
 
     let sent = send(address, &files, &arena("1mb")).wait();
-    let received = rig.recv(&arena("128kb")).wait();
+    let received = fixture.recv(&arena("128kb")).wait();
 
     let words = "Insufficient number of network buffers";
     sent.failed(2, words)
         .failed(2, "to 2464kb or more, or lower --parallel");
     received.failed(2, words).failed(2, "to 448kb or more");
-    rig.transfer(&files, &arena("2464kb"), &arena("448kb"))
+    fixture
+        .transfer(&files, &arena("2464kb"), &arena("448kb"))
         .0
         .succeeded();
 }
 
 #[test]
 fn ends_that_do_not_match_both_say_why_and_the_receiver_goes_on() {
-    let rig = Rig::new();
-    let files = [rig.file("a", 1)];
-    let mut receiver = rig.recv("--once");
+    let fixture = Fixture::new();
+    let files = [fixture.file("a", 1)];
+    let mut receiver = fixture.recv("--once");
 
     let sent = send(
         receiver.address(),
@@ -179,22 +180,26 @@ fn ends_that_do_not_match_both_say_why_and_the_receiver_goes_on() {
 
 #[test]
 fn files_that_cannot_be_sent_are_refused_before_anything_is() {
-    let (rig, (_socket, address)) = (Rig::new(), closed_port());
-    let good = rig.file("good", 1);
-    let twin = rig.output.join("good");
+    let (fixture, (_socket, address)) = (Fixture::new(), closed_port());
+    let good = fixture.file("good", 1);
+    let twin = fixture.output.join("good");
     fs::write(&twin, "").unwrap();
     for (bad, status, words) in [
         (twin, 2, r#"would both arrive as "good""#),
         (
-            rig.file(OsStr::from_bytes(b"caf\xe9"), 1),
+            fixture.file(OsStr::from_bytes(b"caf\xe9"), 1),
             2,
             r#"caf\xE9": its name is not UTF-8"#,
         ),
-        (rig.input.join(".."), 2, "not a plain file name"),
-        (rig.input.join("x".repeat(256)), 2, "longer than 255 bytes"),
-        (rig.file(".ringweir-abc.part", 1), 2, "temporary files"),
-        (rig.input.join("missing"), 1, "No such file"),
-        (rig.output.clone(), 1, "it is a directory"),
+        (fixture.input.join(".."), 2, "not a plain file name"),
+        (
+            fixture.input.join("x".repeat(256)),
+            2,
+            "longer than 255 bytes",
+        ),
+        (fixture.file(".ringweir-abc.part", 1), 2, "temporary files"),
+        (fixture.input.join("missing"), 1, "No such file"),
+        (fixture.output.clone(), 1, "it is a directory"),
     ] {
         let exit = send(&address, &[&good, &bad], "")
             .wait()
@@ -205,7 +210,7 @@ fn files_that_cannot_be_sent_are_refused_before_anything_is() {
 
 #[test]
 fn bad_flags_are_bad_usage() {
-    let (rig, (_socket, address)) = (Rig::new(), closed_port());
+    let (fixture, (_socket, address)) = (Fixture::new(), closed_port());
     send("127.0.0.1", &["-"], "")
         .wait()
         .failed(2, "write HOST:PORT");
@@ -215,20 +220,24 @@ fn bad_flags_are_bad_usage() {
     send(&address, &["-"], "-D ringweir.link.checksum=on")
         .wait()
         .failed(2, "ringweir.link.checksums");
-    rig.recv("--limit a").wait().failed(2, "write NAME=RATE");
-    rig.recv("--limit a=fast")
+    fixture
+        .recv("--limit a")
+        .wait()
+        .failed(2, "write NAME=RATE");
+    fixture
+        .recv("--limit a=fast")
         .wait()
         .failed(2, "write NAME=RATE");
 }
 
 #[test]
 fn a_receiver_that_cannot_start_says_why_and_never_claims_to_listen() {
-    let mut rig = Rig::new();
+    let mut fixture = Fixture::new();
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-    let busy = Process::start(rig.recv_on(&taken.local_addr().unwrap().to_string(), "")).wait();
-    let no_cpu = rig.recv("--cores 1022,1023").wait();
-    rig.output = rig.file("a file", 1);
-    let no_directory = rig.recv("").wait();
+    let busy = Process::start(fixture.recv_on(&taken.local_addr().unwrap().to_string(), "")).wait();
+    let no_cpu = fixture.recv("--cores 1022,1023").wait();
+    fixture.output = fixture.file("a file", 1);
+    let no_directory = fixture.recv("").wait();
 
     for (exit, words) in [(busy, "in use"), (no_cpu, "CPU"), (no_directory, "--out")] {
         assert!(!exit.failed(1, words).stderr.contains("listening on"));
@@ -237,8 +246,8 @@ fn a_receiver_that_cannot_start_says_why_and_never_claims_to_listen() {
 
 #[test]
 fn a_step_down_of_the_driver_reaches_standard_error() {
-    let rig = Rig::new();
-    let mut command = after("ulimit -l 1024", &rig.recv_command(""));
+    let fixture = Fixture::new();
+    let mut command = after("ulimit -l 1024", &fixture.recv_command(""));
     if is_root() {
         command = under(
             &[

@@ -13,8 +13,8 @@ use rustix::process::Signal;
 use rustix::pty::{self, OpenptFlags};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
+use crate::fixture::{Fixture, MIB, arena, noise, send, send_command};
 use crate::process::{Process, after, is_root, skip, wait_until};
-use crate::rig::{MIB, Rig, arena, noise, send, send_command};
 
 const REGISTERED: &str = "--driver uring -D ringweir.io.strict-driver=true";
 const UNREGISTERED: &str = "--driver uring -D ringweir.io.register-arena=false";
@@ -33,7 +33,7 @@ fn walk(directory: &Path, found: &mut Vec<(u64, PathBuf)>) {
 
 /// An empty file, and links to 1,999 of the toolchain's, taken evenly from its smallest to its
 /// largest of up to 16 MiB. A toolchain without its documentation has fewer, which then repeat.
-fn toolchain_files(rig: &Rig) -> Vec<PathBuf> {
+fn toolchain_files(fixture: &Fixture) -> Vec<PathBuf> {
     let sysroot = Command::new("rustc")
         .args(["--print", "sysroot"])
         .output()
@@ -49,35 +49,38 @@ fn toolchain_files(rig: &Rig) -> Vec<PathBuf> {
     found.sort();
     let link = |number: usize| {
         let real = &found[number * (found.len() - 1) / 1998].1;
-        let path = rig.input.join(format!(
+        let path = fixture.input.join(format!(
             "n° {number} é {}",
             real.file_name().unwrap().display()
         ));
         symlink(real, &path).unwrap();
         path
     };
-    (0..1999).map(link).chain([rig.file("empty", 0)]).collect()
+    (0..1999)
+        .map(link)
+        .chain([fixture.file("empty", 0)])
+        .collect()
 }
 
 fn two_thousand_files_arrive(send_mode: &str, recv_mode: &str) {
     if !is_root() && [send_mode, recv_mode].contains(&REGISTERED) {
         return skip("registering the default arena needs root");
     }
-    let rig = Rig::new();
-    let files = toolchain_files(&rig);
-    let mut receiver = rig.recv(&format!("--once {recv_mode}"));
+    let fixture = Fixture::new();
+    let files = toolchain_files(&fixture);
+    let mut receiver = fixture.recv(&format!("--once {recv_mode}"));
     let proxy = Proxy::start(receiver.address(), 0);
 
     let sent = send(proxy.address(), &files, send_mode).wait().succeeded();
     let received = receiver.wait().succeeded();
 
-    rig.assert_received(&files);
+    fixture.assert_received(&files);
     let bytes: u64 = files
         .iter()
         .map(|file| fs::metadata(file).unwrap().len())
         .sum();
     let reconnects = sent.json()["reconnects"].as_u64().unwrap();
-    assert_eq!(proxy.tally().connections, 1 + reconnects);
+    assert_eq!(proxy.stats().connections, 1 + reconnects);
     for (result, mode) in [(sent.json(), send_mode), (received.json(), recv_mode)] {
         assert_eq!(
             result["driver"],
@@ -128,19 +131,19 @@ fn sizes_around_a_segment_arrive_under_any_settings() {
         "-D taskmanager.network.memory.max-buffers-per-channel=2",
         &arena("1mb"),
     ] {
-        let rig = Rig::new();
+        let fixture = Fixture::new();
         let files = [0, 1, 4096, 32764, 32767, 32768, 32769, 65536, 3 * MIB + 1]
-            .map(|len| rig.file(len.to_string(), len));
-        let (sent, received) = rig.transfer(&files, flags, flags);
+            .map(|len| fixture.file(len.to_string(), len));
+        let (sent, received) = fixture.transfer(&files, flags, flags);
         sent.succeeded();
         received.succeeded();
-        rig.assert_received(&files);
+        fixture.assert_received(&files);
     }
 }
 
 #[test]
 fn odd_names_arrive_and_are_escaped_in_messages() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let names = [
         ".hidden",
         "-dash",
@@ -150,12 +153,12 @@ fn odd_names_arrive_and_are_escaped_in_messages() {
         &"é".repeat(127),
         &"x".repeat(255),
     ];
-    let files = names.map(|name| rig.file(name, 100));
+    let files = names.map(|name| fixture.file(name, 100));
 
-    rig.transfer(&files, "", "").0.succeeded();
-    rig.assert_received(&files);
+    fixture.transfer(&files, "", "").0.succeeded();
+    fixture.assert_received(&files);
 
-    let again = rig.transfer(&files, "", "");
+    let again = fixture.transfer(&files, "", "");
     for exit in [again.0, again.1] {
         let exit = exit.failed(1, r#""two\nlines\u{1b}[2J""#);
         assert!(!exit.stderr.contains('\x1b'));
@@ -164,45 +167,45 @@ fn odd_names_arrive_and_are_escaped_in_messages() {
 
 #[test]
 fn standard_input_arrives_as_stdin() {
-    let (rig, bytes) = (Rig::new(), noise(5 * MIB));
-    let mut receiver = rig.recv("--once");
+    let (fixture, bytes) = (Fixture::new(), noise(5 * MIB));
+    let mut receiver = fixture.recv("--once");
     let mut sender = send(receiver.address(), &["-"], "");
 
     sender.stdin().write_all(&bytes).unwrap();
 
     sender.wait().succeeded();
     receiver.wait().succeeded();
-    assert!(fs::read(rig.output.join("stdin")).unwrap() == bytes);
+    assert!(fs::read(fixture.output.join("stdin")).unwrap() == bytes);
 }
 
 #[test]
 fn quiet_pipes_hold_up_neither_the_link_nor_the_other_files() {
-    let rig = Rig::new();
-    let pipe = rig.input.join("pipe");
+    let fixture = Fixture::new();
+    let pipe = fixture.input.join("pipe");
     mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
-    let others = rig.files("other", 20, MIB);
+    let others = fixture.files("other", 20, MIB);
     let all = [&["-".into(), pipe.clone()], &others[..]].concat();
-    let mut receiver = rig.recv("--once");
+    let mut receiver = fixture.recv("--once");
     let mut sender = send(receiver.address(), &all, "--parallel 3");
 
     wait_until("the others are there", || {
-        others.iter().all(|file| rig.has_received(file))
+        others.iter().all(|file| fixture.has_received(file))
     });
-    assert!(!rig.has_received(&pipe));
+    assert!(!fixture.has_received(&pipe));
     fs::write(&pipe, "late").unwrap();
     drop(sender.stdin());
 
     assert_eq!(sender.wait().succeeded().json()["files"], 22);
-    assert_eq!(fs::read(rig.output.join("pipe")).unwrap(), b"late");
+    assert_eq!(fs::read(fixture.output.join("pipe")).unwrap(), b"late");
 }
 
 #[test]
 fn a_file_that_exists_is_kept_without_force_and_replaced_with_it() {
-    let rig = Rig::new();
-    let files = [rig.file("old", MIB), rig.file("new", 10)];
-    fs::write(rig.output.join("old"), "precious").unwrap();
+    let fixture = Fixture::new();
+    let files = [fixture.file("old", MIB), fixture.file("new", 10)];
+    fs::write(fixture.output.join("old"), "precious").unwrap();
 
-    let (sent, received) = rig.transfer(&files, "", "");
+    let (sent, received) = fixture.transfer(&files, "", "");
     for exit in [sent, received] {
         let result = exit
             .failed(
@@ -215,53 +218,57 @@ fn a_file_that_exists_is_kept_without_force_and_replaced_with_it() {
             (&1.into(), &1.into())
         );
     }
-    assert_eq!(fs::read(rig.output.join("old")).unwrap(), b"precious");
+    assert_eq!(fs::read(fixture.output.join("old")).unwrap(), b"precious");
 
-    rig.transfer(&files, "", "--force").0.succeeded();
-    rig.assert_received(&files);
+    fixture.transfer(&files, "", "--force").0.succeeded();
+    fixture.assert_received(&files);
 }
 
 #[test]
 fn a_file_that_appears_meanwhile_is_kept() {
-    let rig = Rig::new();
-    let mut receiver = rig.recv("--once");
-    let (sender, stdin) = rig.midway(&mut receiver, "");
+    let fixture = Fixture::new();
+    let mut receiver = fixture.recv("--once");
+    let (sender, stdin) = fixture.midway(&mut receiver, "");
 
-    fs::write(rig.output.join("stdin"), "precious").unwrap();
+    fs::write(fixture.output.join("stdin"), "precious").unwrap();
     drop(stdin);
 
     sender.wait().failed(1, "it exists already");
     receiver.wait().failed(1, "it exists already");
-    assert_eq!(rig.received(), ["stdin"]);
-    assert_eq!(fs::read(rig.output.join("stdin")).unwrap(), b"precious");
+    assert_eq!(fixture.received(), ["stdin"]);
+    assert_eq!(fs::read(fixture.output.join("stdin")).unwrap(), b"precious");
 }
 
 #[test]
 fn force_replaces_a_symbolic_link_and_not_what_it_points_to() {
-    let rig = Rig::new();
-    let (files, outside) = ([rig.file("link", 10)], rig.root.path().join("outside"));
-    symlink(&outside, rig.output.join("link")).unwrap();
+    let fixture = Fixture::new();
+    let (files, outside) = (
+        [fixture.file("link", 10)],
+        fixture.root.path().join("outside"),
+    );
+    symlink(&outside, fixture.output.join("link")).unwrap();
 
-    rig.transfer(&files, "", "")
+    fixture
+        .transfer(&files, "", "")
         .0
         .failed(1, "it exists already");
-    rig.transfer(&files, "", "--force").0.succeeded();
+    fixture.transfer(&files, "", "--force").0.succeeded();
 
-    rig.assert_received(&files);
+    fixture.assert_received(&files);
     assert!(!outside.exists());
 }
 
 #[test]
 fn the_directory_is_made_and_files_follow_the_umask() {
-    let rig = Rig::new();
-    fs::remove_dir(&rig.output).unwrap();
-    let mut receiver = Process::start(after("umask 027", &rig.recv_command("--once")));
+    let fixture = Fixture::new();
+    fs::remove_dir(&fixture.output).unwrap();
+    let mut receiver = Process::start(after("umask 027", &fixture.recv_command("--once")));
 
-    send(receiver.address(), &[rig.file("a", 1)], "")
+    send(receiver.address(), &[fixture.file("a", 1)], "")
         .wait()
         .succeeded();
 
-    let mode = fs::metadata(rig.output.join("a"))
+    let mode = fs::metadata(fixture.output.join("a"))
         .unwrap()
         .permissions()
         .mode();
@@ -270,15 +277,15 @@ fn the_directory_is_made_and_files_follow_the_umask() {
 
 #[test]
 fn several_senders_run_at_once_on_several_cores() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let allowed = sched_getaffinity(None).unwrap();
     let cpus = (0..CpuSet::MAX_CPU)
         .filter(|cpu| allowed.is_set(*cpu))
         .take(2);
     let cpus: Vec<_> = cpus.map(|cpu| cpu.to_string()).collect();
-    let mut receiver = rig.recv(&format!("--cores {}", cpus.join(",")));
-    let (waiting, stdin) = rig.midway(&mut receiver, "");
-    let groups = ["a", "b", "c", "d"].map(|prefix| rig.files(prefix, 70, 50_000));
+    let mut receiver = fixture.recv(&format!("--cores {}", cpus.join(",")));
+    let (waiting, stdin) = fixture.midway(&mut receiver, "");
+    let groups = ["a", "b", "c", "d"].map(|prefix| fixture.files(prefix, 70, 50_000));
 
     let start = |(number, files): (usize, &Vec<PathBuf>)| {
         let flags = format!("--cores {} --to-core {}", cpus[0], number % cpus.len());
@@ -291,24 +298,24 @@ fn several_senders_run_at_once_on_several_cores() {
     drop(stdin);
     waiting.wait().succeeded();
 
-    fs::remove_file(rig.output.join("stdin")).unwrap();
-    rig.assert_received(&groups.concat());
+    fs::remove_file(fixture.output.join("stdin")).unwrap();
+    fixture.assert_received(&groups.concat());
     assert_eq!(receiver.stop(Signal::TERM).succeeded().json()["files"], 281);
 }
 
 #[test]
 fn once_turns_a_second_sender_away() {
-    let rig = Rig::new();
-    let mut receiver = rig.recv("--once");
-    let (first, stdin) = rig.midway(&mut receiver, "");
+    let fixture = Fixture::new();
+    let mut receiver = fixture.recv("--once");
+    let (first, stdin) = fixture.midway(&mut receiver, "");
 
-    let second = send(receiver.address(), &[rig.file("late", 1)], "").wait();
+    let second = send(receiver.address(), &[fixture.file("late", 1)], "").wait();
     drop(stdin);
 
     second.failed(1, "`ringweir recv --once` has its sender already");
     first.wait().succeeded();
     receiver.wait().succeeded();
-    assert_eq!(rig.received(), ["stdin"]);
+    assert_eq!(fixture.received(), ["stdin"]);
 }
 
 #[test]
@@ -316,21 +323,21 @@ fn files_arrive_over_ipv6() {
     if TcpListener::bind("[::1]:0").is_err() {
         return skip("this host has no IPv6 loopback");
     }
-    let rig = Rig::new();
-    let files = [rig.file("a", MIB)];
-    let mut receiver = Process::start(rig.recv_on("[::1]:0", "--once"));
+    let fixture = Fixture::new();
+    let files = [fixture.file("a", MIB)];
+    let mut receiver = Process::start(fixture.recv_on("[::1]:0", "--once"));
 
     send(receiver.address(), &files, "").wait().succeeded();
 
-    rig.assert_received(&files);
+    fixture.assert_received(&files);
     assert!(!receiver.wait().succeeded().stderr.contains("TLS"));
 }
 
 #[test]
 fn a_terminal_gets_a_progress_bar_and_a_file_does_not() {
-    let rig = Rig::new();
-    let files = [rig.file("a", 2 * MIB)];
-    let mut receiver = rig.recv("--once --limit a=0");
+    let fixture = Fixture::new();
+    let files = [fixture.file("a", 2 * MIB)];
+    let mut receiver = fixture.recv("--once --limit a=0");
     let screen =
         pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
     pty::unlockpt(&screen).unwrap();

@@ -3,12 +3,12 @@
 mod bounds;
 mod failures;
 mod files;
+mod fixture;
 mod metrics;
 mod network;
 mod plan;
 mod process;
 mod protocol;
-mod rig;
 mod shipped_configs;
 mod system_calls;
 mod tls;

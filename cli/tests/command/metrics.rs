@@ -3,16 +3,16 @@
 use std::net::TcpListener;
 use std::process::Command;
 
+use crate::fixture::{Fixture, MIB, send};
 use crate::process::{Process, RINGWEIR, wait_until};
-use crate::rig::{MIB, Rig, send};
 
 const METRICS: &str = "--metrics 127.0.0.1:0";
 
 #[test]
 fn a_file_at_limit_zero_is_first_in_top_at_both_ends() {
-    let rig = Rig::new();
-    let files = [rig.file("flowing", MIB), rig.file("held", 8 * MIB)];
-    let mut receiver = rig.recv(&format!("{METRICS} --limit held=0"));
+    let fixture = Fixture::new();
+    let files = [fixture.file("flowing", MIB), fixture.file("held", 8 * MIB)];
+    let mut receiver = fixture.recv(&format!("{METRICS} --limit held=0"));
     let mut sender = send(receiver.address(), &files, METRICS);
 
     for (process, direction) in [(&mut receiver, " in "), (&mut sender, " out ")] {
@@ -35,10 +35,11 @@ fn a_file_at_limit_zero_is_first_in_top_at_both_ends() {
 
 #[test]
 fn a_metrics_address_that_is_taken_or_malformed_stops_the_command() {
-    let (rig, taken) = (Rig::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (fixture, taken) = (Fixture::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let flag = format!("--metrics {}", taken.local_addr().unwrap());
-    rig.recv(&flag)
+    fixture
+        .recv(&flag)
         .wait()
         .failed(1, "Give --metrics another address");
-    rig.recv("--metrics 9464").wait().failed(2, "HOST:PORT");
+    fixture.recv("--metrics 9464").wait().failed(2, "HOST:PORT");
 }

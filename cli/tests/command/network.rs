@@ -7,8 +7,8 @@ use std::{env, fs, thread};
 
 use ringweir_tests::{Proxy, Way};
 
+use crate::fixture::{Fixture, MIB, send, send_command};
 use crate::process::{is_root, skip, wait_until};
-use crate::rig::{MIB, Rig, send, send_command};
 use crate::tunnel::{Host, Tunnel};
 
 const DELAY: Duration = Duration::from_millis(20);
@@ -22,9 +22,9 @@ fn number_from(variable: &str, default: u64) -> u64 {
 #[test]
 fn a_hundred_files_get_through_a_hundred_resets_and_flipped_bits() {
     let bytes = number_from("RINGWEIR_PROXY_MIB", 64) << 20;
-    let rig = Rig::new();
-    let files = rig.files("file", 100, bytes.div_ceil(100) as usize);
-    let mut receiver = rig.recv("--once");
+    let fixture = Fixture::new();
+    let files = fixture.files("file", 100, bytes.div_ceil(100) as usize);
+    let mut receiver = fixture.recv("--once");
     let proxy = Proxy::start(receiver.address(), number_from("RINGWEIR_SEED", 1));
     proxy
         .split(1..=100_000)
@@ -34,24 +34,24 @@ fn a_hundred_files_get_through_a_hundred_resets_and_flipped_bits() {
     let sent = send(proxy.address(), &files, "").wait().succeeded().json();
     receiver.wait().succeeded();
 
-    rig.assert_received(&files);
-    println!("{sent}\n{:?}", proxy.tally());
+    fixture.assert_received(&files);
+    println!("{sent}\n{:?}", proxy.stats());
     assert_eq!(proxy.faults_to_come(), 0);
     assert!(sent["reconnects"].as_u64().unwrap() >= 50);
 }
 
 #[test]
 fn without_link_checksums_the_whole_file_checksum_catches_a_flipped_bit() {
-    let rig = Rig::new();
-    let files = [rig.file("a", 2 * MIB)];
-    let config = rig.root.path().join("config.yaml");
+    let fixture = Fixture::new();
+    let files = [fixture.file("a", 2 * MIB)];
+    let config = fixture.root.path().join("config.yaml");
     fs::write(&config, "ringweir.link.checksums: off").unwrap();
     // With segments this large, the first is the whole file, and no head lies at the offset.
     let flags = format!(
         "--config {} -D taskmanager.memory.segment-size=2mb",
         config.display()
     );
-    let mut receiver = rig.recv(&format!("--once {flags}"));
+    let mut receiver = fixture.recv(&format!("--once {flags}"));
     let proxy = Proxy::start(receiver.address(), 1);
     proxy.flip_after(Way::Up, MIB as u64);
 
@@ -60,7 +60,7 @@ fn without_link_checksums_the_whole_file_checksum_catches_a_flipped_bit() {
     for exit in [sent, receiver.wait()] {
         exit.failed(1, "its checksum does not match");
     }
-    rig.assert_received(&[]);
+    fixture.assert_received(&[]);
 }
 
 fn two_hosts() -> Option<(Host, Host)> {
@@ -73,23 +73,26 @@ fn two_hosts() -> Option<(Host, Host)> {
 
 #[test]
 fn files_cross_a_link_with_delay_and_loss() {
-    let Some((near, far)) = two_hosts() else {
+    let Some((client, server)) = two_hosts() else {
         return;
     };
-    let (rig, tunnel) = (Rig::new(), Tunnel::between(&near, &far, DELAY, LOSS));
-    let files = rig.files(
+    let (fixture, tunnel) = (
+        Fixture::new(),
+        Tunnel::between(&client, &server, DELAY, LOSS),
+    );
+    let files = fixture.files(
         "file",
         16,
         (number_from("RINGWEIR_TUNNEL_MIB", 2) << 20) as usize / 16,
     );
-    let mut receiver = far.start(rig.recv_on(&format!("{}:0", far.ip), "--once"));
+    let mut receiver = server.start(fixture.recv_on(&format!("{}:0", server.ip), "--once"));
 
-    let sent = near
+    let sent = client
         .start(send_command(receiver.address(), &files, ""))
         .wait()
         .succeeded();
 
-    rig.assert_received(&files);
+    fixture.assert_received(&files);
     println!(
         "{}{:?} packets, {:?} lost",
         sent.stdout, tunnel.carried, tunnel.lost
@@ -101,13 +104,16 @@ fn files_cross_a_link_with_delay_and_loss() {
 
 #[test]
 fn a_transfer_outlives_a_partition_shorter_than_the_deadline() {
-    let Some((near, far)) = two_hosts() else {
+    let Some((client, server)) = two_hosts() else {
         return;
     };
-    let (rig, tunnel) = (Rig::new(), Tunnel::between(&near, &far, DELAY, LOSS));
-    let files = rig.files("file", 8, MIB / 8);
-    let mut receiver = far.start(rig.recv_on(&format!("{}:0", far.ip), "--once"));
-    let mut sender = near.start(send_command(
+    let (fixture, tunnel) = (
+        Fixture::new(),
+        Tunnel::between(&client, &server, DELAY, LOSS),
+    );
+    let files = fixture.files("file", 8, MIB / 8);
+    let mut receiver = server.start(fixture.recv_on(&format!("{}:0", server.ip), "--once"));
+    let mut sender = client.start(send_command(
         receiver.address(),
         &[&files[..], &["-".into()]].concat(),
         "",
@@ -127,9 +133,9 @@ fn a_transfer_outlives_a_partition_shorter_than_the_deadline() {
     println!("{}", sent.stdout);
     assert!(sent.json()["reconnects"].as_u64().unwrap() >= 1);
     assert_eq!(
-        fs::read(rig.output.join("stdin")).unwrap(),
+        fs::read(fixture.output.join("stdin")).unwrap(),
         b"written in the dark"
     );
-    fs::remove_file(rig.output.join("stdin")).unwrap();
-    rig.assert_received(&files);
+    fs::remove_file(fixture.output.join("stdin")).unwrap();
+    fixture.assert_received(&files);
 }

@@ -1,35 +1,28 @@
 //! A `ringweir` process under test.
 
 use std::fs;
-use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use ringweir_tests::process::skip;
 use rustix::process::{Pid, Signal, geteuid, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
 pub const RINGWEIR: &str = env!("CARGO_BIN_EXE_ringweir");
 /// Only a test that has failed waits this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+const TEST_TIMEOUT: Duration = Duration::from_secs(180);
 
 pub fn is_root() -> bool {
     geteuid().is_root()
 }
 
-/// Says so past the harness, which would hide what a passing test prints.
-pub fn skip(reason: &str) {
-    let test = thread::current().name().unwrap_or_default().to_owned();
-    let line = format!("skipped {test}: {reason}\n");
-    io::stderr().write_all(line.as_bytes()).unwrap();
-}
-
 #[track_caller]
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TEST_TIMEOUT;
     while !done() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(5));
@@ -98,7 +91,7 @@ impl Process {
         String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
     }
 
-    /// Waits for a whole line of standard error with `words` in it, and gives what follows them.
+    /// Waits for a whole line of standard error with `words` in it, and returns what follows them.
     #[track_caller]
     pub fn says(&mut self, words: &str) -> String {
         let mut rest = None;

@@ -9,8 +9,8 @@ use ringweir_tests::{End, Seen};
 use rustix::process::Signal;
 
 use crate::bounds::MEMORY_BOUND;
+use crate::fixture::{Fixture, names_in, send};
 use crate::process::{Process, wait_until};
-use crate::rig::{Rig, names_in, send};
 use crate::system_calls::Trace;
 
 /// The catalogue's check input for CRC-64/XZ, and its length and CRC, little-endian.
@@ -36,7 +36,7 @@ fn receipt(kind: u8, name: &str, body: &[u8]) -> Vec<u8> {
 }
 
 /// One end of a link to the command, with a partition and a gate of one channel.
-struct Player {
+struct ScriptedPeer {
     out: Partition,
     gate: Gate,
     link: LinkId,
@@ -44,7 +44,7 @@ struct Player {
     end: End,
 }
 
-impl Player {
+impl ScriptedPeer {
     fn on(mut end: End, link: LinkId, reading: &str) -> Self {
         Self {
             out: end.core.empty_partition().unwrap(),
@@ -62,12 +62,12 @@ impl Player {
     }
 
     /// Starts `ringweir send` with the file `a`, and accepts that.
-    fn receiver(rig: &Rig) -> (Self, Process) {
+    fn receiver(fixture: &Fixture) -> (Self, Process) {
         let mut end = End::new(Config::default().register_arena(false));
-        fs::write(rig.input.join("a"), CONTENT).unwrap();
+        fs::write(fixture.input.join("a"), CONTENT).unwrap();
         let sender = send(
             end.core.listen("127.0.0.1:0").unwrap(),
-            &[rig.input.join("a")],
+            &[fixture.input.join("a")],
             "",
         );
         wait_until("the sender connects", || {
@@ -75,11 +75,11 @@ impl Player {
             !end.events.is_empty()
         });
         let link = end.take_accepted().unwrap();
-        let mut player = Self::on(end, link, "a");
-        player.open("/receipts");
-        player.write(&receipt(1, "a", b""));
-        player.until(|player| player.seen.len() == 3);
-        (player, sender)
+        let mut peer = Self::on(end, link, "a");
+        peer.open("/receipts");
+        peer.write(&receipt(1, "a", b""));
+        peer.until(|peer| peer.seen.len() == 3);
+        (peer, sender)
     }
 
     fn open(&mut self, name: &str) -> OutChannel {
@@ -110,12 +110,12 @@ impl Player {
         });
     }
 
-    /// Waits for a receipt, and gives its body.
+    /// Waits for a receipt, and returns its body.
     #[track_caller]
     fn receipt(&mut self, kind: u8, name: &str) -> Vec<u8> {
         let (start, mut body) = (receipt(kind, name, b""), None);
-        self.until(|player| {
-            body = player.seen.iter().find_map(|seen| match seen {
+        self.until(|peer| {
+            body = peer.seen.iter().find_map(|seen| match seen {
                 Seen::Record(_, record) => record.strip_prefix(&start[..]).map(<[u8]>::to_vec),
                 _ => None,
             });
@@ -125,9 +125,8 @@ impl Player {
     }
 
     fn until_closed(&mut self) {
-        self.until(|player| {
-            player
-                .end
+        self.until(|peer| {
+            peer.end
                 .events
                 .iter()
                 .any(|event| matches!(event, Event::Closed { .. }))
@@ -137,38 +136,35 @@ impl Player {
 
 #[test]
 fn recv_answers_a_file_with_two_receipts_and_passes_over_what_is_optional() {
-    let rig = Rig::new();
-    let mut receiver = rig.recv("--once");
-    let mut player = Player::sender(receiver.address());
+    let fixture = Fixture::new();
+    let mut receiver = fixture.recv("--once");
+    let mut peer = ScriptedPeer::sender(receiver.address());
 
     let events = [
         event(b"\x80later"),
         ChannelEvent::Watermark(1),
         event(&[b"\x01", FINGERPRINT, b"later"].concat()),
     ];
-    player.file("a", &[b"", b"1234", b"", b"56789"], &events);
-    player.receipt(2, "a");
+    peer.file("a", &[b"", b"1234", b"", b"56789"], &events);
+    peer.receipt(2, "a");
 
     let receipts = [receipt(1, "a", b""), receipt(2, "a", FINGERPRINT)];
-    assert_eq!(
-        player.seen,
-        receipts.map(|receipt| Seen::record(0, receipt))
-    );
-    assert_eq!(fs::read(rig.output.join("a")).unwrap(), CONTENT);
-    player.end.core.close(player.link).unwrap();
-    player.until_closed();
+    assert_eq!(peer.seen, receipts.map(|receipt| Seen::record(0, receipt)));
+    assert_eq!(fs::read(fixture.output.join("a")).unwrap(), CONTENT);
+    peer.end.core.close(peer.link).unwrap();
+    peer.until_closed();
     receiver.wait().succeeded();
 }
 
 #[test]
 fn recv_stores_no_file_with_a_bad_name_or_a_bad_ending() {
-    let rig = Rig::new();
-    let mut receiver = rig.recv("--force");
-    let mut player = Player::sender(receiver.address());
-    let absolute = rig.root.path().join("escaped");
+    let fixture = Fixture::new();
+    let mut receiver = fixture.recv("--force");
+    let mut peer = ScriptedPeer::sender(receiver.address());
+    let absolute = fixture.root.path().join("escaped");
     let mut refused = |name: &str, records: &[&[u8]], events: &[ChannelEvent], words: &str| {
-        player.file(name, records, events);
-        let reason = String::from_utf8(player.receipt(3, name)).unwrap();
+        peer.file(name, records, events);
+        let reason = String::from_utf8(peer.receipt(3, name)).unwrap();
         assert!(reason.contains(words), "{name:?}: {reason}");
     };
 
@@ -199,14 +195,14 @@ fn recv_stores_no_file_with_a_bad_name_or_a_bad_ending() {
     refused("short", &[CONTENT], &[event(b"\x01\x09")], "cut short");
     refused("newer", &[CONTENT], &[event(b"\x02"), trailer()], "Upgrade");
 
-    rig.assert_received(&[]);
-    assert_eq!(names_in(&rig.root), ["in", "out"]);
+    fixture.assert_received(&[]);
+    assert_eq!(names_in(&fixture.root), ["in", "out"]);
 }
 
 #[test]
 fn recv_stays_bounded_under_ten_thousand_offers_and_serves_another_sender() {
-    let rig = Rig::new();
-    let mut receiver = rig.recv("");
+    let fixture = Fixture::new();
+    let mut receiver = fixture.recv("");
     let mut end = End::new(
         Config::default()
             .register_arena(false)
@@ -220,10 +216,14 @@ fn recv_stays_bounded_under_ten_thousand_offers_and_serves_another_sender() {
         .unwrap();
     wait_until("some offers are taken", || {
         end.poll();
-        rig.received().len() >= 64
+        fixture.received().len() >= 64
     });
 
-    let mut honest = send(receiver.address(), &rig.files("honest", 100, 10_000), "");
+    let mut honest = send(
+        receiver.address(),
+        &fixture.files("honest", 100, 10_000),
+        "",
+    );
     wait_until("the honest sender is done", || {
         end.poll();
         !honest.is_running()
@@ -239,7 +239,7 @@ fn recv_stays_bounded_under_ten_thousand_offers_and_serves_another_sender() {
     receiver
         .stop(Signal::TERM)
         .failed(1, "10000 of 10100 files");
-    assert_eq!(rig.received().len(), 100);
+    assert_eq!(fixture.received().len(), 100);
 }
 
 #[test]
@@ -261,34 +261,34 @@ fn send_gives_up_on_a_node_that_offers_no_receipts() {
 #[test]
 fn recv_takes_one_byte_records_with_no_system_call_for_each() {
     const RECORDS: usize = 50_000;
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let Some(trace) = Trace::new() else { return };
-    let mut receiver = trace.start(&rig.recv_command("--once"));
-    let mut player = Player::sender(receiver.address());
+    let mut receiver = trace.start(&fixture.recv_command("--once"));
+    let mut peer = ScriptedPeer::sender(receiver.address());
     let mut crc = crc64fast::Digest::new();
     crc.write(&vec![b'x'; RECORDS]);
     let (len, crc) = ((RECORDS as u64).to_le_bytes(), crc.sum64().to_le_bytes());
 
-    player.file(
+    peer.file(
         "a",
         &vec![&b"x"[..]; RECORDS],
         &[event(&[&[1][..], &len, &crc].concat())],
     );
-    player.receipt(2, "a");
-    player.end.core.close(player.link).unwrap();
-    player.until_closed();
+    peer.receipt(2, "a");
+    peer.end.core.close(peer.link).unwrap();
+    peer.until_closed();
 
     receiver.wait().succeeded();
-    assert!(fs::read(rig.output.join("a")).unwrap() == vec![b'x'; RECORDS]);
+    assert!(fs::read(fixture.output.join("a")).unwrap() == vec![b'x'; RECORDS]);
     assert!(trace.calls(&["total"]) < RECORDS / 5);
 }
 
 #[test]
 fn send_ends_a_file_with_its_trailer_and_passes_over_unknown_receipts() {
-    let rig = Rig::new();
-    let (mut player, sender) = Player::receiver(&rig);
+    let fixture = Fixture::new();
+    let (mut peer, sender) = ScriptedPeer::receiver(&fixture);
     assert_eq!(
-        player.seen,
+        peer.seen,
         [
             Seen::record(0, CONTENT),
             Seen::Event(0, trailer()),
@@ -296,10 +296,10 @@ fn send_ends_a_file_with_its_trailer_and_passes_over_unknown_receipts() {
         ]
     );
 
-    player.write(b"\x09later");
-    player.write(&receipt(3, "/later", b"unknown"));
-    player.write(&receipt(2, "a", &[FINGERPRINT, b"later"].concat()));
-    player.until_closed();
+    peer.write(b"\x09later");
+    peer.write(&receipt(3, "/later", b"unknown"));
+    peer.write(&receipt(2, "a", &[FINGERPRINT, b"later"].concat()));
+    peer.until_closed();
 
     sender.wait().succeeded();
 }
@@ -318,14 +318,14 @@ fn send_fails_unless_the_receipt_confirms_what_it_sent() {
         (Some(b"\x02\xff\xffa".to_vec()), "malformed receipt"),
         (None, "1 of 1 files did not get through"),
     ] {
-        let rig = Rig::new();
-        let (mut player, sender) = Player::receiver(&rig);
+        let fixture = Fixture::new();
+        let (mut peer, sender) = ScriptedPeer::receiver(&fixture);
 
         match answer {
-            Some(record) => player.write(&record),
-            None => player.end.core.close(player.link).unwrap(),
+            Some(record) => peer.write(&record),
+            None => peer.end.core.close(peer.link).unwrap(),
         }
-        player.until_closed();
+        peer.until_closed();
 
         sender.wait().failed(1, words);
     }

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use crate::fixture::{Fixture, MIB, names_in};
 use crate::process::{Process, RINGWEIR, skip};
-use crate::rig::{MIB, Rig, names_in};
 
 #[test]
 fn files_arrive_under_each_shipped_configuration() {
@@ -13,9 +13,9 @@ fn files_arrive_under_each_shipped_configuration() {
     let names = names_in(&folder);
     assert!(names.len() >= 3, "{names:?}");
     for name in names {
-        let rig = Rig::new();
-        // The checkout's path may have spaces, at which the rig would split it.
-        let config = rig.root.path().join(&name);
+        let fixture = Fixture::new();
+        // The checkout's path may have spaces, at which the fixture would split it.
+        let config = fixture.root.path().join(&name);
         fs::copy(folder.join(&name), &config).unwrap();
         let mut flags = format!("--config {}", config.display());
 
@@ -29,14 +29,14 @@ fn files_arrive_under_each_shipped_configuration() {
             ));
             flags += " -D ringweir.io.strict-driver=false";
         }
-        let mut files = rig.files("small", 20, 1000);
-        files.extend([rig.file("empty", 0), rig.file("large", 8 * MIB + 1)]);
+        let mut files = fixture.files("small", 20, 1000);
+        files.extend([fixture.file("empty", 0), fixture.file("large", 8 * MIB + 1)]);
 
-        let (sent, received) = rig.transfer(&files, &flags, &flags);
+        let (sent, received) = fixture.transfer(&files, &flags, &flags);
 
         for exit in [sent, received] {
             assert_eq!(exit.succeeded().json()["files"], files.len(), "{name}");
         }
-        rig.assert_received(&files);
+        fixture.assert_received(&files);
     }
 }

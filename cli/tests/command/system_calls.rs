@@ -5,8 +5,8 @@ use std::process::Command;
 
 use tempfile::NamedTempFile;
 
+use crate::fixture::{Fixture, send_command};
 use crate::process::{Process, is_root, skip, under};
-use crate::rig::{Rig, send_command};
 
 /// The system calls of all of one process's threads, counted once it has ended.
 pub struct Trace(NamedTempFile);
@@ -48,13 +48,13 @@ fn by_default_segments_cross_the_socket_on_the_registered_ring_and_reach_files_i
     let (Some(sending), Some(receiving)) = (Trace::new(), Trace::new()) else {
         return;
     };
-    let rig = Rig::new();
-    let files = [rig.input.join("big")];
+    let fixture = Fixture::new();
+    let files = [fixture.input.join("big")];
     File::create(&files[0])
         .unwrap()
         .set_len(SEGMENTS as u64 * (32 << 10))
         .unwrap();
-    let mut receiver = receiving.start(&rig.recv_command("--once"));
+    let mut receiver = receiving.start(&fixture.recv_command("--once"));
 
     let sender = sending.start(&send_command(receiver.address(), &files, ""));
 

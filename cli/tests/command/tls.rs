@@ -91,7 +91,7 @@ impl Recv {
         rest.unwrap_or_else(|| panic!("recv ended, and never said {words:?}"))
     }
 
-    /// Gives the rest of what it said.
+    /// Returns the rest of what it said.
     fn stop(mut self) -> String {
         kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
         let mut rest = String::new();
@@ -119,16 +119,16 @@ fn a_file_crosses_tls_on_each_driver_and_its_bytes_count_as_copied() {
     let authority = Authority::new("ours");
     let content: Vec<u8> = (0..1 << 20).flat_map(u32::to_le_bytes).collect();
     for driver in ["--driver=auto", "--driver=epoll"] {
-        let near = Host::with(authority.issue("near.test"));
-        let far = Host::with(authority.issue_with(&["localhost"], |_| {}));
-        let mut recv = far.recv("localhost:0", &["--once", driver]);
+        let client = Host::with(authority.issue("near.test"));
+        let server = Host::with(authority.issue_with(&["localhost"], |_| {}));
+        let mut recv = server.recv("localhost:0", &["--once", driver]);
         let (_, port) = recv.address.rsplit_once(':').unwrap();
 
-        let sent = near.send(&format!("localhost:{port}"), &content, &["--json", driver]);
+        let sent = client.send(&format!("localhost:{port}"), &content, &["--json", driver]);
 
         assert_ends(&sent, 0, "");
         assert!(recv.child.wait().unwrap().success());
-        assert!(far.received().as_ref() == Some(&content));
+        assert!(server.received().as_ref() == Some(&content));
         let summary: serde_json::Value = serde_json::from_slice(&sent.stdout).unwrap();
         assert!(summary["copied_bytes"].as_u64().unwrap() >= content.len() as u64);
     }
@@ -140,19 +140,19 @@ fn senders_that_are_refused_hear_why_and_leave_recv_waiting_for_a_good_one() {
     let stranger = Authority::new("theirs")
         .issue("a.test")
         .trusting(&authority);
-    let far = Host::with(authority.issue("far.test"));
-    let mut recv = far.recv("127.0.0.1:0", &["--once"]);
+    let server = Host::with(authority.issue("far.test"));
+    let mut recv = server.recv("127.0.0.1:0", &["--once"]);
 
-    for (near, send_says) in [
+    for (client, send_says) in [
         (Host::plain(), "speaks TLS, and this node does not"),
         (Host::with(authority.issue_expired("a.test")), "has expired"),
         (Host::with(stranger), "does not trust the authority"),
     ] {
-        assert_ends(&near.send(&recv.address, b"sell", &[]), 1, send_says);
-        assert_eq!(far.received(), None);
+        assert_ends(&client.send(&recv.address, b"sell", &[]), 1, send_says);
+        assert_eq!(server.received(), None);
     }
-    let near = Host::with(authority.issue("a.test"));
-    assert_ends(&near.send(&recv.address, b"buy", &[]), 0, "");
+    let client = Host::with(authority.issue("a.test"));
+    assert_ends(&client.send(&recv.address, b"buy", &[]), 0, "");
 
     for recv_says in [
         "does not use TLS",
@@ -161,25 +161,25 @@ fn senders_that_are_refused_hear_why_and_leave_recv_waiting_for_a_good_one() {
     ] {
         recv.rest_of_line_with(recv_says);
     }
-    assert_eq!(far.received().unwrap(), b"buy");
+    assert_eq!(server.received().unwrap(), b"buy");
 }
 
 #[test]
 fn a_sender_with_tls_sends_nothing_to_a_plain_receiver() {
-    let (near, far) = (
+    let (client, server) = (
         Host::with(Authority::new("ours").issue("a.test")),
         Host::plain(),
     );
-    let recv = far.recv("127.0.0.1:0", &[]);
+    let recv = server.recv("127.0.0.1:0", &[]);
 
     assert_ends(
-        &near.send(&recv.address, b"buy", &[]),
+        &client.send(&recv.address, b"buy", &[]),
         1,
         "does not use TLS",
     );
 
     assert!(recv.stop().contains("speaks TLS"));
-    assert_eq!(far.received(), None);
+    assert_eq!(server.received(), None);
 }
 
 #[test]

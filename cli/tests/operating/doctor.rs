@@ -9,7 +9,7 @@ use std::thread;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::Value;
 
-use crate::rig::{self, RINGWEIR};
+use crate::fixture::{self, RINGWEIR};
 
 const SMALL_ARENA: &str =
     "-D taskmanager.memory.network.min=512kb -D ringweir.memory.huge-pages=false";
@@ -58,7 +58,7 @@ fn doctor(args: &str) -> Report {
 fn host_has_io_uring() -> bool {
     let has = doctor(SMALL_ARENA).json["registered"] == true;
     if !has {
-        rig::skip("this host allows no registered arena");
+        fixture::skip("this host allows no registered arena");
     }
     has
 }

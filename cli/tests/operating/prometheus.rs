@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::rig::{self, FLOWING_NAMES, STALLED_NAME, Scene};
+use crate::fixture::{self, FLOWING_NAMES, STALLED_NAME, StalledLink};
 
 struct Prometheus {
     process: Child,
@@ -21,7 +21,7 @@ impl Prometheus {
         // JSON is YAML. A scrape must end within its interval, on a loaded machine too.
         let config = json!({
             "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
-            "rule_files": [rig::in_repository("monitoring/alerts.yaml")],
+            "rule_files": [fixture::in_repository("monitoring/alerts.yaml")],
             "scrape_configs": [{
                 "job_name": "nodes",
                 "static_configs": [{ "targets": Vec::from_iter(targets.iter().map(ToString::to_string)) }],
@@ -45,7 +45,7 @@ impl Prometheus {
         let log = fs::read_to_string(self.folder.path().join("log")).unwrap();
         let address = log.split("\"Listening on\" address=").nth(1);
         let address = address.and_then(|rest| rest.split_whitespace().next()?.parse().ok());
-        let body = rig::get(address.ok_or(&log)?, &format!("/api/v1/{path}"), "*/*");
+        let body = fixture::get(address.ok_or(&log)?, &format!("/api/v1/{path}"), "*/*");
         let answer: Value = serde_json::from_str(&body).map_err(|_| body + &log)?;
         assert_eq!(answer["status"], "success", "{answer}");
         Ok(answer["data"].clone())
@@ -60,7 +60,7 @@ impl Prometheus {
     /// Waits until `query` has a result that is a number.
     #[track_caller]
     fn series(&self, query: &str) -> Vec<Value> {
-        rig::eventually(|| match self.query(query)? {
+        fixture::eventually(|| match self.query(query)? {
             series if series.iter().any(|one| one["value"][1] != "NaN") => Ok(series),
             _ => Err(format!("{query} has no data: {:?}", self.ask("targets"))),
         })
@@ -78,7 +78,7 @@ fn promtool(args: &[&str], input: impl Into<Stdio>) {
     let mut command = Command::new("promtool");
     command
         .args(args)
-        .current_dir(rig::in_repository("monitoring"));
+        .current_dir(fixture::in_repository("monitoring"));
     let output = command.stdin(input).output().unwrap();
     let said = [output.stdout, output.stderr].concat();
     assert!(
@@ -101,7 +101,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 
 /// Each panel's and variable's query, with the variables as Grafana fills them in for "All".
 fn dashboard_queries() -> Vec<String> {
-    let text = fs::read_to_string(rig::in_repository("monitoring/dashboard.json")).unwrap();
+    let text = fs::read_to_string(fixture::in_repository("monitoring/dashboard.json")).unwrap();
     let dashboard: Value = serde_json::from_str(&text).unwrap();
     let targets = items(&dashboard["panels"]).flat_map(|panel| items(&panel["targets"]));
     let mut queries =
@@ -132,12 +132,12 @@ fn dashboard_queries() -> Vec<String> {
 
 #[test]
 fn promtool_finds_no_fault_in_the_page() {
-    if !rig::is_installed("promtool", "--version") {
+    if !fixture::is_installed("promtool", "--version") {
         return;
     }
-    let scene = Scene::start();
-    let server = scene.receiver.serve_metrics("127.0.0.1:0").unwrap();
-    let page = rig::get(server.local_address(), "/metrics", "text/plain");
+    let link = StalledLink::start();
+    let server = link.receiver.serve_metrics("127.0.0.1:0").unwrap();
+    let page = fixture::get(server.local_address(), "/metrics", "text/plain");
     assert!(page.contains("\nringweir_channel_stalled{"), "{page}");
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, page).unwrap();
@@ -146,7 +146,7 @@ fn promtool_finds_no_fault_in_the_page() {
 
 #[test]
 fn each_alert_fires_when_it_should_and_only_then() {
-    let read = |name| fs::read_to_string(rig::in_repository("monitoring").join(name)).unwrap();
+    let read = |name| fs::read_to_string(fixture::in_repository("monitoring").join(name)).unwrap();
     let (rules, tests) = (read("alerts.yaml"), read("alerts.test.yaml"));
     for alert in rules
         .lines()
@@ -157,7 +157,7 @@ fn each_alert_fires_when_it_should_and_only_then() {
             "{alert} has no test"
         );
     }
-    if rig::is_installed("promtool", "--version") {
+    if fixture::is_installed("promtool", "--version") {
         promtool(&["check", "rules", "alerts.yaml"], Stdio::null());
         promtool(&["test", "rules", "alerts.test.yaml"], Stdio::null());
     }
@@ -165,12 +165,12 @@ fn each_alert_fires_when_it_should_and_only_then() {
 
 #[test]
 fn a_real_scrape_keeps_the_names_and_feeds_every_panel_and_rule() {
-    if !rig::is_installed("prometheus", "--version") {
+    if !fixture::is_installed("prometheus", "--version") {
         return;
     }
-    let scene = Scene::start();
+    let link = StalledLink::start();
     let servers =
-        [&scene.sender, &scene.receiver].map(|node| node.serve_metrics("127.0.0.1:0").unwrap());
+        [&link.sender, &link.receiver].map(|node| node.serve_metrics("127.0.0.1:0").unwrap());
     let prometheus = Prometheus::start(&servers.each_ref().map(|server| server.local_address()));
 
     let names = BTreeSet::from_iter(FLOWING_NAMES.into_iter().chain([STALLED_NAME]));

@@ -7,23 +7,23 @@ use ringweir::{ErrorKind, Node};
 use ringweir_tests::Pair;
 use socket2::{Domain, Socket, Type};
 
-use crate::rig;
+use crate::fixture;
 
 #[test]
 fn silent_clients_neither_keep_a_scraper_out_nor_pile_up() {
-    let node = Node::new(rig::config()).unwrap();
+    let node = Node::new(fixture::config()).unwrap();
     let server = node.serve_metrics("127.0.0.1:0").unwrap();
     let mut silent =
         Vec::from_iter((0..100).map(|_| TcpStream::connect(server.local_address()).unwrap()));
     silent[99].write_all(b"GET /met").unwrap();
 
-    assert!(rig::get(server.local_address(), "/metrics", "*/*").ends_with("\n# EOF\n"));
+    assert!(fixture::get(server.local_address(), "/metrics", "*/*").ends_with("\n# EOF\n"));
 
     let is_open = |socket: &&TcpStream| {
         socket.set_nonblocking(true).unwrap();
         socket.peek(&mut [0]).is_err()
     };
-    rig::eventually(|| match silent.iter().filter(is_open).count() {
+    fixture::eventually(|| match silent.iter().filter(is_open).count() {
         31 => Ok(()),
         open => Err(format!("{open} are open")),
     });
@@ -39,12 +39,12 @@ fn silent_clients_neither_keep_a_scraper_out_nor_pile_up() {
 
 #[test]
 fn a_client_that_stops_reading_holds_nobody_up_and_gets_the_whole_page_later() {
-    let config = rig::config().segment_bytes(4096).max_name_bytes(1024);
+    let config = fixture::config().segment_bytes(4096).max_name_bytes(1024);
     let mut pair = Pair::connected(config);
     // Escaped, these make a page of over 4 MB, which no socket takes at once.
     let names = Vec::from_iter((0..256).map(|number| format!("{number:\"<1024}")));
     let _channels = pair.channels(&Vec::from_iter(names.iter().map(String::as_str)));
-    let server = pair.far.node.serve_metrics("127.0.0.1:0").unwrap();
+    let server = pair.server.node.serve_metrics("127.0.0.1:0").unwrap();
     let mut slow = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     slow.set_recv_buffer_size(64 << 10).unwrap();
     slow.connect(&server.local_address().into()).unwrap();
@@ -53,7 +53,7 @@ fn a_client_that_stops_reading_holds_nobody_up_and_gets_the_whole_page_later() {
     slow.write_all(b"more that the server has no use for")
         .unwrap();
 
-    let page = rig::get(server.local_address(), "/metrics", "*/*");
+    let page = fixture::get(server.local_address(), "/metrics", "*/*");
 
     assert!(page.len() > 4_000_000 && page.ends_with("\n# EOF\n"));
     assert!(
@@ -65,7 +65,7 @@ fn a_client_that_stops_reading_holds_nobody_up_and_gets_the_whole_page_later() {
 
 #[test]
 fn the_port_is_taken_until_the_server_is_dropped() {
-    let node = Node::new(rig::config()).unwrap();
+    let node = Node::new(fixture::config()).unwrap();
     let server = node.serve_metrics("127.0.0.1:0").unwrap();
     let address = server.local_address();
     let _silent = TcpStream::connect(address).unwrap();
@@ -76,5 +76,5 @@ fn the_port_is_taken_until_the_server_is_dropped() {
 
     drop(server);
     // Another test's child may hold the socket between its fork and its exec.
-    rig::eventually(|| TcpListener::bind(address).map_err(|error| error.to_string()));
+    fixture::eventually(|| TcpListener::bind(address).map_err(|error| error.to_string()));
 }

@@ -7,7 +7,7 @@ use std::thread;
 
 use tempfile::TempDir;
 
-use crate::rig::{self, RINGWEIR, Scene};
+use crate::fixture::{self, RINGWEIR, StalledLink};
 
 const STALLED_AS_SHOWN: &str = r#"z"},x="\\n\n# EOF\n\u{1b}[2J"#;
 
@@ -55,7 +55,7 @@ impl Terminal {
 
     #[track_caller]
     fn shows(&self, is_right: impl Fn(&str) -> bool) {
-        rig::eventually(|| match self.tmux(&["capture-pane", "-p"]) {
+        fixture::eventually(|| match self.tmux(&["capture-pane", "-p"]) {
             screen if is_right(&screen) => Ok(()),
             screen => Err(screen),
         })
@@ -70,11 +70,11 @@ impl Drop for Terminal {
 
 #[test]
 fn a_pipe_gets_the_tables_once_as_plain_text_with_the_stalled_channel_first() {
-    let scene = Scene::start();
-    let server = scene.receiver.serve_metrics("[::1]:0");
+    let link = StalledLink::start();
+    let server = link.receiver.serve_metrics("[::1]:0");
     let server = server.or_else(|_| {
-        rig::skip("its IPv6 half, since the host has none");
-        scene.receiver.serve_metrics("127.0.0.1:0")
+        fixture::skip("its IPv6 half, since the host has none");
+        link.receiver.serve_metrics("127.0.0.1:0")
     });
     let address = server.as_ref().unwrap().local_address().to_string();
 
@@ -102,11 +102,11 @@ fn a_pipe_gets_the_tables_once_as_plain_text_with_the_stalled_channel_first() {
 
 #[test]
 fn the_live_view_outlasts_its_node_fits_a_tiny_terminal_and_leaves_it_as_it_was() {
-    if !rig::is_installed("tmux", "-V") {
+    if !fixture::is_installed("tmux", "-V") {
         return;
     }
-    let scene = Scene::start();
-    let server = scene.receiver.serve_metrics("127.0.0.1:0").unwrap();
+    let link = StalledLink::start();
+    let server = link.receiver.serve_metrics("127.0.0.1:0").unwrap();
     let address = server.local_address();
     let terminal = Terminal::start(&format!(
         "before=$(stty -g); '{RINGWEIR}' top {address} --interval 100ms && [ $before = $(stty -g) ] \
@@ -117,9 +117,8 @@ fn the_live_view_outlasts_its_node_fits_a_tiny_terminal_and_leaves_it_as_it_was(
     drop(server);
     terminal
         .shows(|screen| screen.starts_with("No answer for") && screen.contains(STALLED_AS_SHOWN));
-    let _server = rig::eventually(|| {
-        scene
-            .sender
+    let _server = fixture::eventually(|| {
+        link.sender
             .serve_metrics(address)
             .map_err(|error| error.to_string())
     });

@@ -12,7 +12,7 @@ const CORES: usize = 4;
 const KEYS: i32 = 10_000;
 const EPOCHS: u64 = 10;
 
-/// Runs one core, and gives the number of keys that it owns.
+/// Runs one core, and returns the number of keys that it owns.
 fn work(node: &Node, index: usize) -> Result<usize> {
     let mut core = node.core(index)?;
     // Every core lists its links in the same order, so all agree on who owns a key.

@@ -1,6 +1,6 @@
 //! A second implementation of the wire, which shares no code with the transport.
 //!
-//! It holds what it hears to the format's rules, and says whatever a test tells it to.
+//! It checks what it receives against the format's rules, and sends whatever a test tells it to.
 
 #![expect(missing_docs, reason = "docs/wire.md describes each of these names")]
 
@@ -25,18 +25,18 @@ pub struct Mock {
     pub ours: Hello,
     pub theirs: Option<Hello>,
     /// The frames that have come and that no test has taken.
-    pub heard: VecDeque<Frame>,
+    pub received: VecDeque<Frame>,
     /// How many numbered frames it has received.
     pub position: u64,
     /// The peer's last acknowledgement.
     pub acknowledged: u64,
     /// Whether it answers pings and acknowledges by itself.
-    pub is_polite: bool,
+    pub auto_reply: bool,
     pub is_closed: bool,
 }
 
 impl Mock {
-    /// Takes a connection on which nothing has been said.
+    /// Takes a connection on which nothing has been sent.
     pub fn on(stream: TcpStream, ours: Hello) -> Mock {
         stream.set_nonblocking(true).unwrap();
         stream.set_nodelay(true).unwrap();
@@ -47,14 +47,14 @@ impl Mock {
             position: ours.position,
             ours,
             theirs: None,
-            heard: VecDeque::new(),
+            received: VecDeque::new(),
             acknowledged: 0,
-            is_polite: true,
+            auto_reply: true,
             is_closed: false,
         }
     }
 
-    /// Connects, and says nothing.
+    /// Connects, and sends nothing.
     pub fn connect(address: SocketAddr) -> Mock {
         assert!(address.ip().is_loopback(), "{address} is not on loopback");
         Mock::on(TcpStream::connect(address).unwrap(), Hello::default())
@@ -92,7 +92,7 @@ impl Mock {
 
     /// The bytes that [`Mock::send`] would write.
     pub fn encode(&self, frames: impl IntoIterator<Item = Frame>) -> Vec<u8> {
-        let ack = if self.is_polite {
+        let ack = if self.auto_reply {
             self.position
         } else {
             self.ours.position
@@ -114,7 +114,7 @@ impl Mock {
         self.flush();
     }
 
-    /// Writes what the socket takes, and says whether that was all.
+    /// Writes what the socket takes, and returns whether that was all.
     pub fn flush(&mut self) -> bool {
         while !self.outgoing.is_empty() {
             match self.stream.write(self.outgoing.as_slices().0) {
@@ -154,18 +154,18 @@ impl Mock {
                 if let Frame::Ping(stamp) = frame {
                     pong = Some(Frame::Pong(stamp));
                 }
-                self.heard.push_back(frame);
+                self.received.push_back(frame);
             }
         }
         self.incoming.drain(..taken);
-        if self.is_polite && (pong.is_some() || self.position > before) {
+        if self.auto_reply && (pong.is_some() || self.position > before) {
             self.send(pong);
         }
     }
 
-    /// Takes the first frame heard that is `wanted`.
+    /// Takes the first frame received that is `wanted`.
     pub fn take(&mut self, wanted: impl FnMut(&Frame) -> bool) -> Option<Frame> {
-        self.heard.remove(self.heard.iter().position(wanted)?)
+        self.received.remove(self.received.iter().position(wanted)?)
     }
 
     /// The status of the peer's hello, once it has come.

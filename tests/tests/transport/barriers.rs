@@ -13,7 +13,7 @@ fn fan_in(pair: &mut Pair) -> (Partition, Partition, Gate) {
 }
 
 fn barrier(pair: &mut Pair, partition: &Partition, number: u64) {
-    partition.barrier(&mut pair.near.core, number).unwrap();
+    partition.barrier(&mut pair.client.core, number).unwrap();
 }
 
 #[test]
@@ -24,7 +24,7 @@ fn a_channel_waits_at_its_barrier_until_all_have_it_and_the_gate_resumes() {
         barrier(&mut pair, &a, 1);
         pair.send(&a, "a after");
         assert_eq!(pair.drain(&mut gate), [Seen::record(0, "a before")]);
-        let early = gate.resume_barrier(&mut pair.far.core).unwrap_err();
+        let early = gate.resume_barrier(&mut pair.server.core).unwrap_err();
         assert_eq!(early.kind(), ErrorKind::Usage);
 
         pair.send(&b, "b before");
@@ -33,9 +33,9 @@ fn a_channel_waits_at_its_barrier_until_all_have_it_and_the_gate_resumes() {
         assert_eq!(pair.drain(&mut gate), expected);
         assert_eq!(pair.sender("a").pending_records, 1);
 
-        gate.resume_barrier(&mut pair.far.core).unwrap();
+        gate.resume_barrier(&mut pair.server.core).unwrap();
         assert_eq!(pair.drain(&mut gate), [Seen::record(0, "a after")]);
-        assert_eq!(pair.far.counters().barriers_aligned, 1);
+        assert_eq!(pair.server.counters().barriers_aligned, 1);
     });
 }
 
@@ -64,7 +64,7 @@ fn a_blocked_channel_announces_no_backlog_and_returns_its_floating_credit() {
         let blocked = pair.receiver("a");
         assert_eq!((blocked.pending_buffers, blocked.credit), (0, 2));
         assert_eq!(pair.sender("a").pending_buffers, 7);
-        assert!(pair.far.counters().credits_returned > 0);
+        assert!(pair.server.counters().credits_returned > 0);
     });
 }
 
@@ -78,9 +78,9 @@ fn either_end_can_cancel_a_barrier() {
             assert_eq!(pair.drain(&mut gate), []);
 
             if at_the_gate {
-                gate.cancel_barrier(&mut pair.far.core, 1).unwrap();
+                gate.cancel_barrier(&mut pair.server.core, 1).unwrap();
             } else {
-                b.cancel_barrier(&mut pair.near.core, 1).unwrap();
+                b.cancel_barrier(&mut pair.client.core, 1).unwrap();
             }
             let expected = [Seen::Cancelled(1), Seen::record(0, "a after")];
             assert_eq!(pair.drain(&mut gate), expected);
@@ -88,7 +88,7 @@ fn either_end_can_cancel_a_barrier() {
             barrier(&mut pair, &b, 1);
             pair.send(&b, "b after");
             assert_eq!(pair.drain(&mut gate), [Seen::record(1, "b after")]);
-            assert_eq!(pair.far.counters().barriers_cancelled, 1);
+            assert_eq!(pair.server.counters().barriers_cancelled, 1);
         });
     }
 }
@@ -99,7 +99,7 @@ fn a_barrier_cancelled_before_its_gate_exists_blocks_nothing() {
         let (a, _b) = (pair.partition(&["a"]), pair.partition(&["b"]));
         barrier(&mut pair, &a, 1);
         pair.send(&a, "after");
-        a.cancel_barrier(&mut pair.near.core, 1).unwrap();
+        a.cancel_barrier(&mut pair.client.core, 1).unwrap();
         pair.settle();
 
         let mut gate = pair.gate(&["a", "b"]);
@@ -113,10 +113,10 @@ fn a_barrier_can_be_cancelled_behind_a_finish() {
     on_each_link(fixed_window, |mut pair| {
         let (a, _b, mut gate) = fan_in(&mut pair);
         barrier(&mut pair, &a, 1);
-        a.finish(&mut pair.near.core).unwrap();
+        a.finish(&mut pair.client.core).unwrap();
         assert_eq!(pair.drain(&mut gate), []);
 
-        a.cancel_barrier(&mut pair.near.core, 1).unwrap();
+        a.cancel_barrier(&mut pair.client.core, 1).unwrap();
 
         let expected = [Seen::Cancelled(1), Seen::End(0, Ok(()))];
         assert_eq!(pair.drain(&mut gate), expected);
@@ -147,7 +147,7 @@ fn a_channel_that_ends_is_no_longer_waited_for() {
         barrier(&mut pair, &a, 1);
         assert_eq!(pair.drain(&mut gate), []);
 
-        b.finish(&mut pair.near.core).unwrap();
+        b.finish(&mut pair.client.core).unwrap();
 
         assert_eq!(
             pair.drain(&mut gate),
@@ -161,16 +161,16 @@ fn barriers_must_rise_and_a_channel_holds_eight() {
     on_each_link(fixed_window, |mut pair| {
         let (partition, mut gate) = pair.channels(&["a"]);
         (1..=8).for_each(|number| barrier(&mut pair, &partition, number));
-        let core = &mut pair.near.core;
+        let core = &mut pair.client.core;
         assert_eq!(partition.barrier(core, 8), Err(Refused::StaleBarrier));
         assert_eq!(partition.barrier(core, 9), Err(Refused::Full));
 
         for number in 1..=8 {
             assert_eq!(pair.drain(&mut gate), [Seen::Aligned(number)]);
-            gate.resume_barrier(&mut pair.far.core).unwrap();
+            gate.resume_barrier(&mut pair.server.core).unwrap();
         }
 
-        assert!(pair.near.heard_writable(partition.channels()[0]));
+        assert!(pair.client.saw_writable(partition.channels()[0]));
         barrier(&mut pair, &partition, 9);
     });
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use ringweir::{ChannelEvent, CoreIndex, Dial, ErrorKind, Event, Item, Node, Refused, Wait};
 use ringweir_tests::{
-    End, PATIENCE, Pair, Seen, fixed_window, on_each_driver, on_each_link, settle,
+    End, Pair, Seen, TEST_TIMEOUT, fixed_window, on_each_driver, on_each_link, settle,
 };
 
 #[test]
@@ -16,43 +16,47 @@ fn a_handle_from_another_core_is_an_error() {
         let (mut partition, mut gate) = pair.channels(&["orders"]);
         let (out, input) = (partition.channels()[0], gate.channels()[0]);
         // Each core has handles of its own in the same places, and an open segment to read or write.
-        let twin = pair.far.core.partition([(pair.back, "twin")]).unwrap();
-        let _twin = pair.near.core.gate([(pair.there, "twin")]).unwrap();
+        let twin = pair
+            .server
+            .core
+            .partition([(pair.server_link, "twin")])
+            .unwrap();
+        let _twin = pair.client.core.gate([(pair.client_link, "twin")]).unwrap();
         pair.send(out, "one");
         pair.send(out, "two");
         pair.settle();
-        gate.read(&mut pair.far.core).unwrap();
-        pair.far.core.send(&twin, b"hot").unwrap();
-        let (near, far) = (&mut pair.near.core, &mut pair.far.core);
+        gate.read(&mut pair.server.core).unwrap();
+        pair.server.core.send(&twin, b"hot").unwrap();
+        let (client, server) = (&mut pair.client.core, &mut pair.server.core);
 
         let refusals = [
-            far.send(out, b"x").err(),
-            far.send(partition.broadcast(), b"x").err(),
-            far.buffer(out).err(),
-            far.forward(out, &Default::default()).err(),
-            far.begin_record(out, 1).err(),
-            far.emit(out, ChannelEvent::Watermark(0)).err(),
-            far.emit_priority(out, ChannelEvent::Watermark(0)).err(),
-            partition.barrier(far, 1).err(),
+            server.send(out, b"x").err(),
+            server.send(partition.broadcast(), b"x").err(),
+            server.buffer(out).err(),
+            server.forward(out, &Default::default()).err(),
+            server.begin_record(out, 1).err(),
+            server.emit(out, ChannelEvent::Watermark(0)).err(),
+            server.emit_priority(out, ChannelEvent::Watermark(0)).err(),
+            partition.barrier(server, 1).err(),
         ];
         let errors = [
-            far.finish(out).err(),
-            far.set_priority(out, true).err(),
-            far.close(pair.there).err(),
-            far.abort_link(pair.there, "no").err(),
-            far.refuse_offer(pair.there, "x").err(),
-            far.partition([(pair.there, "x")]).err(),
-            far.gate([(pair.there, "x")]).err(),
-            partition.join(far, pair.back, "x").err(),
-            partition.leave(far, out).err(),
-            partition.set_lag_limit(far, None).err(),
-            partition.cancel_barrier(far, 1).err(),
-            gate.read(near).err(),
-            gate.join(near, pair.there, "x").err(),
-            gate.pause(near, input).err(),
-            gate.leave(near, input).err(),
-            gate.resume_barrier(near).err(),
-            gate.cancel_barrier(near, 1).err(),
+            server.finish(out).err(),
+            server.set_priority(out, true).err(),
+            server.close(pair.client_link).err(),
+            server.abort_link(pair.client_link, "no").err(),
+            server.refuse_offer(pair.client_link, "x").err(),
+            server.partition([(pair.client_link, "x")]).err(),
+            server.gate([(pair.client_link, "x")]).err(),
+            partition.join(server, pair.server_link, "x").err(),
+            partition.leave(server, out).err(),
+            partition.set_lag_limit(server, None).err(),
+            partition.cancel_barrier(server, 1).err(),
+            gate.read(client).err(),
+            gate.join(client, pair.client_link, "x").err(),
+            gate.pause(client, input).err(),
+            gate.leave(client, input).err(),
+            gate.resume_barrier(client).err(),
+            gate.cancel_barrier(client, 1).err(),
         ];
 
         assert_eq!(refusals, [Some(Refused::WrongCore); 8]);
@@ -104,7 +108,7 @@ fn one_port_serves_the_core_that_each_link_asks_for() {
 
         let mut gates = [None, None, None];
         let mut received = [Vec::new(), Vec::new(), Vec::new()];
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TEST_TIMEOUT;
         while received.iter().any(Vec::is_empty) {
             assert!(Instant::now() < deadline, "only {received:?} came");
             client.poll();
@@ -125,18 +129,18 @@ fn one_port_serves_the_core_that_each_link_asks_for() {
 fn a_core_can_link_to_itself() {
     on_each_driver(|config| {
         let mut end = End::new(config);
-        let there = end.core.connect_local(0).unwrap();
+        let client_link = end.core.connect_local(0).unwrap();
         end.poll();
-        let back = end.take_accepted().unwrap();
-        let partition = end.core.partition([(there, "orders")]).unwrap();
-        let mut gate = end.core.gate([(back, "orders")]).unwrap();
+        let server_link = end.take_accepted().unwrap();
+        let partition = end.core.partition([(client_link, "orders")]).unwrap();
+        let mut gate = end.core.gate([(server_link, "orders")]).unwrap();
 
         end.core.send(&partition, b"to myself").unwrap();
         settle(&mut [&mut end]);
 
         assert_eq!(end.records(&mut gate), [b"to myself"]);
-        assert_eq!(end.core.peer_core(there), Some(CoreIndex(0)));
-        assert_eq!(end.core.peer_address(there), None);
+        assert_eq!(end.core.peer_core(client_link), Some(CoreIndex(0)));
+        assert_eq!(end.core.peer_address(client_link), None);
     });
 }
 
@@ -204,19 +208,19 @@ fn a_link_runs_over_ipv6() {
         return eprintln!("skipped: this host has no IPv6 loopback");
     }
     on_each_driver(|config| {
-        let (mut near, mut far) = (End::new(config.clone()), End::new(config));
-        let address = far.core.listen("[::1]:0").unwrap();
+        let (mut client, mut server) = (End::new(config.clone()), End::new(config));
+        let address = server.core.listen("[::1]:0").unwrap();
         let dial = Dial::resolve(&address.to_string()).unwrap();
-        let there = near.core.connect(dial).unwrap();
-        let mut pair = Pair::over(near, far, there);
+        let client_link = client.core.connect(dial).unwrap();
+        let mut pair = Pair::over(client, server, client_link);
         let (partition, mut gate) = pair.channels(&["orders"]);
 
         pair.send(&partition, "six");
 
         assert_eq!(pair.drain(&mut gate), [Seen::record(0, "six")]);
-        assert_eq!(pair.near.core.peer_address(there), Some(address));
+        assert_eq!(pair.client.core.peer_address(client_link), Some(address));
         assert!(matches!(
-            pair.far.core.peer_address(pair.back),
+            pair.server.core.peer_address(pair.server_link),
             Some(SocketAddr::V6(_))
         ));
     });

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use ringweir::{Config, ErrorKind, Event};
 use ringweir_tests::mock::{Frame, Hello, Mock};
-use ringweir_tests::{End, Facing, Pair, Rig, Seen, Traffic, assert_error, on_each_driver};
+use ringweir_tests::{End, MockPair, Pair, Pollable, Seen, Traffic, assert_error, on_each_driver};
 use socket2::{Domain, Socket, Type};
 
 const DEADLINE: Duration = Duration::from_millis(100);
@@ -44,13 +44,13 @@ fn closed_port() -> (Socket, SocketAddr) {
 #[test]
 fn a_link_that_goes_silent_is_reported_within_the_heartbeat_timeout() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(quick_heartbeat(config).resume_timeout(None));
-        let (mut gate, _) = facing.inbound("orders");
+        let mut pair = MockPair::new(quick_heartbeat(config).resume_timeout(None));
+        let (mut gate, _) = pair.inbound("orders");
         let start = Instant::now();
-        facing.sync();
+        pair.sync();
 
-        facing.mock.is_polite = false;
-        let error = facing.loss();
+        pair.mock.auto_reply = false;
+        let error = pair.link_error();
 
         assert_on_time(start, DEADLINE - INTERVAL);
         assert_error(
@@ -59,7 +59,7 @@ fn a_link_that_goes_silent_is_reported_within_the_heartbeat_timeout() {
             &["silent for 100ms", "heartbeat-timeout"],
         );
         assert_eq!(
-            facing.end.read(&mut gate),
+            pair.end.read(&mut gate),
             [Seen::End(0, Err(ErrorKind::LinkLost))]
         );
     });
@@ -76,7 +76,7 @@ fn a_slow_consumer_whose_core_runs_is_never_taken_for_a_dead_link() {
 
         assert_eq!(pair.drain(&mut gate).len(), sent);
         assert_eq!(
-            pair.near.counters().failed_links + pair.far.counters().failed_links,
+            pair.client.counters().failed_links + pair.server.counters().failed_links,
             0
         );
     });
@@ -85,17 +85,17 @@ fn a_slow_consumer_whose_core_runs_is_never_taken_for_a_dead_link() {
 #[test]
 fn a_core_that_was_away_does_not_blame_its_peer_for_the_silence() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(quick_heartbeat(config).resume_timeout(None));
-        facing.wait_out(3 * INTERVAL);
-        facing.sync();
+        let mut pair = MockPair::new(quick_heartbeat(config).resume_timeout(None));
+        pair.wait_out(3 * INTERVAL);
+        pair.sync();
         // This poll finds a ping due, and the core is gone before it has sent that.
         thread::sleep(2 * INTERVAL);
-        facing.end.poll();
+        pair.end.poll();
 
         thread::sleep(DEADLINE + INTERVAL);
-        facing.end.poll();
+        pair.end.poll();
 
-        facing.sync();
+        pair.sync();
     });
 }
 
@@ -105,8 +105,8 @@ fn a_silence_shorter_than_the_resume_deadline_loses_nothing() {
         let (mut pair, proxy) = Pair::through_proxy(quick_heartbeat(config), 1);
         proxy.set_silent(true);
 
-        Traffic::mixed(1, 100).cross_while(&mut pair, |pair| {
-            if [&pair.near, &pair.far]
+        Traffic::mixed(1, 100).exchange_while(&mut pair, |pair| {
+            if [&pair.client, &pair.server]
                 .iter()
                 .all(|end| !end.node.metrics().links[0].up)
             {
@@ -115,7 +115,7 @@ fn a_silence_shorter_than_the_resume_deadline_loses_nothing() {
         });
 
         assert!(
-            pair.near
+            pair.client
                 .events
                 .iter()
                 .any(|event| matches!(event, Event::Resumed { .. }))
@@ -135,15 +135,15 @@ fn past_the_resume_deadline_every_channel_ends_with_an_error_at_both_ends() {
         let start = Instant::now();
         proxy.redirect(nowhere).reset_now();
         pair.send(&partition, "lost");
-        partition.finish(&mut pair.near.core).unwrap();
-        let (near, far) = pair.wait_for(|pair| {
-            pair.near
-                .outcome(pair.there)
-                .zip(pair.far.outcome(pair.back))
+        partition.finish(&mut pair.client.core).unwrap();
+        let (client, server) = pair.wait_for(|pair| {
+            pair.client
+                .outcome(pair.client_link)
+                .zip(pair.server.outcome(pair.server_link))
         });
 
         assert_on_time(start, DEADLINE);
-        for outcome in [near, far] {
+        for outcome in [client, server] {
             assert_error(
                 &outcome.unwrap_err(),
                 ErrorKind::LinkLost,
@@ -151,11 +151,11 @@ fn past_the_resume_deadline_every_channel_ends_with_an_error_at_both_ends() {
             );
         }
         assert_eq!(
-            pair.near.finished(partition.channels()[0]),
+            pair.client.finished(partition.channels()[0]),
             Some(Err(ErrorKind::LinkLost))
         );
         assert_eq!(
-            pair.far.read(&mut gate),
+            pair.server.read(&mut gate),
             [
                 Seen::record(0, "arrived"),
                 Seen::End(0, Err(ErrorKind::LinkLost))
@@ -190,16 +190,16 @@ fn an_acceptor_that_never_answers_is_dialled_again_at_the_handshake_deadline() {
     on_each_driver(|config| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let start = Instant::now();
-        let mut facing = Facing::dialled(
+        let mut pair = MockPair::dialled(
             config.handshake_timeout(DEADLINE),
             &listener,
             Hello::default(),
         );
 
-        let again = facing.end.dials(&listener, Hello::default());
+        let again = pair.end.connect_to_mock(&listener, Hello::default());
 
         assert_on_time(start, DEADLINE);
-        let (first, second) = (facing.mock.theirs.unwrap(), again.theirs.unwrap());
+        let (first, second) = (pair.mock.theirs.unwrap(), again.theirs.unwrap());
         assert_eq!((second.status, second.token), (Hello::NEW, first.token));
         assert!(second.epoch > first.epoch);
     });
@@ -208,16 +208,16 @@ fn an_acceptor_that_never_answers_is_dialled_again_at_the_handshake_deadline() {
 #[test]
 fn a_port_that_is_not_up_yet_is_dialled_until_it_is() {
     on_each_driver(|config| {
-        let (mut near, mut far) = (End::new(config.clone()), End::new(config));
+        let (mut client, mut server) = (End::new(config.clone()), End::new(config));
         let (_held, address) = closed_port();
-        let there = near.core.connect(address).unwrap();
-        let partition = near.core.partition([(there, "orders")]).unwrap();
-        near.core.send(&partition, b"early").unwrap();
-        near.wait_out(DEADLINE);
+        let client_link = client.core.connect(address).unwrap();
+        let partition = client.core.partition([(client_link, "orders")]).unwrap();
+        client.core.send(&partition, b"early").unwrap();
+        client.wait_out(DEADLINE);
 
-        far.core.listen(address).unwrap();
+        server.core.listen(address).unwrap();
 
-        let mut pair = Pair::over(near, far, there);
+        let mut pair = Pair::over(client, server, client_link);
         let mut gate = pair.gate(&["orders"]);
         assert_eq!(pair.drain(&mut gate), [Seen::record(0, "early")]);
     });
@@ -252,25 +252,29 @@ fn a_close_that_cannot_deliver_says_so_at_the_close_deadline() {
         let mut pair = Pair::between(config.clone().close_timeout(DEADLINE), config);
         let (partition, mut gate) = pair.channels(&["orders"]);
         pair.fill(&partition, &[7; 20_000]);
-        partition.finish(&mut pair.near.core).unwrap();
+        partition.finish(&mut pair.client.core).unwrap();
 
         let start = Instant::now();
-        pair.near.core.close(pair.there).unwrap();
-        let (near, far) = pair.wait_for(|pair| {
-            pair.near
-                .outcome(pair.there)
-                .zip(pair.far.outcome(pair.back))
+        pair.client.core.close(pair.client_link).unwrap();
+        let (client, server) = pair.wait_for(|pair| {
+            pair.client
+                .outcome(pair.client_link)
+                .zip(pair.server.outcome(pair.server_link))
         });
 
         assert_on_time(start, DEADLINE);
         assert_error(
-            &near.unwrap_err(),
+            &client.unwrap_err(),
             ErrorKind::LinkClosed,
             &["within 100ms", "close-timeout"],
         );
-        assert_error(&far.unwrap_err(), ErrorKind::Rejected, &["close-timeout"]);
+        assert_error(
+            &server.unwrap_err(),
+            ErrorKind::Rejected,
+            &["close-timeout"],
+        );
         assert_eq!(
-            pair.far.read(&mut gate).pop(),
+            pair.server.read(&mut gate).pop(),
             Some(Seen::End(0, Err(ErrorKind::Rejected)))
         );
     });
@@ -279,14 +283,14 @@ fn a_close_that_cannot_deliver_says_so_at_the_close_deadline() {
 #[test]
 fn a_peer_that_never_answers_a_goodbye_is_left_at_the_close_deadline() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config.close_timeout(DEADLINE).heartbeat_interval(INTERVAL));
+        let mut pair = MockPair::new(config.close_timeout(DEADLINE).heartbeat_interval(INTERVAL));
         let start = Instant::now();
 
-        facing.end.core.close(facing.link).unwrap();
+        pair.end.core.close(pair.link).unwrap();
 
-        facing.hear(|frame| *frame == Frame::Bye);
+        pair.expect_frame(|frame| *frame == Frame::Bye);
         assert_error(
-            &facing.failure(),
+            &pair.reported_error(),
             ErrorKind::LinkClosed,
             &["close-timeout", "did not answer"],
         );

@@ -8,14 +8,14 @@ fn a_receiver_hears_of_an_offer_and_takes_what_was_written_before() {
     on_each_link(fixed_window, |mut pair| {
         let partition = pair.partition(&["café \"1\"\n"]);
         pair.send(&partition, "early");
-        partition.finish(&mut pair.near.core).unwrap();
+        partition.finish(&mut pair.client.core).unwrap();
         pair.settle();
-        let [Event::Offered { link, name, .. }] = &pair.far.events[..] else {
-            panic!("no offer in {:?}", pair.far.events)
+        let [Event::Offered { link, name, .. }] = &pair.server.events[..] else {
+            panic!("no offer in {:?}", pair.server.events)
         };
-        assert_eq!((*link, &**name), (pair.back, "café \"1\"\n"));
+        assert_eq!((*link, &**name), (pair.server_link, "café \"1\"\n"));
 
-        let mut gate = pair.far.core.gate([(*link, name)]).unwrap();
+        let mut gate = pair.server.core.gate([(*link, name)]).unwrap();
 
         let expected = [Seen::record(0, "early"), Seen::End(0, Ok(()))];
         assert_eq!(pair.drain(&mut gate), expected);
@@ -27,12 +27,12 @@ fn a_sender_hears_of_a_request_and_has_credit_with_no_round_trip() {
     on_each_link(fixed_window, |mut pair| {
         let mut gate = pair.gate(&["orders"]);
         pair.settle();
-        let events = &pair.near.events[..];
+        let events = &pair.client.events[..];
         assert!(matches!(events, [Event::Requested { name, .. }] if &**name == "orders"));
 
         let partition = pair.partition(&["orders"]);
         pair.send(&partition, "first");
-        pair.near.core.flush().unwrap();
+        pair.client.core.flush().unwrap();
 
         assert_eq!(pair.sender("orders").records, 1);
         assert_eq!(pair.drain(&mut gate), [Seen::record(0, "first")]);
@@ -42,13 +42,13 @@ fn a_sender_hears_of_a_request_and_has_credit_with_no_round_trip() {
 #[test]
 fn channels_can_be_declared_and_written_before_the_link_is_up() {
     on_each_driver(|config| {
-        let (mut near, mut far) = (End::new(config.clone()), End::new(config));
-        let address = far.core.listen("127.0.0.1:0").unwrap();
-        let there = near.core.connect(address).unwrap();
-        let partition = near.core.partition([(there, "orders")]).unwrap();
-        near.core.send(&partition, b"early").unwrap();
+        let (mut client, mut server) = (End::new(config.clone()), End::new(config));
+        let address = server.core.listen("127.0.0.1:0").unwrap();
+        let client_link = client.core.connect(address).unwrap();
+        let partition = client.core.partition([(client_link, "orders")]).unwrap();
+        client.core.send(&partition, b"early").unwrap();
 
-        let mut pair = Pair::over(near, far, there);
+        let mut pair = Pair::over(client, server, client_link);
         let mut gate = pair.gate(&["orders"]);
 
         assert_eq!(pair.drain(&mut gate), [Seen::record(0, "early")]);
@@ -62,10 +62,13 @@ fn a_refused_offer_ends_the_sender_and_frees_the_name() {
         pair.send(&refused, "unwanted");
         pair.settle();
 
-        pair.far.core.refuse_offer(pair.back, "orders").unwrap();
+        pair.server
+            .core
+            .refuse_offer(pair.server_link, "orders")
+            .unwrap();
         pair.settle();
 
-        let result = pair.near.finished(refused.channels()[0]);
+        let result = pair.client.finished(refused.channels()[0]);
         assert_eq!(result, Some(Err(ErrorKind::Rejected)));
         let (partition, mut gate) = pair.channels(&["orders"]);
         pair.send(&partition, "wanted");
@@ -79,9 +82,9 @@ fn a_refused_request_ends_the_receiver() {
         let mut gate = pair.gate(&["secrets"]);
         pair.settle();
 
-        pair.near
+        pair.client
             .core
-            .refuse_request(pair.there, "secrets")
+            .refuse_request(pair.client_link, "secrets")
             .unwrap();
 
         assert_eq!(
@@ -96,21 +99,24 @@ fn a_name_in_use_is_an_error_that_declares_none_of_the_others() {
     on_each_link(fixed_window, |mut pair| {
         let _channels = pair.channels(&["orders"]);
         pair.settle();
-        let promised = pair.near.node.metrics().segments_promised;
+        let promised = pair.client.node.metrics().segments_promised;
 
         for names in [["fresh", "orders"], ["twice", "twice"]] {
             let sending = pair
-                .near
+                .client
                 .core
-                .partition(names.map(|name| (pair.there, name)));
-            let receiving = pair.far.core.gate(names.map(|name| (pair.back, name)));
+                .partition(names.map(|name| (pair.client_link, name)));
+            let receiving = pair
+                .server
+                .core
+                .gate(names.map(|name| (pair.server_link, name)));
             for error in [sending.unwrap_err(), receiving.unwrap_err()] {
                 assert_eq!(error.kind(), ErrorKind::Usage);
                 assert!(error.to_string().contains(names[1]));
             }
         }
 
-        assert_eq!(pair.near.node.metrics().segments_promised, promised);
+        assert_eq!(pair.client.node.metrics().segments_promised, promised);
         let _channels = pair.channels(&["fresh", "twice"]);
     });
 }
@@ -121,7 +127,7 @@ fn a_name_can_be_used_again_as_soon_as_it_is_finished() {
         for round in 0..3 {
             let partition = pair.partition(&["job"]);
             pair.send(&partition, [round]);
-            partition.finish(&mut pair.near.core).unwrap();
+            partition.finish(&mut pair.client.core).unwrap();
         }
 
         for round in 0..3 {
@@ -137,12 +143,14 @@ fn channels_join_and_leave_a_live_partition_and_gate() {
     on_each_link(fixed_window, |mut pair| {
         let (mut partition, mut gate) = pair.channels(&["first"]);
         let first = partition.channels()[0];
-        let second = partition.join(&mut pair.near.core, pair.there, "second");
-        let second_in = gate.join(&mut pair.far.core, pair.back, "second").unwrap();
+        let second = partition.join(&mut pair.client.core, pair.client_link, "second");
+        let second_in = gate
+            .join(&mut pair.server.core, pair.server_link, "second")
+            .unwrap();
 
         pair.send(first, "last words");
-        pair.near.core.finish(first).unwrap();
-        partition.leave(&mut pair.near.core, first).unwrap();
+        pair.client.core.finish(first).unwrap();
+        partition.leave(&mut pair.client.core, first).unwrap();
         let expected = [Seen::record(0, "last words"), Seen::End(0, Ok(()))];
         assert_eq!(pair.drain(&mut gate), expected);
 

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Instant;
 
 use ringweir::{ErrorKind, Refused};
-use ringweir_tests::{PATIENCE, SEGMENT, Seen, fixed_window, on_each_link};
+use ringweir_tests::{SEGMENT, Seen, TEST_TIMEOUT, fixed_window, on_each_link};
 
 const ABORTED: Result<(), ErrorKind> = Err(ErrorKind::Aborted);
 
@@ -15,14 +15,14 @@ fn a_finished_channel_delivers_all_that_was_queued_even_if_its_partition_is_drop
         let channel = partition.channels()[0];
         let sent = pair.fill(channel, SEGMENT);
 
-        partition.finish(&mut pair.near.core).unwrap();
+        partition.finish(&mut pair.client.core).unwrap();
         drop(partition);
         pair.settle();
-        assert_eq!(pair.near.core.send(channel, b"late"), Err(Refused::Ended));
-        assert_eq!(pair.near.finished(channel), None);
+        assert_eq!(pair.client.core.send(channel, b"late"), Err(Refused::Ended));
+        assert_eq!(pair.client.finished(channel), None);
 
         assert_eq!(pair.drain(&mut gate)[sent..], [Seen::End(0, Ok(()))]);
-        assert_eq!(pair.near.finished(channel), Some(Ok(())));
+        assert_eq!(pair.client.finished(channel), Some(Ok(())));
     });
 }
 
@@ -62,10 +62,10 @@ fn a_channel_that_leaves_its_partition_unfinished_breaks() {
         let (mut partition, mut gate) = pair.channels(&["stays", "leaves"]);
         let leaves = partition.channels()[1];
 
-        partition.leave(&mut pair.near.core, leaves).unwrap();
+        partition.leave(&mut pair.client.core, leaves).unwrap();
 
         assert_eq!(pair.drain(&mut gate), [Seen::End(1, ABORTED)]);
-        assert_eq!(pair.near.finished(leaves), Some(ABORTED));
+        assert_eq!(pair.client.finished(leaves), Some(ABORTED));
     });
 }
 
@@ -76,21 +76,21 @@ fn a_reader_that_leaves_breaks_the_channel_and_wakes_its_refused_writer() {
             let (partition, mut gate) = pair.channels(&["orders"]);
             let (channel, receiving) = (partition.channels()[0], gate.channels()[0]);
             pair.fill(channel, &[0; 10_000]);
-            gate.read(&mut pair.far.core).unwrap();
-            pair.near.events.clear();
+            gate.read(&mut pair.server.core).unwrap();
+            pair.client.events.clear();
 
             if whole_gate {
                 drop(gate);
             } else {
-                gate.leave(&mut pair.far.core, receiving).unwrap();
-                assert_eq!(pair.far.read(&mut gate), []);
+                gate.leave(&mut pair.server.core, receiving).unwrap();
+                assert_eq!(pair.server.read(&mut gate), []);
             }
             pair.settle();
 
-            assert_eq!(pair.near.finished(channel), Some(ABORTED));
-            assert!(pair.near.heard_writable(channel));
-            assert_eq!(pair.near.core.send(channel, b"x"), Err(Refused::Ended));
-            assert_eq!(pair.far.node.metrics().segments_in_use, 0);
+            assert_eq!(pair.client.finished(channel), Some(ABORTED));
+            assert!(pair.client.saw_writable(channel));
+            assert_eq!(pair.client.core.send(channel, b"x"), Err(Refused::Ended));
+            assert_eq!(pair.server.node.metrics().segments_in_use, 0);
         });
     }
 }
@@ -100,12 +100,12 @@ fn a_finish_that_the_reader_never_took_is_not_reported_as_clean() {
     on_each_link(fixed_window, |mut pair| {
         let (partition, gate) = pair.channels(&["orders"]);
         pair.fill(&partition, SEGMENT);
-        partition.finish(&mut pair.near.core).unwrap();
+        partition.finish(&mut pair.client.core).unwrap();
 
         drop(gate);
         pair.settle();
 
-        assert_eq!(pair.near.finished(partition.channels()[0]), Some(ABORTED));
+        assert_eq!(pair.client.finished(partition.channels()[0]), Some(ABORTED));
     });
 }
 
@@ -115,7 +115,7 @@ fn closing_the_link_delivers_an_unfinished_channel_and_then_an_error() {
         let (partition, mut gate) = pair.channels(&["orders"]);
         let sent = pair.fill(&partition, SEGMENT);
 
-        pair.near.core.close(pair.there).unwrap();
+        pair.client.core.close(pair.client_link).unwrap();
 
         let end = Seen::End(0, Err(ErrorKind::LinkClosed));
         assert_eq!(pair.drain(&mut gate)[sent..], [end]);
@@ -127,11 +127,11 @@ fn closing_the_link_in_the_middle_of_a_large_record_delivers_the_records_before_
     on_each_link(fixed_window, |mut pair| {
         let (partition, mut gate) = pair.channels(&["orders"]);
         pair.send(&partition, "whole");
-        let core = &mut pair.near.core;
+        let core = &mut pair.client.core;
         let mut large = core.begin_record(partition.channels()[0], 50_000).unwrap();
         large.write(core, b"part").unwrap();
 
-        core.close(pair.there).unwrap();
+        core.close(pair.client_link).unwrap();
 
         let expected = [
             Seen::record(0, "whole"),
@@ -147,16 +147,16 @@ fn a_core_that_is_dropped_breaks_its_channels_behind_what_had_arrived() {
         let (partition, mut gate) = pair.channels(&["orders"]);
         pair.send(&partition, "arrived");
         pair.settle();
-        let mut far = pair.far;
+        let mut server = pair.server;
 
-        drop(pair.near);
-        let deadline = Instant::now() + PATIENCE;
-        while !far.node.metrics().links.is_empty() {
+        drop(pair.client);
+        let deadline = Instant::now() + TEST_TIMEOUT;
+        while !server.node.metrics().links.is_empty() {
             assert!(Instant::now() < deadline, "the link lives on");
-            far.poll();
+            server.poll();
         }
 
-        let seen = far.read(&mut gate);
+        let seen = server.read(&mut gate);
         assert!(
             matches!(seen[..], [Seen::Record(..), Seen::End(0, Err(_))]),
             "{seen:?}"

@@ -17,7 +17,7 @@ fn each_kind_of_event_keeps_its_place_among_the_records() {
             user(&[7; 32]),
         ] {
             pair.send(&partition, [1; 1000]);
-            pair.near.core.emit(&partition, event).unwrap();
+            pair.client.core.emit(&partition, event).unwrap();
             expected.extend([Seen::record(0, [1; 1000]), Seen::Event(0, event)]);
         }
 
@@ -39,14 +39,14 @@ fn an_event_needs_no_segment() {
         |config| config.exclusive(0),
         |mut pair| {
             let (partition, mut gate) = pair.channels(&["a", "b"]);
-            let core = &mut pair.near.core;
+            let core = &mut pair.client.core;
             core.emit(partition.broadcast(), Watermark(5)).unwrap();
             pair.settle();
 
-            let metrics = pair.far.node.metrics();
+            let metrics = pair.server.node.metrics();
             assert_eq!((metrics.segments_in_use, metrics.credit_balance), (0, 0));
             let expected = [0, 1].map(|index| Seen::Event(index, Watermark(5)));
-            assert_eq!(pair.far.read(&mut gate), expected);
+            assert_eq!(pair.server.read(&mut gate), expected);
         },
     );
 }
@@ -56,7 +56,7 @@ fn a_broadcast_event_goes_to_all_or_none() {
     on_each_link(fixed_window, |mut pair| {
         let partition = pair.partition(&["free", "full"]);
         let mut free = pair.gate(&["free"]);
-        let core = &mut pair.near.core;
+        let core = &mut pair.client.core;
         while core.emit(partition.channels()[1], Watermark(0)).is_ok() {}
 
         assert_eq!(
@@ -74,12 +74,12 @@ fn a_priority_event_overtakes_the_records_at_both_ends_and_says_how_many() {
         let sent = pair.fill(&partition, &[0; 1000]);
         for _ in 0..5 {
             assert!(matches!(
-                gate.read(&mut pair.far.core),
+                gate.read(&mut pair.server.core),
                 Ok(Some(Item::Record(_)))
             ));
         }
 
-        pair.near
+        pair.client
             .core
             .emit_priority(&partition, Barrier(1))
             .unwrap();
@@ -88,7 +88,7 @@ fn a_priority_event_overtakes_the_records_at_both_ends_and_says_how_many() {
         let seen = pair.drain(&mut gate);
         assert_eq!(seen[0], Seen::Priority(0, Barrier(1), sent as u64 - 5));
         assert_eq!(seen.len(), 1 + sent - 5);
-        assert_eq!(pair.far.counters().priority_events, 1);
+        assert_eq!(pair.server.counters().priority_events, 1);
     });
 }
 
@@ -98,11 +98,11 @@ fn a_priority_event_comes_before_the_other_channels_of_its_gate() {
         let (partition, mut gate) = pair.channels(&["busy", "quiet"]);
         pair.fill(partition.channels()[0], SEGMENT);
         let quiet = partition.channels()[1];
-        pair.near.core.emit_priority(quiet, Barrier(1)).unwrap();
+        pair.client.core.emit_priority(quiet, Barrier(1)).unwrap();
         pair.settle();
 
         assert_eq!(
-            pair.far.read(&mut gate)[0],
+            pair.server.read(&mut gate)[0],
             Seen::Priority(1, Barrier(1), 0)
         );
     });
@@ -113,10 +113,10 @@ fn priority_events_barriers_and_the_end_have_slots_that_a_flood_cannot_take() {
     on_each_link(fixed_window, |mut pair| {
         let (partition, mut gate) = pair.channels(&["orders"]);
         for _ in 0..2 {
-            while pair.near.core.emit(&partition, Watermark(0)).is_ok() {}
+            while pair.client.core.emit(&partition, Watermark(0)).is_ok() {}
             pair.settle();
         }
-        let core = &mut pair.near.core;
+        let core = &mut pair.client.core;
 
         core.emit_priority(&partition, Barrier(1)).unwrap();
         partition.barrier(core, 2).unwrap();
@@ -127,7 +127,7 @@ fn priority_events_barriers_and_the_end_have_slots_that_a_flood_cannot_take() {
         assert_eq!(seen.len(), 130);
         assert_eq!(seen[0], Seen::Priority(0, Barrier(1), 0));
         assert_eq!(seen[129], Seen::Aligned(2));
-        gate.resume_barrier(&mut pair.far.core).unwrap();
+        gate.resume_barrier(&mut pair.server.core).unwrap();
         assert_eq!(pair.drain(&mut gate), [Seen::End(0, Ok(()))]);
     });
 }
@@ -139,7 +139,7 @@ fn a_flood_of_priority_events_is_refused_and_none_is_lost() {
         let mut taken = 0;
         for _ in 0..3 {
             while pair
-                .near
+                .client
                 .core
                 .emit_priority(&partition, Barrier(taken))
                 .is_ok()

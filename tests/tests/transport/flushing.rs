@@ -1,4 +1,4 @@
-//! The buffer timeout: how long a written record may wait for company.
+//! The buffer timeout: how long a written record may wait for more to be sent with it.
 
 use std::time::{Duration, Instant};
 
@@ -15,13 +15,13 @@ fn by_default_a_lone_record_leaves_in_one_batch_at_the_next_poll() {
         let mut pair = Pair::connected(config.heartbeat_interval(Duration::from_secs(4)));
         let (partition, mut gate) = pair.channels(&["orders"]);
         pair.settle();
-        let batches = pair.near.counters().batches;
+        let batches = pair.client.counters().batches;
 
         pair.send(&partition, "buy");
-        pair.near.poll();
+        pair.client.poll();
 
         assert_eq!(pair.sender("orders").records, 1);
-        assert_eq!(pair.near.counters().batches, batches + 1);
+        assert_eq!(pair.client.counters().batches, batches + 1);
         assert_eq!(pair.drain(&mut gate), [Seen::record(0, "buy")]);
     });
 }
@@ -35,18 +35,18 @@ fn with_a_duration_records_gather_and_a_sleeping_core_wakes_to_send_them() {
             let (partition, mut gate) = pair.channels(&["orders"]);
             pair.settle();
             let start = Instant::now();
-            pair.near.poll();
+            pair.client.poll();
             pair.send(&partition, "one");
             pair.send(&partition, "two");
 
-            assert!(pair.near.core.prepare_to_wait().unwrap().unwrap() <= TIMEOUT);
+            assert!(pair.client.core.prepare_to_wait().unwrap().unwrap() <= TIMEOUT);
             while pair.sender("orders").records == 0 {
-                pair.near.core.poll(Wait::Sleep).unwrap();
+                pair.client.core.poll(Wait::Sleep).unwrap();
             }
 
             assert!(start.elapsed() >= TIMEOUT);
             assert_eq!(pair.drain(&mut gate).len(), 2);
-            assert_eq!(pair.near.counters().timeout_flushes, 1);
+            assert_eq!(pair.client.counters().timeout_flushes, 1);
         },
     );
 }
@@ -59,7 +59,7 @@ fn with_the_timeout_off_a_record_waits_for_a_flush() {
             pair.send(route, "buy");
             assert_eq!(pair.drain(&mut gate), []);
 
-            pair.near.core.flush().unwrap();
+            pair.client.core.flush().unwrap();
             assert_eq!(pair.drain(&mut gate).len(), copies);
         }
     });
@@ -83,12 +83,12 @@ fn with_the_timeout_off_an_event_or_the_end_takes_the_records_before_it_along() 
         let (partition, mut gate) = pair.channels(&["orders"]);
         let watermark = ChannelEvent::Watermark(1);
         pair.send(&partition, "one");
-        pair.near.core.emit(&partition, watermark).unwrap();
+        pair.client.core.emit(&partition, watermark).unwrap();
         let expected = [Seen::record(0, "one"), Seen::Event(0, watermark)];
         assert_eq!(pair.drain(&mut gate), expected);
 
         pair.send(&partition, "two");
-        partition.finish(&mut pair.near.core).unwrap();
+        partition.finish(&mut pair.client.core).unwrap();
         let expected = [Seen::record(0, "two"), Seen::End(0, Ok(()))];
         assert_eq!(pair.drain(&mut gate), expected);
     });
@@ -103,10 +103,10 @@ fn an_idle_channel_arms_no_timer() {
         let _channels = pair.channels(&["idle"]);
 
         pair.run_until(|pair| {
-            let limit = pair.near.core.prepare_to_wait().unwrap();
+            let limit = pair.client.core.prepare_to_wait().unwrap();
             limit > Some(Duration::from_secs(1))
         });
 
-        assert_eq!(pair.near.counters().timeout_flushes, 0);
+        assert_eq!(pair.client.counters().timeout_flushes, 0);
     });
 }

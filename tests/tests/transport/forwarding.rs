@@ -20,15 +20,15 @@ impl Chain {
     fn new(config: Config) -> Chain {
         let mut upstream = Pair::connected(config.clone());
         let (feed, inbox) = upstream.channels(&["up"]);
-        let (mut relay, mut sink) = (upstream.far, End::new(config));
+        let (mut relay, mut sink) = (upstream.server, End::new(config));
         let address = sink.core.listen("127.0.0.1:0").unwrap();
-        let there = relay.core.connect(address).unwrap();
-        let mut downstream = Pair::over(relay, sink, there);
+        let client_link = relay.core.connect(address).unwrap();
+        let mut downstream = Pair::over(relay, sink, client_link);
         let (outbox, tap) = downstream.channels(&["down"]);
         Chain {
-            source: upstream.near,
-            relay: downstream.near,
-            sink: downstream.far,
+            source: upstream.client,
+            relay: downstream.client,
+            sink: downstream.server,
             feed,
             inbox,
             outbox,
@@ -37,7 +37,7 @@ impl Chain {
         }
     }
 
-    /// Lets the relay forward what it can, and gives how many records that was.
+    /// Lets the relay forward what it can, and returns how many records that was.
     fn relay(&mut self) -> usize {
         settle(&mut [&mut self.source, &mut self.relay, &mut self.sink]);
         let (core, mut forwarded) = (&mut self.relay.core, 0);
@@ -94,15 +94,15 @@ fn a_sink_that_stops_holds_up_the_source_and_then_gets_everything() {
 fn a_forwarded_slice_keeps_its_place_among_records_that_are_written() {
     on_each_link(fixed_window, |mut pair| {
         let (requests, mut inbox) = pair.channels(&["there"]);
-        let echoes = [(pair.back, "a"), (pair.back, "b")];
-        let echoes = pair.far.core.partition(echoes).unwrap();
-        let mut gate = pair.near.core.gate([(pair.there, "a")]).unwrap();
+        let echoes = [(pair.server_link, "a"), (pair.server_link, "b")];
+        let echoes = pair.server.core.partition(echoes).unwrap();
+        let mut gate = pair.client.core.gate([(pair.client_link, "a")]).unwrap();
         pair.send(&requests, "header:body");
         pair.settle();
-        let Some(Item::Record(record)) = inbox.read(&mut pair.far.core).unwrap() else {
+        let Some(Item::Record(record)) = inbox.read(&mut pair.server.core).unwrap() else {
             panic!("no record")
         };
-        let (core, a, whole) = (&mut pair.far.core, echoes.channels()[0], record.retain());
+        let (core, a, whole) = (&mut pair.server.core, echoes.channels()[0], record.retain());
 
         core.send(a, b"one").unwrap();
         core.forward(a, &whole.slice(7..)).unwrap();
@@ -112,6 +112,6 @@ fn a_forwarded_slice_keeps_its_place_among_records_that_are_written() {
         pair.settle();
 
         let expected = ["one", "body", "two", "header", ""].map(|text| Seen::record(0, text));
-        assert_eq!(pair.near.read(&mut gate), expected);
+        assert_eq!(pair.client.read(&mut gate), expected);
     });
 }

@@ -15,7 +15,7 @@ fn channels_are_read_a_segment_each_in_turn() {
             }
 
             let mut order = Vec::new();
-            while let Some(Item::Record(record)) = gate.read(&mut pair.far.core).unwrap() {
+            while let Some(Item::Record(record)) = gate.read(&mut pair.server.core).unwrap() {
                 order.push((record.index(), record.channel()));
             }
 
@@ -31,11 +31,11 @@ fn a_gate_is_announced_once_for_each_time_that_its_event_is_taken() {
         let (partition, gate) = pair.channels(&["a", "b"]);
         pair.settle();
         for _ in 0..2 {
-            pair.far.events.clear();
+            pair.server.events.clear();
             pair.send(partition.broadcast(), "tick");
             pair.settle();
 
-            let events = &pair.far.events[..];
+            let events = &pair.server.events[..];
             assert!(matches!(events, [Event::Readable { gate: id, .. }] if *id == gate.id()));
         }
     });
@@ -46,7 +46,7 @@ fn a_paused_channel_stops_its_sender_and_leaves_its_neighbour_flowing() {
     on_each_link(fixed_window, |mut pair| {
         let (partition, mut gate) = pair.channels(&["paused", "healthy"]);
         let paused = gate.channels()[0];
-        gate.pause(&mut pair.far.core, paused).unwrap();
+        gate.pause(&mut pair.server.core, paused).unwrap();
         // It is given no floating segment, so it takes its two exclusive ones and the sender's ten.
         assert_eq!(pair.fill(partition.channels()[0], SEGMENT), 12);
 
@@ -55,10 +55,10 @@ fn a_paused_channel_stops_its_sender_and_leaves_its_neighbour_flowing() {
             assert!(pair.drain(&mut gate) == [Seen::record(1, SEGMENT)]);
         }
 
-        pair.far.events.clear();
-        gate.resume(&mut pair.far.core, paused).unwrap();
+        pair.server.events.clear();
+        gate.resume(&mut pair.server.core, paused).unwrap();
         assert!(matches!(
-            pair.far.core.next_event(),
+            pair.server.core.next_event(),
             Some(Event::Readable { .. })
         ));
         assert_eq!(pair.drain(&mut gate).len(), 12);
@@ -74,14 +74,14 @@ fn a_pause_takes_hold_in_the_middle_of_a_segment() {
             pair.send(&partition, text);
         }
         pair.settle();
-        gate.read(&mut pair.far.core).unwrap();
+        gate.read(&mut pair.server.core).unwrap();
 
-        gate.pause(&mut pair.far.core, channel).unwrap();
+        gate.pause(&mut pair.server.core, channel).unwrap();
         pair.send(&partition, "three");
-        partition.finish(&mut pair.near.core).unwrap();
+        partition.finish(&mut pair.client.core).unwrap();
         assert_eq!(pair.drain(&mut gate), []);
 
-        gate.resume(&mut pair.far.core, channel).unwrap();
+        gate.resume(&mut pair.server.core, channel).unwrap();
         let expected = [
             Seen::record(0, "two"),
             Seen::record(0, "three"),
@@ -99,7 +99,7 @@ fn a_channel_without_exclusive_segments_cannot_be_paused() {
             let mut gate = pair.gate(&["orders"]);
             let channel = gate.channels()[0];
 
-            let error = gate.pause(&mut pair.far.core, channel).unwrap_err();
+            let error = gate.pause(&mut pair.server.core, channel).unwrap_err();
 
             assert_eq!(error.kind(), ErrorKind::Usage);
             assert!(error.to_string().contains("buffers-per-channel"));
@@ -111,7 +111,7 @@ fn a_channel_without_exclusive_segments_cannot_be_paused() {
 fn a_gate_takes_no_orders_for_another_gates_channel() {
     on_each_link(fixed_window, |mut pair| {
         let (mut gate, other) = (pair.gate(&["mine"]), pair.gate(&["theirs"]));
-        let (core, theirs) = (&mut pair.far.core, other.channels()[0]);
+        let (core, theirs) = (&mut pair.server.core, other.channels()[0]);
 
         let results = [
             gate.pause(core, theirs),

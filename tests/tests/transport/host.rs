@@ -9,7 +9,9 @@ use std::{panic, thread};
 use ringweir::{Config, Cpu, DriverChoice, DriverMode, ErrorKind, Node, Wait, ZeroCopy};
 use ringweir_tests::mock::{Data, Frame, Grant, Hello, Mock};
 use ringweir_tests::process::{self, descriptors, in_child, limit_descriptors};
-use ringweir_tests::{End, Facing, PATIENCE, Pair, Rig, Traffic, assert_error, on_each_driver};
+use ringweir_tests::{
+    End, MockPair, Pair, Pollable, TEST_TIMEOUT, Traffic, assert_error, on_each_driver,
+};
 
 const SEGMENT_BYTES: usize = 32 << 10;
 
@@ -24,19 +26,19 @@ fn a_write_to_a_closed_socket_is_an_error_and_raises_no_sigpipe() {
                 for (warm_up, len) in [(10, 4), (0, 4), (0, 8000), (0, SEGMENT_BYTES)] {
                     let (opened, sockets) = mpsc::channel();
                     let config = config.clone().zero_copy(zero_copy).resume_timeout(None);
-                    let mut facing = Facing::new(config.on_socket(move |socket| {
+                    let mut pair = MockPair::new(config.on_socket(move |socket| {
                         opened
                             .send(socket.try_clone_to_owned()?)
                             .map_err(std::io::Error::other)
                     }));
-                    let partition = facing.outbound("orders", Grant::of(9));
-                    (0..warm_up).for_each(|_| facing.sync());
-                    let Facing {
+                    let partition = pair.outbound("orders", Grant::of(9));
+                    (0..warm_up).for_each(|_| pair.sync());
+                    let MockPair {
                         mut end,
                         mock,
                         link,
                         ..
-                    } = facing;
+                    } = pair;
 
                     // The node's next write meets EPIPE before any read can warn it.
                     TcpStream::from(sockets.recv().unwrap())
@@ -57,33 +59,25 @@ fn a_write_to_a_closed_socket_is_an_error_and_raises_no_sigpipe() {
 /// Leaves a core with a send that its peer does not read and a payload that is half received. The
 /// core goes by `leave`, and its peer is handed out with the other half.
 fn abandon_operations(node: &Node, peers: &mpsc::Sender<(Mock, Vec<u8>)>, leave: fn()) {
-    let mut end = End::of(node, 0);
-    let address = end.core.listen("127.0.0.1:0").unwrap();
-    let (mock, link) = end.welcome(address, Hello::default());
-    let mut facing = Facing {
-        end,
-        mock,
-        link,
-        address,
-    };
-    let _gate = facing.inbound("in");
-    let partition = facing.outbound("out", Grant::of(1000));
-    let mut bytes = facing
+    let mut pair = MockPair::at(End::of(node, 0), "127.0.0.1:0", Hello::default());
+    let _gate = pair.inbound("in");
+    let partition = pair.outbound("out", Grant::of(1000));
+    let mut bytes = pair
         .mock
         .encode([Data::new(0, Data::WHOLE, &[b'i'; SEGMENT_BYTES]).into()]);
     let other_half = bytes.split_off(SEGMENT_BYTES / 2);
-    facing.mock.write(&bytes);
+    pair.mock.write(&bytes);
     for _ in 0..20 {
-        while facing
+        while pair
             .end
             .core
             .send(&partition, &[b'o'; SEGMENT_BYTES])
             .is_ok()
         {}
-        facing.end.turn();
+        pair.end.turn();
     }
-    facing.mock.is_polite = false;
-    peers.send((facing.mock, other_half)).unwrap();
+    pair.mock.auto_reply = false;
+    peers.send((pair.mock, other_half)).unwrap();
     leave();
 }
 
@@ -132,7 +126,7 @@ fn a_core_that_is_dropped_or_panics_with_operations_in_flight_leaves_nothing_to_
                         .iter_mut()
                         .all(|buffer| *buffer.raw_spare() == [b'n'; SEGMENT_BYTES])
                 );
-                for frame in &mock.heard {
+                for frame in &mock.received {
                     assert!(
                         !matches!(frame, Frame::Data(data) if data.payload != [b'o'; SEGMENT_BYTES])
                     );
@@ -150,7 +144,7 @@ fn a_retained_record_outlives_a_node_that_is_dropped_with_operations_in_flight()
         let mut pair = Pair::connected(config);
         let (partition, mut gate) = pair.channels(&["orders"]);
         pair.fill(&partition, &[7; 20_000]);
-        let Ok(Some(ringweir::Item::Record(record))) = gate.read(&mut pair.far.core) else {
+        let Ok(Some(ringweir::Item::Record(record))) = gate.read(&mut pair.server.core) else {
             panic!("no record came")
         };
         let record = record.retain();
@@ -164,37 +158,39 @@ fn a_retained_record_outlives_a_node_that_is_dropped_with_operations_in_flight()
 #[test]
 fn a_completion_for_a_closed_link_is_not_taken_for_the_link_that_has_its_slot() {
     on_each_driver(|config| {
-        let mut far = End::new(config.clone());
-        let address = far.core.listen("127.0.0.1:0").unwrap();
+        let mut server = End::new(config.clone());
+        let address = server.core.listen("127.0.0.1:0").unwrap();
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let mut near = End::new(config);
+        let mut client = End::new(config);
         for round in 0..20 {
-            let old = near.core.connect(listener.local_addr().unwrap()).unwrap();
-            let mut mock = near.dials(&listener, Hello::default());
+            let old = client.core.connect(listener.local_addr().unwrap()).unwrap();
+            let mut mock = client.connect_to_mock(&listener, Hello::default());
             mock.answer(Hello::WELCOME);
-            (&mut near, &mut mock).wait_until(|(_, mock)| !mock.heard.is_empty());
+            (&mut client, &mut mock).wait_until(|(_, mock)| !mock.received.is_empty());
 
             // This completes a receive that is in flight, and would end whichever link it reached.
             mock.send([Frame::Fail("meant for the old link".into())]);
             drop(mock);
-            near.core.abort_link(old, "done").unwrap();
+            client.core.abort_link(old, "done").unwrap();
             if round % 2 == 0 {
-                near.core.flush().unwrap();
+                client.core.flush().unwrap();
             }
-            let there = near.core.connect(address).unwrap();
+            let client_link = client.core.connect(address).unwrap();
 
-            let back = (&mut near, &mut far).wait_for(|(_, far)| far.take_accepted());
+            let server_link =
+                (&mut client, &mut server).wait_for(|(_, server)| server.take_accepted());
             let mut pair = Pair {
-                near,
-                far,
-                there,
-                back,
+                client,
+                server,
+                client_link,
+                server_link,
             };
-            Traffic::mixed(round, 4).cross(&mut pair);
-            assert_eq!(pair.near.counters().reconnects, 0);
-            pair.near.core.close(there).unwrap();
-            pair.wait_for(|pair| pair.near.outcome(there)).unwrap();
-            Pair { near, far, .. } = pair;
+            Traffic::mixed(round, 4).exchange(&mut pair);
+            assert_eq!(pair.client.counters().reconnects, 0);
+            pair.client.core.close(client_link).unwrap();
+            pair.wait_for(|pair| pair.client.outcome(client_link))
+                .unwrap();
+            Pair { client, server, .. } = pair;
         }
     });
 }
@@ -204,7 +200,7 @@ fn more_operations_than_the_ring_holds_are_none_of_them_lost() {
     // A ring takes 256 submissions and 1,024 completions. Each link has a send and a receive.
     const LINKS: usize = 600;
     if limit_descriptors(u64::MAX) < 4096 {
-        return process::skip("600 links", "the hard limit on descriptors is too low");
+        return process::skip("the hard limit on descriptors is too low");
     }
     on_each_driver(|config| {
         let config = config
@@ -213,8 +209,8 @@ fn more_operations_than_the_ring_holds_are_none_of_them_lost() {
             .exclusive(1);
         let mut end = End::new(
             config
-                .handshake_timeout(PATIENCE)
-                .heartbeat_timeout(PATIENCE),
+                .handshake_timeout(TEST_TIMEOUT)
+                .heartbeat_timeout(TEST_TIMEOUT),
         );
         let address = end.core.listen("127.0.0.1:0").unwrap();
         let mut mocks: Vec<_> = (0..LINKS)
@@ -259,7 +255,7 @@ fn more_operations_than_the_ring_holds_are_none_of_them_lost() {
             mocks.retain_mut(|mock| {
                 mock.pump();
                 !mock
-                    .heard
+                    .received
                     .iter()
                     .any(|frame| matches!(frame, Frame::Data(_)))
             });
@@ -311,16 +307,16 @@ fn signals_that_interrupt_every_wait_cause_no_error_and_move_no_deadline() {
 fn work_under_signals(config: Config) {
     const DEADLINE: Duration = Duration::from_millis(100);
     let mut pair = Pair::connected(config.clone());
-    Traffic::mixed(1, 100).cross(&mut pair);
-    assert_eq!(pair.near.counters().reconnects, 0);
+    Traffic::mixed(1, 100).exchange(&mut pair);
+    assert_eq!(pair.client.counters().reconnects, 0);
 
     // A wait that began anew after each signal would never end.
-    let mut facing = Facing::new(config.close_timeout(DEADLINE));
+    let mut pair = MockPair::new(config.close_timeout(DEADLINE));
     let start = Instant::now();
-    facing.end.core.close(facing.link).unwrap();
-    while facing.end.outcome(facing.link).is_none() {
-        facing.end.core.poll(Wait::Sleep).unwrap();
-        facing.end.keep_events();
+    pair.end.core.close(pair.link).unwrap();
+    while pair.end.outcome(pair.link).is_none() {
+        pair.end.core.poll(Wait::Sleep).unwrap();
+        pair.end.keep_events();
     }
     assert!((DEADLINE..Duration::from_secs(4)).contains(&start.elapsed()));
 }
@@ -361,9 +357,9 @@ fn when_descriptors_run_out_accepting_pauses_without_spinning_and_then_resumes()
 #[track_caller]
 fn assert_steps_down(mode: DriverMode, words: &[&str]) {
     let mut pair = Pair::connected(Config::default());
-    Traffic::mixed(1, 100).cross(&mut pair);
+    Traffic::mixed(1, 100).exchange(&mut pair);
 
-    let metrics = pair.near.node.metrics();
+    let metrics = pair.client.node.metrics();
     assert_eq!(metrics.driver, mode);
     assert_eq!(metrics.counters.fixed_bytes, 0);
     let cause = metrics.step_down.unwrap();
@@ -380,7 +376,7 @@ fn has_io_uring() -> bool {
             .strict_driver(true),
     );
     found
-        .inspect_err(|error| process::skip("a step down from io_uring", &error.to_string()))
+        .inspect_err(|error| process::skip(&error.to_string()))
         .is_ok()
 }
 
@@ -419,25 +415,17 @@ fn a_node_that_is_restarted_in_a_tight_loop_keeps_its_port_and_its_mode() {
         let has_the_limit_to_itself = process::become_ordinary_user();
         if !has_the_limit_to_itself {
             process::skip(
-                "the mode after a restart",
-                "other tests share this user's locked memory",
+                "its check of the mode, since other tests share this user's locked memory",
             );
         }
         on_each_driver(|config| {
             let before = descriptors();
             let (mut address, mut modes) = ("127.0.0.1:0".parse().unwrap(), Vec::new());
             for _ in 0..15 {
-                let mut end = End::new(config.clone());
-                address = end.core.listen(address).unwrap();
-                let (mock, link) = end.welcome(address, Hello::default());
-                let mut facing = Facing {
-                    end,
-                    mock,
-                    link,
-                    address,
-                };
-                facing.sync();
-                modes.push(facing.end.node.metrics().driver);
+                let mut pair = MockPair::at(End::new(config.clone()), address, Hello::default());
+                address = pair.address;
+                pair.sync();
+                modes.push(pair.end.node.metrics().driver);
             }
             modes.dedup();
             assert!(modes.len() == 1 || !has_the_limit_to_itself, "{modes:?}");
@@ -458,10 +446,10 @@ fn when_the_host_program_forks_the_parent_goes_on_and_the_child_starts_its_own()
             let forked = unsafe { libc::fork() };
             if forked == 0 {
                 let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| {
-                    let error = pair.near.core.flush().unwrap_err();
+                    let error = pair.client.core.flush().unwrap_err();
                     assert_error(&error, ErrorKind::Host, &["fork"]);
                     drop((partition, gate, pair));
-                    Traffic::mixed(1, 20).cross(&mut Pair::connected(config));
+                    Traffic::mixed(1, 20).exchange(&mut Pair::connected(config));
                 }));
                 // SAFETY: this ends the child before it can return into the harness.
                 unsafe { libc::_exit(outcome.is_err().into()) }
@@ -472,7 +460,7 @@ fn when_the_host_program_forks_the_parent_goes_on_and_the_child_starts_its_own()
 
             assert_eq!(status, 0, "the child failed");
             assert_eq!(pair.drain(&mut gate).len(), sent);
-            Traffic::mixed(2, 20).cross(&mut pair);
+            Traffic::mixed(2, 20).exchange(&mut pair);
         });
     });
 }
@@ -484,7 +472,7 @@ fn a_core_outside_the_cpuset_is_an_error_that_lists_the_allowed_cpus() {
         let allowed = unsafe { libc::sched_getcpu() }.to_string();
         let node = Node::new(config.cores([Cpu(1023)])).unwrap();
 
-        // The seat is not left taken by the first failure.
+        // The core is not left taken by the first failure.
         for _ in 0..2 {
             let error = node.core(0).unwrap_err();
             assert_error(&error, ErrorKind::Host, &["CPU 1023", "cpuset"]);

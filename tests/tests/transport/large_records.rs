@@ -16,9 +16,9 @@ fn a_large_record_comes_in_chunks_between_its_neighbours() {
         let (partition, mut gate) = pair.channels(&["blobs"]);
         let (channel, bytes) = (partition.channels()[0], pattern(70_000));
         pair.send(channel, "before");
-        let mut large = pair.near.core.begin_record(channel, 70_000).unwrap();
+        let mut large = pair.client.core.begin_record(channel, 70_000).unwrap();
         for piece in bytes.chunks(999) {
-            assert_eq!(large.write(&mut pair.near.core, piece), Ok(piece.len()));
+            assert_eq!(large.write(&mut pair.client.core, piece), Ok(piece.len()));
         }
         pair.send(channel, "after");
 
@@ -40,20 +40,20 @@ fn a_large_record_comes_in_chunks_between_its_neighbours() {
 fn gathering_a_large_record_is_a_counted_copy() {
     on_each_link(fixed_window, |mut pair| {
         let (partition, mut gate) = pair.channels(&["blobs"]);
-        let (core, bytes) = (&mut pair.near.core, pattern(100_000));
+        let (core, bytes) = (&mut pair.client.core, pattern(100_000));
         let mut large = core.begin_record(partition.channels()[0], 100_000).unwrap();
         large.write(core, &bytes).unwrap();
         pair.settle();
-        assert_eq!(pair.far.counters().copied_bytes, 0);
+        assert_eq!(pair.server.counters().copied_bytes, 0);
 
         let (mut whole, mut complete) = (Vec::new(), Vec::new());
-        while let Some(Item::Chunk(chunk)) = gate.read(&mut pair.far.core).unwrap() {
-            complete.push(chunk.gather(&pair.far.core, &mut whole));
+        while let Some(Item::Chunk(chunk)) = gate.read(&mut pair.server.core).unwrap() {
+            complete.push(chunk.gather(&pair.server.core, &mut whole));
         }
 
         assert!(whole == bytes);
         assert_eq!(complete, [false, false, false, true]);
-        assert_eq!(pair.far.counters().copied_bytes, 100_000);
+        assert_eq!(pair.server.counters().copied_bytes, 100_000);
     });
 }
 
@@ -67,8 +67,8 @@ fn a_record_that_fits_a_segment_is_never_split_even_under_debloating() {
             pair.settle();
             for len in [0, 5000, 32768] {
                 pair.send(channel, pattern(len));
-                let mut large = pair.near.core.begin_record(channel, len as u64).unwrap();
-                assert_eq!(large.write(&mut pair.near.core, &pattern(len)), Ok(len));
+                let mut large = pair.client.core.begin_record(channel, len as u64).unwrap();
+                assert_eq!(large.write(&mut pair.client.core, &pattern(len)), Ok(len));
 
                 let whole = Seen::record(0, pattern(len));
                 assert!(pair.drain(&mut gate) == [whole.clone(), whole]);
@@ -81,7 +81,7 @@ fn a_record_that_fits_a_segment_is_never_split_even_under_debloating() {
 fn a_channel_takes_nothing_else_in_the_middle_of_a_record() {
     on_each_link(fixed_window, |mut pair| {
         let (partition, _gate) = pair.channels(&["blobs", "other"]);
-        let (core, channel) = (&mut pair.near.core, partition.channels()[0]);
+        let (core, channel) = (&mut pair.client.core, partition.channels()[0]);
         let mut large = core.begin_record(channel, 40_000).unwrap();
         large.write(core, b"start").unwrap();
 
@@ -112,17 +112,19 @@ fn abandoning_a_large_record_breaks_the_channel() {
                 let (partition, mut gate) = pair.channels(&["blobs"]);
                 let channel = partition.channels()[0];
                 pair.settle();
-                let mut large = pair.near.core.begin_record(channel, 100_000).unwrap();
-                large.write(&mut pair.near.core, &pattern(written)).unwrap();
+                let mut large = pair.client.core.begin_record(channel, 100_000).unwrap();
+                large
+                    .write(&mut pair.client.core, &pattern(written))
+                    .unwrap();
 
                 if finish {
-                    pair.near.core.finish(channel).unwrap();
+                    pair.client.core.finish(channel).unwrap();
                 }
                 drop(large);
 
                 let broken = Err(ErrorKind::Aborted);
                 assert_eq!(pair.drain(&mut gate).last(), Some(&Seen::End(0, broken)));
-                assert_eq!(pair.near.finished(channel), Some(broken));
+                assert_eq!(pair.client.finished(channel), Some(broken));
             });
         }
     }
@@ -134,15 +136,15 @@ fn each_end_holds_a_record_to_its_own_limit() {
         let limited = |bytes| config.clone().max_record_bytes(bytes);
         let mut pair = Pair::between(limited(200_000), limited(50_000));
         let (partition, mut gate) = pair.channels(&["blobs"]);
-        let (core, channel) = (&mut pair.near.core, partition.channels()[0]);
+        let (core, channel) = (&mut pair.client.core, partition.channels()[0]);
 
         let refused = core.begin_record(channel, 200_001).unwrap_err();
         assert!(matches!(refused, Refused::TooLarge { limit: 200_000, .. }));
         let mut large = core.begin_record(channel, 100_000).unwrap();
         large.write(core, &pattern(100_000)).unwrap();
-        pair.run_until(|pair| pair.near.finished(channel).is_some());
+        pair.run_until(|pair| pair.client.finished(channel).is_some());
 
         let end = Seen::End(0, Err(ErrorKind::Limit));
-        assert_eq!(pair.far.read(&mut gate).last(), Some(&end));
+        assert_eq!(pair.server.read(&mut gate).last(), Some(&end));
     });
 }

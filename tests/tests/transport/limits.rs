@@ -5,7 +5,7 @@ use std::time::Duration;
 use ringweir::{ChannelEvent, Config, ErrorKind, Event, Refused, Wait};
 use ringweir_tests::mock::{Batch, Data, Frame, Grant, Hello, Mock, Signal};
 use ringweir_tests::{
-    End, Facing, PATIENCE, Pair, Rig, Seen, Traffic, assert_error, on_each_driver,
+    End, MockPair, Pair, Pollable, Seen, TEST_TIMEOUT, Traffic, assert_error, on_each_driver,
 };
 
 fn offers(ids: std::ops::Range<u32>) -> impl Iterator<Item = Frame> {
@@ -15,18 +15,17 @@ fn offers(ids: std::ops::Range<u32>) -> impl Iterator<Item = Frame> {
 #[test]
 fn a_head_over_the_limit_is_refused_from_its_prefix() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config.max_head_bytes(4096));
-        facing.mock.is_polite = false;
-        assert_eq!(facing.mock.theirs.as_ref().unwrap().head_limit, 4096);
-        facing
-            .mock
+        let mut pair = MockPair::new(config.max_head_bytes(4096));
+        pair.mock.auto_reply = false;
+        assert_eq!(pair.mock.theirs.as_ref().unwrap().head_limit, 4096);
+        pair.mock
             .write(&[Batch::prefix(4096, 0, 0), vec![0; 4096 - 24]].concat());
-        facing.sync();
+        pair.sync();
 
-        facing.mock.write(&Batch::prefix(4097, 0, 0));
+        pair.mock.write(&Batch::prefix(4097, 0, 0));
 
         assert_error(
-            &facing.failure(),
+            &pair.reported_error(),
             ErrorKind::Protocol,
             &["4097", "4096", "limits.head-size"],
         );
@@ -36,28 +35,28 @@ fn a_head_over_the_limit_is_refused_from_its_prefix() {
 #[test]
 fn a_node_keeps_its_heads_within_the_peers_limit() {
     on_each_driver(|config| {
-        let mut facing = Facing::with(
+        let mut pair = MockPair::with(
             config,
             Hello {
                 head_limit: 4096,
                 ..Hello::default()
             },
         );
-        let channels = (0..100).map(|number| (facing.link, format!("{number:0255}")));
+        let channels = (0..100).map(|number| (pair.link, format!("{number:0255}")));
 
-        let _partition = facing.end.core.partition(channels).unwrap();
+        let _partition = pair.end.core.partition(channels).unwrap();
 
         // The mock checks every head.
-        facing.hear(|frame| matches!(frame, Frame::DeclareSender(99, _)));
+        pair.expect_frame(|frame| matches!(frame, Frame::DeclareSender(99, _)));
     });
 }
 
 #[test]
 fn a_record_over_the_limit_is_refused_at_both_ends() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config.max_record_bytes(40_000).exclusive(4));
-        let out = facing.outbound("out", Grant::of(0));
-        let refused = facing
+        let mut pair = MockPair::new(config.max_record_bytes(40_000).exclusive(4));
+        let out = pair.outbound("out", Grant::of(0));
+        let refused = pair
             .end
             .core
             .begin_record(out.channels()[0], 40_001)
@@ -71,24 +70,22 @@ fn a_record_over_the_limit_is_refused_at_both_ends() {
             }
         ));
         assert!(refused.to_string().contains("limits.record-size"));
-        let _taken = facing
+        let _taken = pair
             .end
             .core
             .begin_record(out.channels()[0], 40_000)
             .unwrap();
 
-        let (_gate, _) = facing.inbound("in");
+        let (_gate, _) = pair.inbound("in");
         let chunk = |form, len| Data::new(0, form, &vec![0; len]).into();
-        facing
-            .mock
+        pair.mock
             .send([chunk(Data::CHUNK, 30_000), chunk(Data::LAST_CHUNK, 10_000)]);
-        facing.sync();
-        facing
-            .mock
+        pair.sync();
+        pair.mock
             .send([chunk(Data::CHUNK, 30_000), chunk(Data::CHUNK, 10_001)]);
 
         assert_error(
-            &facing.failure(),
+            &pair.reported_error(),
             ErrorKind::Limit,
             &["40001", "40000", "limits.record-size"],
         );
@@ -98,86 +95,77 @@ fn a_record_over_the_limit_is_refused_at_both_ends() {
 #[test]
 fn a_name_over_the_limit_is_refused_at_both_ends() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config.max_name_bytes(8));
+        let mut pair = MockPair::new(config.max_name_bytes(8));
         let words = ["9 bytes", "limit is 8", "limits.name-length"];
-        let error = facing.end.core.gate([(facing.link, "ééééx")]).unwrap_err();
+        let error = pair.end.core.gate([(pair.link, "ééééx")]).unwrap_err();
         assert_error(&error, ErrorKind::Limit, &words);
-        let _taken = facing.inbound("éééé");
-        facing.sync();
+        let _taken = pair.inbound("éééé");
+        pair.sync();
 
-        facing.mock.send([Frame::DeclareSender(1, "ééééx".into())]);
+        pair.mock.send([Frame::DeclareSender(1, "ééééx".into())]);
 
-        assert_error(&facing.failure(), ErrorKind::Limit, &words);
+        assert_error(&pair.reported_error(), ErrorKind::Limit, &words);
     });
 }
 
 #[test]
 fn a_channel_over_the_links_limit_is_refused_at_both_ends() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config.max_channels_per_link(3));
-        let (link, words) = (facing.link, ["limit is 3", "limits.channels-per-link"]);
-        let _two = facing
-            .end
-            .core
-            .partition([(link, "a"), (link, "b")])
-            .unwrap();
-        let error = facing
-            .end
-            .core
-            .gate([(link, "c"), (link, "d")])
-            .unwrap_err();
+        let mut pair = MockPair::new(config.max_channels_per_link(3));
+        let (link, words) = (pair.link, ["limit is 3", "limits.channels-per-link"]);
+        let _two = pair.end.core.partition([(link, "a"), (link, "b")]).unwrap();
+        let error = pair.end.core.gate([(link, "c"), (link, "d")]).unwrap_err();
         assert_error(&error, ErrorKind::Limit, &words);
-        let _third = facing.end.core.gate([(link, "c")]).unwrap();
-        facing.mock.send(offers(0..3));
-        facing.sync();
+        let _third = pair.end.core.gate([(link, "c")]).unwrap();
+        pair.mock.send(offers(0..3));
+        pair.sync();
 
-        facing.mock.send(offers(3..4));
+        pair.mock.send(offers(3..4));
 
-        assert_error(&facing.failure(), ErrorKind::Limit, &words);
+        assert_error(&pair.reported_error(), ErrorKind::Limit, &words);
     });
 }
 
 #[test]
 fn a_flood_of_channel_offers_is_refused_at_the_limit() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config.max_undeclared_channels(10));
-        facing.mock.send(offers(0..10));
-        facing.sync();
+        let mut pair = MockPair::new(config.max_undeclared_channels(10));
+        pair.mock.send(offers(0..10));
+        pair.sync();
         // An offer that is taken or refused makes room for another.
-        let _gate = facing.end.core.gate([(facing.link, "0")]).unwrap();
-        facing.end.core.refuse_offer(facing.link, "1").unwrap();
-        facing.mock.send(offers(10..12));
-        facing.sync();
+        let _gate = pair.end.core.gate([(pair.link, "0")]).unwrap();
+        pair.end.core.refuse_offer(pair.link, "1").unwrap();
+        pair.mock.send(offers(10..12));
+        pair.sync();
 
-        facing
-            .mock
+        pair.mock
             .send([Frame::DeclareReceiver(0, "request".into(), Grant::of(1))]);
 
         assert_error(
-            &facing.failure(),
+            &pair.reported_error(),
             ErrorKind::Limit,
             &["limit is 10", "limits.undeclared-channels"],
         );
     });
 }
 
-/// The shared budget at its least, and quick to fill. The siege has it on every driver.
+/// The shared budget at its least, and quick to fill. `overload` has it on every driver.
 fn long_names() -> Config {
     let config = Config::default().arena_bytes(4 << 20).huge_pages(false);
     config
         .max_name_bytes(1024)
         .max_undeclared_channels(4000)
-        .heartbeat_timeout(PATIENCE)
+        .heartbeat_timeout(TEST_TIMEOUT)
 }
 
 #[test]
 fn offers_on_many_links_share_one_budget_and_the_heaviest_link_pays() {
-    let mut honest = Facing::new(long_names());
+    let mut honest = MockPair::new(long_names());
     let long_offers =
         |ids: std::ops::Range<u32>| ids.map(|id| Frame::DeclareSender(id, format!("{id:01000}")));
     // Each takes 1,288 bytes with its id, so 16 MiB hold 13,025.
     let mut hoarders = [3200, 3500, 2900, 3200].map(|count| {
-        let (mut mock, link) = honest.end.welcome(honest.address, Hello::default());
+        let (mut mock, link) = honest.end.accept_mock(honest.address, Hello::default());
         for first in (0..count).step_by(20) {
             mock.send(long_offers(first..first + 20));
         }
@@ -204,7 +192,7 @@ fn offers_on_many_links_share_one_budget_and_the_heaviest_link_pays() {
 
 #[test]
 fn refusals_count_against_the_budget_only_until_they_are_acknowledged() {
-    let mut facing = Facing::new(long_names());
+    let mut pair = MockPair::new(long_names());
     // A request that is withdrawn is declined without the user's help.
     let withdrawn = [
         Frame::DeclareReceiver(0, "n".repeat(1000), Grant::of(1)),
@@ -216,27 +204,27 @@ fn refusals_count_against_the_budget_only_until_they_are_acknowledged() {
         mock.write(&bytes.repeat(50));
     };
     for round in 1..=15 {
-        withdraw_1000(&mut facing.mock);
-        facing.wait_until(|facing| facing.mock.position == round * 1000);
+        withdraw_1000(&mut pair.mock);
+        pair.wait_until(|pair| pair.mock.position == round * 1000);
     }
-    facing.sync();
+    pair.sync();
 
-    facing.mock.is_polite = false;
-    facing.mock.ours.position = facing.mock.position;
-    (0..15).for_each(|_| withdraw_1000(&mut facing.mock));
+    pair.mock.auto_reply = false;
+    pair.mock.ours.position = pair.mock.position;
+    (0..15).for_each(|_| withdraw_1000(&mut pair.mock));
 
-    assert_error(&facing.failure(), ErrorKind::Limit, &["16 MiB"]);
+    assert_error(&pair.reported_error(), ErrorKind::Limit, &["16 MiB"]);
 }
 
 #[test]
 fn a_link_over_the_limit_is_refused_at_both_ends() {
     on_each_driver(|config| {
         let mut pair = Pair::between(config.clone().max_links(2), config.max_links(1));
-        let address = pair.near.core.peer_address(pair.there).unwrap();
-        let second = pair.near.core.connect(address).unwrap();
+        let address = pair.client.core.peer_address(pair.client_link).unwrap();
+        let second = pair.client.core.connect(address).unwrap();
 
-        let third = pair.near.core.connect(address).unwrap_err();
-        let outcome = pair.wait_for(|pair| pair.near.outcome(second));
+        let third = pair.client.core.connect(address).unwrap_err();
+        let outcome = pair.wait_for(|pair| pair.client.outcome(second));
 
         assert_error(&third, ErrorKind::Limit, &["limit is 2", "limits.links"]);
         assert_error(
@@ -245,11 +233,11 @@ fn a_link_over_the_limit_is_refused_at_both_ends() {
             &["limits.links"],
         );
         assert_error(
-            &pair.far.first_turned_away().unwrap(),
+            &pair.server.first_turned_away().unwrap(),
             ErrorKind::Limit,
             &["limit is 1", "limits.links"],
         );
-        Traffic::mixed(1, 20).cross(&mut pair);
+        Traffic::mixed(1, 20).exchange(&mut pair);
     });
 }
 
@@ -257,11 +245,13 @@ fn a_link_over_the_limit_is_refused_at_both_ends() {
 fn a_link_that_the_arena_cannot_promise_its_heads_is_refused() {
     on_each_driver(|config| {
         let mut pair = Pair::between(config.clone(), config.arena_bytes(3 * (32 << 10)));
-        let address = pair.near.core.peer_address(pair.there).unwrap();
+        let address = pair.client.core.peer_address(pair.client_link).unwrap();
 
-        let second = pair.near.core.connect(address).unwrap();
+        let second = pair.client.core.connect(address).unwrap();
 
-        let error = pair.wait_for(|pair| pair.near.outcome(second)).unwrap_err();
+        let error = pair
+            .wait_for(|pair| pair.client.outcome(second))
+            .unwrap_err();
         assert_error(
             &error,
             ErrorKind::Rejected,
@@ -323,7 +313,7 @@ fn a_flood_of_connections_pushes_out_the_oldest_and_lets_an_honest_one_in() {
         let address = end.core.listen("127.0.0.1:0").unwrap();
         let mut silent: Vec<_> = (0..20).map(|_| Mock::connect(address)).collect();
 
-        let _honest = end.welcome(address, Hello::default());
+        let _honest = end.accept_mock(address, Hello::default());
 
         for (place, client) in silent.iter_mut().enumerate() {
             (&mut end, client).wait_until(|(_, client)| client.is_closed == (place < 17));
@@ -337,7 +327,7 @@ fn a_flood_of_events_is_refused_at_the_limit() {
     on_each_driver(|config| {
         let ordered = Frame::Event(0, Signal::Watermark(1));
         let priority = Frame::PriorityEvent(0, Signal::Watermark(1), 0);
-        let mut facing = Facing::new(config.max_events(5));
+        let mut pair = MockPair::new(config.max_events(5));
         for (event, slots, kind, words) in [
             (
                 ordered,
@@ -352,17 +342,17 @@ fn a_flood_of_events_is_refused_at_the_limit() {
                 "priority event beyond the 8",
             ),
         ] {
-            let (mut gate, grant) = facing.inbound("orders");
+            let (mut gate, grant) = pair.inbound("orders");
             assert_eq!((grant.ordered_events, grant.priority_events), (5, 8));
-            facing.mock.send(vec![event.clone(); slots]);
-            facing.sync();
+            pair.mock.send(vec![event.clone(); slots]);
+            pair.sync();
 
-            facing.mock.send([event]);
+            pair.mock.send([event]);
 
-            assert_error(&facing.failure(), kind, &[words]);
-            let seen = facing.end.read(&mut gate);
+            assert_error(&pair.reported_error(), kind, &[words]);
+            let seen = pair.end.read(&mut gate);
             assert_eq!(seen[slots..], [Seen::End(0, Err(kind))]);
-            facing.start_over();
+            pair.start_over();
         }
     });
 }
@@ -370,8 +360,8 @@ fn a_flood_of_events_is_refused_at_the_limit() {
 #[test]
 fn a_sender_holds_its_limit_of_events_and_sends_only_what_the_peer_allows() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config.max_events(5));
-        let partition = facing.outbound(
+        let mut pair = MockPair::new(config.max_events(5));
+        let partition = pair.outbound(
             "orders",
             Grant {
                 ordered_events: 2,
@@ -380,9 +370,8 @@ fn a_sender_holds_its_limit_of_events_and_sends_only_what_the_peer_allows() {
         );
 
         let taken = (0..20).take_while(|time| {
-            facing.sync();
-            facing
-                .end
+            pair.sync();
+            pair.end
                 .core
                 .emit(&partition, ChannelEvent::Watermark(*time))
                 .is_ok()
@@ -390,9 +379,8 @@ fn a_sender_holds_its_limit_of_events_and_sends_only_what_the_peer_allows() {
 
         assert_eq!(taken.count(), 2 + 5);
         assert_eq!(
-            facing
-                .mock
-                .heard
+            pair.mock
+                .received
                 .iter()
                 .filter(|frame| matches!(frame, Frame::Event(..)))
                 .count(),
@@ -404,14 +392,14 @@ fn a_sender_holds_its_limit_of_events_and_sends_only_what_the_peer_allows() {
 #[test]
 fn a_flood_of_pings_is_refused_at_the_limit() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config.max_pings_per_second(50));
-        facing.mock.send(vec![Frame::Ping(1); 49]);
-        facing.sync();
+        let mut pair = MockPair::new(config.max_pings_per_second(50));
+        pair.mock.send(vec![Frame::Ping(1); 49]);
+        pair.sync();
 
-        facing.mock.send(vec![Frame::Ping(1); 55]);
+        pair.mock.send(vec![Frame::Ping(1); 55]);
 
         assert_error(
-            &facing.failure(),
+            &pair.reported_error(),
             ErrorKind::Limit,
             &["50 a second", "limits.pings-per-second"],
         );

@@ -11,7 +11,7 @@ use ringweir::{
     Config, ErrorKind, Event, Gate, Item, Node, OwnedRecord, Refused, StallCause, Wait,
 };
 use ringweir_tests::{
-    End, PATIENCE, Pair, SEGMENT, Seen, fixed_window, on_each_driver, on_each_link,
+    End, Pair, SEGMENT, Seen, TEST_TIMEOUT, fixed_window, on_each_driver, on_each_link,
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -32,10 +32,10 @@ fn retain_all(end: &mut End, gate: &mut Gate) -> Vec<OwnedRecord> {
     std::iter::from_fn(next).collect()
 }
 
-/// `near` has 16 segments, and its producer is allowed to queue more than that.
+/// `client` has 16 segments, and its producer is allowed to queue more than that.
 fn with_a_greedy_producer(config: &Config) -> Pair {
-    let near = config.clone().arena_bytes(16 * 32768).max_per_channel(64);
-    Pair::between(near, fixed_window(config.clone()))
+    let client = config.clone().arena_bytes(16 * 32768).max_per_channel(64);
+    Pair::between(client, fixed_window(config.clone()))
 }
 
 #[test]
@@ -46,21 +46,25 @@ fn producers_have_borrowed_the_whole_arena_then_a_gate_gets_its_segments_as_they
         pair.fill(&greedy, SEGMENT);
         let names = ["a", "b", "c", "d"];
         let mut gate = pair
-            .near
+            .client
             .core
-            .gate(names.map(|name| (pair.there, name)))
+            .gate(names.map(|name| (pair.client_link, name)))
             .unwrap();
-        let replies = pair.far.core.partition([(pair.back, "d")]).unwrap();
-        pair.far.core.send(&replies, b"at last").unwrap();
+        let replies = pair
+            .server
+            .core
+            .partition([(pair.server_link, "d")])
+            .unwrap();
+        pair.server.core.send(&replies, b"at last").unwrap();
         pair.settle();
-        assert_eq!(pair.near.read(&mut gate), []);
+        assert_eq!(pair.client.read(&mut gate), []);
 
         // The producer stays as greedy as it was.
         let mut seen = Vec::new();
         pair.run_until(|pair| {
-            pair.far.records(&mut slow);
-            while pair.near.core.send(&greedy, SEGMENT).is_ok() {}
-            seen = pair.near.read(&mut gate);
+            pair.server.records(&mut slow);
+            while pair.client.core.send(&greedy, SEGMENT).is_ok() {}
+            seen = pair.client.read(&mut gate);
             !seen.is_empty()
         });
 
@@ -74,15 +78,15 @@ fn producers_have_borrowed_the_whole_arena_then_a_newcomer_fails_by_name_after_t
         let mut pair = with_a_greedy_producer(&config.request_timeout(Duration::from_millis(20)));
         let (greedy, mut slow) = pair.channels(&["greedy"]);
         let sent = pair.fill(&greedy, SEGMENT);
-        let mut gate = pair.near.core.gate([(pair.there, "in")]).unwrap();
+        let mut gate = pair.client.core.gate([(pair.client_link, "in")]).unwrap();
         let partition = pair.partition(&["out 1", "out 2"]);
 
         let mut failure = None;
         pair.run_until(|pair| {
-            if let Some(Item::End { result, .. }) = gate.read(&mut pair.near.core).unwrap() {
+            if let Some(Item::End { result, .. }) = gate.read(&mut pair.client.core).unwrap() {
                 failure = result.err();
             }
-            failure.is_some() && pair.near.finished(partition.channels()[1]).is_some()
+            failure.is_some() && pair.client.finished(partition.channels()[1]).is_some()
         });
 
         assert!(
@@ -91,7 +95,7 @@ fn producers_have_borrowed_the_whole_arena_then_a_newcomer_fails_by_name_after_t
                 .to_string()
                 .contains("buffers-request-timeout")
         );
-        let result = pair.near.finished(partition.channels()[1]);
+        let result = pair.client.finished(partition.channels()[1]);
         assert_eq!(result, Some(Err(ErrorKind::InsufficientBuffers)));
         assert_eq!(pair.drain(&mut slow).len(), sent);
     });
@@ -143,18 +147,18 @@ fn a_pool_shrinks_while_it_holds_more_than_its_new_size() {
         pair.fill(&greedy, SEGMENT);
         let (newcomer, mut gate) = pair.channels(&["a", "b", "c", "d", "e", "f", "g"]);
         let waiter = newcomer.channels()[6];
-        assert_eq!(pair.near.core.send(waiter, b"x"), Err(Refused::Full));
+        assert_eq!(pair.client.core.send(waiter, b"x"), Err(Refused::Full));
         pair.settle();
-        let pool = &pair.near.node.metrics().pools[0];
+        let pool = &pair.client.node.metrics().pools[0];
         assert!(pool.in_use > pool.size, "{pool:?}");
 
         pair.drain(&mut slow);
 
-        assert!(pair.near.heard_writable(waiter));
+        assert!(pair.client.saw_writable(waiter));
         pair.send(waiter, "served");
         assert_eq!(pair.drain(&mut gate), [Seen::record(6, "served")]);
         pair.fill(&greedy, SEGMENT);
-        let pools = pair.near.node.metrics().pools;
+        let pools = pair.client.node.metrics().pools;
         assert!(
             pools
                 .iter()
@@ -173,11 +177,11 @@ fn zero_exclusive_segments_100_channels_1_floating() {
             for len in [10, 3000, 3000] {
                 (0..100).for_each(|_| pair.send(&partition, vec![1; len]));
             }
-            partition.finish(&mut pair.near.core).unwrap();
+            partition.finish(&mut pair.client.core).unwrap();
 
             let mut seen = Vec::new();
             pair.run_until(|pair| {
-                seen.extend(pair.far.read(&mut gate));
+                seen.extend(pair.server.read(&mut gate));
                 gate.channels().is_empty()
             });
 
@@ -200,7 +204,7 @@ fn zero_exclusive_segments_and_channels_that_go_idle_with_a_part_segment() {
                 assert_eq!(pair.drain(&mut gate), [Seen::record(round % 3, "tick")]);
             }
 
-            let metrics = pair.far.node.metrics();
+            let metrics = pair.server.node.metrics();
             assert_eq!((metrics.segments_in_use, metrics.credit_balance), (0, 0));
         },
     );
@@ -224,7 +228,7 @@ fn a_segment_is_dropped_on_another_thread_just_as_its_core_goes_to_sleep() {
             pair.send(&partition, SEGMENT);
             pair.settle();
             to_dropper
-                .send(retain_all(&mut pair.far, &mut gate))
+                .send(retain_all(&mut pair.server, &mut gate))
                 .unwrap();
             let start = Instant::now();
             while pair.receiver("orders").credit == 0 {
@@ -233,9 +237,9 @@ fn a_segment_is_dropped_on_another_thread_just_as_its_core_goes_to_sleep() {
                     0 => Wait::Spin,
                     _ => Wait::Sleep,
                 };
-                pair.far.core.poll_timeout(wait, PATIENCE).unwrap();
-                pair.far.keep_events();
-                assert!(start.elapsed() < PATIENCE, "the core slept through it");
+                pair.server.core.poll_timeout(wait, TEST_TIMEOUT).unwrap();
+                pair.server.keep_events();
+                assert!(start.elapsed() < TEST_TIMEOUT, "the core slept through it");
             }
         }
 
@@ -253,17 +257,17 @@ fn a_credit_batch_is_larger_than_the_window_or_traffic_stops_mid_batch() {
             for burst in [101, 1] {
                 let (mut sent, mut received) = (0, 0);
                 pair.run_until(|pair| {
-                    while sent < burst && pair.near.core.send(&partition, SEGMENT).is_ok() {
+                    while sent < burst && pair.client.core.send(&partition, SEGMENT).is_ok() {
                         sent += 1;
                     }
-                    received += pair.far.records(&mut gate).len();
+                    received += pair.server.records(&mut gate).len();
                     received == burst
                 });
 
                 // Neither core ever sleeps, so only the deadline can release the last credit.
                 pair.run_until(|pair| pair.sender("orders").credit == 8);
             }
-            assert!(pair.far.counters().credits_batched > 0);
+            assert!(pair.server.counters().credits_batched > 0);
         },
     );
 }
@@ -295,13 +299,13 @@ fn a_recall_crosses_data_on_the_wire() {
 
         // The sender is not polled from the busy channel's backlog on, so the recall waits for it.
         (0..10).for_each(|_| pair.send(busy, SEGMENT));
-        pair.near.core.flush().unwrap();
-        let deadline = Instant::now() + PATIENCE;
-        while pair.far.counters().lending_recalls == 0 {
+        pair.client.core.flush().unwrap();
+        let deadline = Instant::now() + TEST_TIMEOUT;
+        while pair.server.counters().lending_recalls == 0 {
             assert!(Instant::now() < deadline, "nothing was recalled");
-            pair.far.poll();
+            pair.server.poll();
         }
-        pair.far.poll();
+        pair.server.poll();
         (0..credit).for_each(|_| pair.send(idle, SEGMENT));
 
         assert_eq!(pair.drain(&mut gate).len(), 10 + credit);
@@ -309,7 +313,7 @@ fn a_recall_crosses_data_on_the_wire() {
             assert_eq!(pair.sender(name).credit, pair.receiver(name).credit);
             assert!(pair.sender(name).credit >= 2);
         }
-        let metrics = pair.far.node.metrics();
+        let metrics = pair.server.node.metrics();
         assert_eq!(
             metrics.pools.last().unwrap().set_aside,
             metrics.credit_balance
@@ -321,7 +325,7 @@ fn a_recall_crosses_data_on_the_wire() {
 fn a_flush_or_an_event_is_due_on_a_channel_blocked_by_a_barrier() {
     on_each_link(fixed_window, |mut pair| {
         let (partition, mut gate) = pair.channels(&["orders"]);
-        let core = &mut pair.near.core;
+        let core = &mut pair.client.core;
         partition.barrier(core, 1).unwrap();
         core.send(&partition, b"after").unwrap();
         core.emit(&partition, Watermark(1)).unwrap();
@@ -330,7 +334,7 @@ fn a_flush_or_an_event_is_due_on_a_channel_blocked_by_a_barrier() {
         partition.finish(core).unwrap();
         assert_eq!(pair.drain(&mut gate), [Seen::Aligned(1)]);
 
-        gate.resume_barrier(&mut pair.far.core).unwrap();
+        gate.resume_barrier(&mut pair.server.core).unwrap();
 
         let expected = [
             Seen::Priority(0, Watermark(2), 1),
@@ -350,17 +354,17 @@ fn a_record_is_larger_than_the_whole_window() {
             |config| fixed_window(config).exclusive(exclusive),
             |mut pair| {
                 let (partition, mut gate) = pair.channels(&["blobs"]);
-                let (core, channel) = (&mut pair.near.core, partition.channels()[0]);
+                let (core, channel) = (&mut pair.client.core, partition.channels()[0]);
                 let mut large = core.begin_record(channel, bytes.len() as u64).unwrap();
 
                 let (mut rest, mut whole, mut complete) = (&bytes[..], Vec::new(), false);
                 pair.run_until(|pair| {
-                    match large.write(&mut pair.near.core, rest) {
+                    match large.write(&mut pair.client.core, rest) {
                         Ok(taken) => rest = &rest[taken..],
                         Err(refused) => assert!(refused.is_transient()),
                     }
-                    while let Some(Item::Chunk(chunk)) = gate.read(&mut pair.far.core).unwrap() {
-                        complete = chunk.gather(&pair.far.core, &mut whole);
+                    while let Some(Item::Chunk(chunk)) = gate.read(&mut pair.server.core).unwrap() {
+                        complete = chunk.gather(&pair.server.core, &mut whole);
                     }
                     complete
                 });
@@ -378,7 +382,7 @@ fn watermarks_pour_into_a_channel_whose_consumer_has_stopped() {
         let (neighbour, mut healthy) = pair.channels(&["healthy"]);
         let mut taken = 0;
         for _ in 0..4 {
-            while pair.near.core.emit(&partition, Watermark(taken)).is_ok() {
+            while pair.client.core.emit(&partition, Watermark(taken)).is_ok() {
                 taken += 1;
             }
             pair.settle();
@@ -386,7 +390,7 @@ fn watermarks_pour_into_a_channel_whose_consumer_has_stopped() {
 
         assert_eq!(taken, 2 * 64);
         assert_eq!(
-            pair.near.core.emit(&partition, Watermark(taken)),
+            pair.client.core.emit(&partition, Watermark(taken)),
             Err(Refused::Full)
         );
         pair.send(&neighbour, "alive");
@@ -405,11 +409,11 @@ fn the_user_keeps_every_received_segment() {
         |mut pair| {
             let (partition, mut gate) = pair.channels(&["kept", "healthy"]);
             assert_eq!(pair.fill(partition.channels()[0], SEGMENT), 20);
-            let kept = retain_all(&mut pair.far, &mut gate);
+            let kept = retain_all(&mut pair.server, &mut gate);
 
             let held = ("kept", StallCause::SegmentsHeld);
             pair.run_until(|pair| {
-                pair.far.stalls().contains(&held) && pair.near.stalls().contains(&held)
+                pair.server.stalls().contains(&held) && pair.client.stalls().contains(&held)
             });
             for _ in 0..20 {
                 pair.send(partition.channels()[1], SEGMENT);
@@ -430,12 +434,16 @@ fn both_ends_send_flat_out_through_4_kib_socket_buffers() {
         let config = config.segment_bytes(4096);
         let mut pair = Pair::connected(config.send_buffer_bytes(4096).receive_buffer_bytes(4096));
         let (east, from_west) = pair.channels(&["east"]);
-        let west = pair.far.core.partition([(pair.back, "west")]).unwrap();
-        let from_east = pair.near.core.gate([(pair.there, "west")]).unwrap();
+        let west = pair
+            .server
+            .core
+            .partition([(pair.server_link, "west")])
+            .unwrap();
+        let from_east = pair.client.core.gate([(pair.client_link, "west")]).unwrap();
         let mut sides = [(east, from_east, 0), (west, from_west, 0)];
 
         pair.run_until(|pair| {
-            let ends = [&mut pair.near, &mut pair.far];
+            let ends = [&mut pair.client, &mut pair.server];
             for (end, (partition, gate, received)) in ends.into_iter().zip(&mut sides) {
                 while end.core.send(&*partition, &[7; 4096]).is_ok() {}
                 *received += end.records(gate).len();
@@ -443,7 +451,7 @@ fn both_ends_send_flat_out_through_4_kib_socket_buffers() {
             sides.iter().all(|(_, _, received)| *received >= 60)
         });
 
-        assert_eq!(pair.near.counters().reconnects, 0);
+        assert_eq!(pair.client.counters().reconnects, 0);
     });
 }
 
@@ -457,7 +465,7 @@ fn ten_thousand_idle_channels() {
         let mut pair = Pair::connected(config.heartbeat_interval(HOUR).heartbeat_timeout(2 * HOUR));
         let (busy, mut gate) = pair.channels(&["busy"]);
         let mut bytes_for_a_record = |pair: &mut Pair| {
-            let sent = |pair: &Pair| pair.near.node.metrics().links[0].bytes_sent;
+            let sent = |pair: &Pair| pair.client.node.metrics().links[0].bytes_sent;
             pair.drain(&mut gate);
             let before = sent(pair);
             pair.send(&busy, "tick");
@@ -468,14 +476,14 @@ fn ten_thousand_idle_channels() {
 
         let _idle = pair.channels(&as_names(&numbers(10_000)));
         pair.run_until(|pair| {
-            [&mut pair.near, &mut pair.far].into_iter().all(|end| {
+            [&mut pair.client, &mut pair.server].into_iter().all(|end| {
                 end.events
                     .retain(|event| !matches!(event, Event::Offered { .. }));
                 end.core.prepare_to_wait().unwrap() > Some(Duration::from_secs(1))
             })
         });
 
-        assert!(pair.far.node.metrics().credit_balance >= 10_000);
+        assert!(pair.server.node.metrics().credit_balance >= 10_000);
         assert!(bytes_for_a_record(&mut pair) <= alone + 32);
     });
 }

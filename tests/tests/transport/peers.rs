@@ -7,31 +7,31 @@ use std::time::Duration;
 
 use ringweir::{ChannelEvent, Dial, ErrorKind, Event};
 use ringweir_tests::mock::{Batch, Data, Frame, Grant, Hello, Mock, Signal};
-use ringweir_tests::{End, Facing, Pair, Rig, Seen, Traffic, assert_error, on_each_driver};
+use ringweir_tests::{End, MockPair, Pair, Pollable, Seen, Traffic, assert_error, on_each_driver};
 
 #[test]
 fn bytes_that_arrive_one_at_a_time_give_the_same_records() {
     on_each_driver(|config| {
         for checksums in [false, true] {
-            let mut facing = Facing::new(config.clone().checksums(checksums));
-            let (mut gate, _) = facing.inbound("orders");
-            let first = facing.mock.encode([
+            let mut pair = MockPair::new(config.clone().checksums(checksums));
+            let (mut gate, _) = pair.inbound("orders");
+            let first = pair.mock.encode([
                 Data::packed(0, &[b"one", b""]).into(),
                 Frame::Event(0, Signal::Watermark(7)),
                 Data::new(0, Data::BARE, b"two").inlined().into(),
                 Data::new(0, Data::BARE, b"three").into(),
             ]);
-            let second = facing.mock.encode([Frame::CloseSender(0, 0)]);
+            let second = pair.mock.encode([Frame::CloseSender(0, 0)]);
 
-            facing.mock.is_polite = false;
+            pair.mock.auto_reply = false;
             for byte in [first, second].concat() {
-                facing.mock.write(&[byte]);
-                facing.end.turn();
+                pair.mock.write(&[byte]);
+                pair.end.turn();
             }
 
             let mut seen = Vec::new();
-            facing.wait_until(|facing| {
-                seen.extend(facing.end.read(&mut gate));
+            pair.wait_until(|pair| {
+                seen.extend(pair.end.read(&mut gate));
                 gate.channels().is_empty()
             });
             let watermark = Seen::Event(0, ChannelEvent::Watermark(7));
@@ -57,27 +57,27 @@ fn bytes_that_are_split_at_any_offset_give_the_same_records() {
                 steps: 40,
                 largest_record,
             }
-            .cross(&mut pair);
+            .exchange(&mut pair);
         }
-        assert_eq!(pair.near.counters().reconnects, 0);
+        assert_eq!(pair.client.counters().reconnects, 0);
     });
 }
 
 #[test]
 fn ends_that_differ_in_segment_size_both_get_an_error_with_both_values() {
     on_each_driver(|config| {
-        let (mut near, mut far) = (
+        let (mut client, mut server) = (
             End::new(config.clone().segment_bytes(8192)),
             End::new(config),
         );
-        let link = near
+        let link = client
             .core
-            .connect(far.core.listen("127.0.0.1:0").unwrap())
+            .connect(server.core.listen("127.0.0.1:0").unwrap())
             .unwrap();
 
-        let outcome = (&mut near, &mut far).wait_for(|(near, _)| near.outcome(link));
+        let outcome = (&mut client, &mut server).wait_for(|(client, _)| client.outcome(link));
 
-        for error in [outcome.unwrap_err(), far.first_turned_away().unwrap()] {
+        for error in [outcome.unwrap_err(), server.first_turned_away().unwrap()] {
             assert_error(
                 &error,
                 ErrorKind::Incompatible,
@@ -104,7 +104,7 @@ fn ends_that_differ_in_window_and_in_all_else_agree() {
         let wide = config.exclusive(8).max_per_channel(40).inline_bytes(1024);
         let mut pair = Pair::between(wide, narrow);
 
-        Traffic::mixed(2, 200).cross(&mut pair);
+        Traffic::mixed(2, 200).exchange(&mut pair);
 
         let _channels = pair.channels(&["orders"]);
         pair.wait_until(|pair| pair.sender("orders").credit > 0);
@@ -122,7 +122,7 @@ fn ends_that_differ_in_version_both_get_an_error_with_both_values() {
         let both = ["versions 2 to 3", "this node 1"];
         let mut end = End::new(config.clone());
         let address = end.core.listen("127.0.0.1:0").unwrap();
-        let answer = end.answers(address, later.clone()).theirs.unwrap();
+        let answer = end.mock_handshake(address, later.clone()).theirs.unwrap();
         assert_eq!(
             (answer.status, answer.versions),
             (Hello::NO_COMMON_VERSION, [1, 1])
@@ -133,20 +133,21 @@ fn ends_that_differ_in_version_both_get_an_error_with_both_values() {
             &both,
         );
 
-        let mut facing = Facing::dialled(config, &TcpListener::bind("127.0.0.1:0").unwrap(), later);
-        facing.mock.answer(Hello::NO_COMMON_VERSION);
-        assert_error(&facing.loss(), ErrorKind::Incompatible, &both);
+        let mut pair = MockPair::dialled(config, &TcpListener::bind("127.0.0.1:0").unwrap(), later);
+        pair.mock.answer(Hello::NO_COMMON_VERSION);
+        assert_error(&pair.link_error(), ErrorKind::Incompatible, &both);
     });
 }
 
 #[test]
 fn a_dialler_that_asks_for_a_missing_core_is_told_how_many_there_are() {
     on_each_driver(|config| {
-        let (mut near, mut far) = (End::new(config.clone()), End::new(config.unpinned_cores(2)));
-        let address = far.core.listen("127.0.0.1:0").unwrap();
-        let link = near.core.connect(Dial::from(address).core(2)).unwrap();
+        let (mut client, mut server) =
+            (End::new(config.clone()), End::new(config.unpinned_cores(2)));
+        let address = server.core.listen("127.0.0.1:0").unwrap();
+        let link = client.core.connect(Dial::from(address).core(2)).unwrap();
 
-        let outcome = (&mut near, &mut far).wait_for(|(near, _)| near.outcome(link));
+        let outcome = (&mut client, &mut server).wait_for(|(client, _)| client.outcome(link));
 
         assert_error(&outcome.unwrap_err(), ErrorKind::Rejected, &["has 2 cores"]);
     });
@@ -156,22 +157,22 @@ fn a_dialler_that_asks_for_a_missing_core_is_told_how_many_there_are() {
 fn an_http_request_or_noise_is_dropped_and_other_links_do_not_notice() {
     on_each_driver(|config| {
         let mut pair = Pair::connected(config.handshake_timeout(Duration::from_secs(3600)));
-        let address = pair.near.core.peer_address(pair.there).unwrap();
+        let address = pair.client.core.peer_address(pair.client_link).unwrap();
         let mut noise = vec![0; 100_000];
         fastrand::Rng::with_seed(3).fill(&mut noise);
         let mut damaged = Hello::default().encode();
         damaged[60] ^= 1;
 
         for bytes in [b"GET / HTTP/1.1\r\n\r\n", &noise[..], &noise[..3], &damaged] {
-            let mut stranger = Mock::connect(address);
-            stranger.write(bytes);
-            (&mut pair, &mut stranger).wait_until(|(_, stranger)| stranger.is_closed);
-            assert_eq!(stranger.status(), None);
+            let mut non_peer = Mock::connect(address);
+            non_peer.write(bytes);
+            (&mut pair, &mut non_peer).wait_until(|(_, non_peer)| non_peer.is_closed);
+            assert_eq!(non_peer.status(), None);
         }
 
-        assert!(pair.far.events.is_empty(), "{:?}", pair.far.events);
-        Traffic::mixed(3, 50).cross(&mut pair);
-        let counters = pair.far.counters();
+        assert!(pair.server.events.is_empty(), "{:?}", pair.server.events);
+        Traffic::mixed(3, 50).exchange(&mut pair);
+        let counters = pair.server.counters();
         assert_eq!((counters.refused_connections, counters.reconnects), (4, 0));
     });
 }
@@ -200,33 +201,33 @@ fn dialling_an_http_server_is_an_error_that_says_so() {
 fn assert_each_ends_its_link(violations: &[(Vec<u8>, &str)]) {
     on_each_driver(|config| {
         // The channel has two credits, and can get no more.
-        let mut facing = Facing::new(config.max_per_channel(2));
-        let (mut bystander, bystanders_link) = facing.end.welcome(facing.address, Hello::default());
+        let mut pair = MockPair::new(config.max_per_channel(2));
+        let (mut bystander, bystanders_link) = pair.end.accept_mock(pair.address, Hello::default());
         for (bytes, words) in violations {
             // Violations are encoded beforehand, with an acknowledgement of 0.
-            facing.mock.is_polite = false;
-            let (mut gate, _) = facing.inbound("in");
-            let partition = facing.outbound("out", Grant::of(5));
+            pair.mock.auto_reply = false;
+            let (mut gate, _) = pair.inbound("in");
+            let partition = pair.outbound("out", Grant::of(5));
 
-            facing.mock.write(bytes);
+            pair.mock.write(bytes);
 
-            assert_error(&facing.failure(), ErrorKind::Protocol, &[words]);
+            assert_error(&pair.reported_error(), ErrorKind::Protocol, &[words]);
             assert_eq!(
-                facing.end.read(&mut gate).pop(),
+                pair.end.read(&mut gate).pop(),
                 Some(Seen::End(0, Err(ErrorKind::Protocol)))
             );
             assert_eq!(
-                facing.end.finished(partition.channels()[0]),
+                pair.end.finished(partition.channels()[0]),
                 Some(Err(ErrorKind::Protocol))
             );
             bystander.pump();
-            facing.start_over();
+            pair.start_over();
         }
-        assert!(facing.end.outcome(bystanders_link).is_none() && !bystander.is_closed);
-        facing.end.core.abort_link(facing.link, "done").unwrap();
-        facing.end.core.abort_link(bystanders_link, "done").unwrap();
+        assert!(pair.end.outcome(bystanders_link).is_none() && !bystander.is_closed);
+        pair.end.core.abort_link(pair.link, "done").unwrap();
+        pair.end.core.abort_link(bystanders_link, "done").unwrap();
         drop(bystander);
-        let Facing { mut end, mock, .. } = facing;
+        let MockPair { mut end, mock, .. } = pair;
         drop(mock);
         end.wait_until(|end| {
             let metrics = end.node.metrics();
@@ -401,19 +402,17 @@ fn a_malformed_frame_ends_the_link_with_a_protocol_error() {
 #[test]
 fn a_record_that_overruns_its_frame_ends_the_link_when_it_is_reached() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config);
-        let (mut gate, _) = facing.inbound("orders");
+        let mut pair = MockPair::new(config);
+        let (mut gate, _) = pair.inbound("orders");
         let payload = b"\x02\0\0\0ok\xff\xff\xff\xffshort";
 
-        facing
-            .mock
-            .send([Data::new(0, Data::PACKED, payload).into()]);
-        facing.sync();
+        pair.mock.send([Data::new(0, Data::PACKED, payload).into()]);
+        pair.sync();
 
         let broken = Seen::End(0, Err(ErrorKind::Protocol));
-        assert_eq!(facing.end.read(&mut gate), [Seen::record(0, "ok"), broken]);
+        assert_eq!(pair.end.read(&mut gate), [Seen::record(0, "ok"), broken]);
         assert_error(
-            &facing.failure(),
+            &pair.reported_error(),
             ErrorKind::Protocol,
             &["overruns its frame"],
         );
@@ -423,8 +422,8 @@ fn a_record_that_overruns_its_frame_ends_the_link_when_it_is_reached() {
 #[test]
 fn the_largest_values_in_every_field_that_takes_any_do_no_harm() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config);
-        let (mut gate, _) = facing.inbound("in");
+        let mut pair = MockPair::new(config);
+        let (mut gate, _) = pair.inbound("in");
         let most = u32::MAX;
         let [segments, ordered_events, priority_events] = [u64::MAX; 3];
         let grant = Grant {
@@ -435,9 +434,9 @@ fn the_largest_values_in_every_field_that_takes_any_do_no_harm() {
             window: most,
             seal_bytes: 0,
         };
-        let partition = facing.outbound("out", grant);
+        let partition = pair.outbound("out", grant);
 
-        facing.mock.send([
+        pair.mock.send([
             Data {
                 records: most,
                 backlog: most,
@@ -450,23 +449,23 @@ fn the_largest_values_in_every_field_that_takes_any_do_no_harm() {
             Frame::Recall(0, most),
             Frame::Pong(u64::MAX),
         ]);
-        facing.end.core.send(&partition, b"y").unwrap();
-        facing.hear(|frame| matches!(frame, Frame::Data(_)));
-        facing.sync();
+        pair.end.core.send(&partition, b"y").unwrap();
+        pair.expect_frame(|frame| matches!(frame, Frame::Data(_)));
+        pair.sync();
 
-        assert!(facing.end.read(&mut gate).contains(&Seen::record(0, "x")));
+        assert!(pair.end.read(&mut gate).contains(&Seen::record(0, "x")));
     });
 }
 
 #[test]
 fn a_peers_reason_for_ending_the_link_is_shown_as_plain_text() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config);
+        let mut pair = MockPair::new(config);
 
-        facing.mock.send([Frame::Fail("disk full\n\x1b[2J".into())]);
+        pair.mock.send([Frame::Fail("disk full\n\x1b[2J".into())]);
 
         assert_error(
-            &facing.loss(),
+            &pair.link_error(),
             ErrorKind::Rejected,
             &["says: disk full\u{fffd}\u{fffd}[2J"],
         );
@@ -481,12 +480,12 @@ fn a_sender_that_closes_with_data_queued_delivers_it_all_before_the_end() {
         let sent = [0, 1].map(|index| pair.fill(partition.channels()[index], &[7; 20_000]));
         assert!(pair.sender("finished").pending_buffers > 0);
 
-        pair.near.core.finish(partition.channels()[0]).unwrap();
-        pair.near.core.close(pair.there).unwrap();
+        pair.client.core.finish(partition.channels()[0]).unwrap();
+        pair.client.core.close(pair.client_link).unwrap();
         pair.settle();
         assert!(
             !pair
-                .near
+                .client
                 .events
                 .iter()
                 .any(|event| matches!(event, Event::Closed { .. }))
@@ -494,9 +493,9 @@ fn a_sender_that_closes_with_data_queued_delivers_it_all_before_the_end() {
 
         let mut seen = Vec::new();
         let outcome = pair.wait_for(|pair| {
-            seen.extend(pair.far.read(&mut gate));
-            pair.near
-                .outcome(pair.there)
+            seen.extend(pair.server.read(&mut gate));
+            pair.client
+                .outcome(pair.client_link)
                 .filter(|_| gate.channels().is_empty())
         });
         outcome.unwrap();

@@ -19,18 +19,18 @@ fn a_partition_is_promised_a_segment_for_each_channel_and_one_more() {
     on_each_driver(|config| {
         let mut pair = Pair::connected(config);
         let mut partition = pair.partition(&["a", "b", "c"]);
-        assert_eq!(promised(&pair.near), 4);
+        assert_eq!(promised(&pair.client), 4);
 
-        let joined = partition.join(&mut pair.near.core, pair.there, "d");
-        assert_eq!(promised(&pair.near), 5);
+        let joined = partition.join(&mut pair.client.core, pair.client_link, "d");
+        assert_eq!(promised(&pair.client), 5);
         partition
-            .leave(&mut pair.near.core, joined.unwrap())
+            .leave(&mut pair.client.core, joined.unwrap())
             .unwrap();
-        assert_eq!(promised(&pair.near), 4);
+        assert_eq!(promised(&pair.client), 4);
 
         drop(partition);
         pair.settle();
-        assert_eq!(promised(&pair.near), 0);
+        assert_eq!(promised(&pair.client), 0);
     });
 }
 
@@ -40,16 +40,18 @@ fn a_gate_is_promised_its_exclusive_segments_and_at_least_one() {
         for (exclusive, with_three, with_four) in [(2, 6, 8), (0, 1, 1)] {
             let mut pair = Pair::connected(config.clone().exclusive(exclusive));
             let mut gate = pair.gate(&["a", "b", "c"]);
-            assert_eq!(promised(&pair.far), with_three);
+            assert_eq!(promised(&pair.server), with_three);
 
-            let joined = gate.join(&mut pair.far.core, pair.back, "d").unwrap();
-            assert_eq!(promised(&pair.far), with_four);
-            gate.leave(&mut pair.far.core, joined).unwrap();
-            assert_eq!(promised(&pair.far), with_three);
+            let joined = gate
+                .join(&mut pair.server.core, pair.server_link, "d")
+                .unwrap();
+            assert_eq!(promised(&pair.server), with_four);
+            gate.leave(&mut pair.server.core, joined).unwrap();
+            assert_eq!(promised(&pair.server), with_three);
 
             drop(gate);
             pair.settle();
-            assert_eq!(promised(&pair.far), 0);
+            assert_eq!(promised(&pair.server), 0);
         }
     });
 }
@@ -61,11 +63,15 @@ fn insufficient_number_of_network_buffers_gives_the_figures_and_changes_nothing(
         let mut pair = Pair::connected(config);
         let channels = |count, link| (0..count).map(move |number: u32| (link, number.to_string()));
 
-        let gate = pair.far.core.gate(channels(400, pair.back)).unwrap_err();
-        let partition = pair
-            .near
+        let gate = pair
+            .server
             .core
-            .partition(channels(799, pair.there))
+            .gate(channels(400, pair.server_link))
+            .unwrap_err();
+        let partition = pair
+            .client
+            .core
+            .partition(channels(799, pair.client_link))
             .unwrap_err();
 
         for error in [gate, partition] {
@@ -77,8 +83,12 @@ fn insufficient_number_of_network_buffers_gives_the_figures_and_changes_nothing(
             assert!(text.contains("taskmanager.memory.network.min"));
         }
         pair.settle();
-        assert!(pair.near.events.is_empty() && pair.far.events.is_empty());
-        let _fits = pair.far.core.gate(channels(256, pair.back)).unwrap();
+        assert!(pair.client.events.is_empty() && pair.server.events.is_empty());
+        let _fits = pair
+            .server
+            .core
+            .gate(channels(256, pair.server_link))
+            .unwrap();
     });
 }
 
@@ -89,9 +99,11 @@ fn a_join_that_cannot_be_promised_leaves_the_others_as_they_were() {
         let (mut partition, mut gate) = pair.channels(&["a"]);
 
         let sending = partition
-            .join(&mut pair.near.core, pair.there, "b")
+            .join(&mut pair.client.core, pair.client_link, "b")
             .unwrap_err();
-        let receiving = gate.join(&mut pair.far.core, pair.back, "b").unwrap_err();
+        let receiving = gate
+            .join(&mut pair.server.core, pair.server_link, "b")
+            .unwrap_err();
 
         assert_eq!(
             [sending.kind(), receiving.kind()],
@@ -113,9 +125,9 @@ fn with_no_spare_segment_a_stalled_channel_never_takes_its_neighbours() {
 
         let (mut sent, mut received) = (0, 0);
         pair.run_until(|pair| {
-            let taken = pair.near.core.send(partition.channels()[1], &[0; 10_000]);
+            let taken = pair.client.core.send(partition.channels()[1], &[0; 10_000]);
             sent += usize::from(taken.is_ok());
-            received += pair.far.records(&mut healthy).len();
+            received += pair.server.records(&mut healthy).len();
             received >= 100
         });
 
@@ -129,23 +141,23 @@ fn a_destroyed_pool_gets_its_retained_segments_back_when_they_are_dropped() {
     on_each_driver(|config| {
         let mut pair = Pair::connected(fixed_window(config));
         pair.settle();
-        let free = pair.far.node.metrics().segments_free;
+        let free = pair.server.node.metrics().segments_free;
         let (partition, mut gate) = pair.channels(&["orders"]);
         pair.send(&partition, [3; 32768]);
         pair.settle();
-        let Some(Item::Record(record)) = gate.read(&mut pair.far.core).unwrap() else {
+        let Some(Item::Record(record)) = gate.read(&mut pair.server.core).unwrap() else {
             panic!("no record")
         };
         let kept = record.retain();
 
         drop(gate);
         pair.settle();
-        assert_eq!(promised(&pair.far), 0);
-        assert!(pair.far.node.metrics().segments_free < free && kept[..] == [3; 32768]);
+        assert_eq!(promised(&pair.server), 0);
+        assert!(pair.server.node.metrics().segments_free < free && kept[..] == [3; 32768]);
 
         drop(kept);
         pair.settle();
-        let metrics = pair.far.node.metrics();
+        let metrics = pair.server.node.metrics();
         assert_eq!((metrics.segments_free, metrics.pools.len()), (free, 0));
     });
 }

@@ -17,23 +17,23 @@ fn records_of_every_size_arrive_in_order_and_the_link_closes_cleanly() {
         let (mut sent, mut received) = (0, Vec::new());
 
         pair.run_until(|pair| {
-            while sent < 1000 && pair.near.core.send(&partition, &record(sent)).is_ok() {
+            while sent < 1000 && pair.client.core.send(&partition, &record(sent)).is_ok() {
                 sent += 1;
             }
-            received.extend(pair.far.records(&mut gate));
+            received.extend(pair.server.records(&mut gate));
             received.len() == 1000
         });
-        partition.finish(&mut pair.near.core).unwrap();
-        pair.near.core.close(pair.there).unwrap();
+        partition.finish(&mut pair.client.core).unwrap();
+        pair.client.core.close(pair.client_link).unwrap();
         let closed = |end: &End| {
             end.events
                 .iter()
                 .any(|event| matches!(event, Event::Closed { result: Ok(()), .. }))
         };
-        pair.run_until(|pair| closed(&pair.near) && closed(&pair.far));
+        pair.run_until(|pair| closed(&pair.client) && closed(&pair.server));
 
         assert!(received.into_iter().eq((0..1000).map(record)));
-        assert_eq!(pair.far.read(&mut gate), [Seen::End(0, Ok(()))]);
+        assert_eq!(pair.server.read(&mut gate), [Seen::End(0, Ok(()))]);
     });
 }
 
@@ -41,21 +41,25 @@ fn records_of_every_size_arrive_in_order_and_the_link_closes_cleanly() {
 fn both_ends_of_a_link_send_and_a_reply_is_written_while_the_request_is_held() {
     on_each_link(fixed_window, |mut pair| {
         let (requests, mut inbox) = pair.channels(&["talk"]);
-        let replies = pair.far.core.partition([(pair.back, "talk")]).unwrap();
-        let mut answers = pair.near.core.gate([(pair.there, "talk")]).unwrap();
+        let replies = pair
+            .server
+            .core
+            .partition([(pair.server_link, "talk")])
+            .unwrap();
+        let mut answers = pair.client.core.gate([(pair.client_link, "talk")]).unwrap();
         pair.send(&requests, "ping");
         pair.settle();
 
-        let Some(Item::Record(request)) = inbox.read(&mut pair.far.core).unwrap() else {
+        let Some(Item::Record(request)) = inbox.read(&mut pair.server.core).unwrap() else {
             panic!("no request")
         };
-        let mut slot = pair.far.core.claim(&replies, 64).unwrap();
+        let mut slot = pair.server.core.claim(&replies, 64).unwrap();
         write!(slot, "re: ").unwrap();
         slot.put_slice(&request);
         slot.commit();
         pair.settle();
 
-        assert_eq!(pair.near.records(&mut answers), [b"re: ping"]);
+        assert_eq!(pair.client.records(&mut answers), [b"re: ping"]);
     });
 }
 
@@ -64,7 +68,7 @@ fn a_slot_sends_only_what_was_written() {
     on_each_link(fixed_window, |mut pair| {
         let (partition, mut gate) = pair.channels(&["orders"]);
         for claimed in [100, 32768] {
-            let mut slot = pair.near.core.claim(&partition, claimed).unwrap();
+            let mut slot = pair.client.core.claim(&partition, claimed).unwrap();
             slot.raw_spare().fill(b'x');
             slot.raw_spare()[..3].copy_from_slice(b"buy");
             slot.advance(3);
@@ -80,7 +84,7 @@ fn a_slot_sends_only_what_was_written() {
 fn a_slot_takes_no_more_than_was_claimed() {
     on_each_link(fixed_window, |mut pair| {
         let (partition, mut gate) = pair.channels(&["orders"]);
-        let mut slot = pair.near.core.claim(&partition, 4).unwrap();
+        let mut slot = pair.client.core.claim(&partition, 4).unwrap();
         assert!(slot.write_all(b"buy 100").is_err());
         slot.commit();
 
@@ -98,7 +102,7 @@ fn a_slot_that_is_dropped_or_forgotten_sends_nothing_and_leaks_nothing() {
             for round in 0..400 {
                 let len = [16, 20_000, 32768][round % 3];
                 let mut slot = loop {
-                    match pair.near.core.claim(route, len) {
+                    match pair.client.core.claim(route, len) {
                         Ok(slot) => break slot,
                         Err(refused) => assert!(refused.is_transient()),
                     }
@@ -127,7 +131,7 @@ fn a_claim_larger_than_a_segment_is_refused_with_the_limit() {
         let (partition, _gate) = pair.channels(&["orders"]);
         pair.send(&partition, "warm");
         for len in [32769, usize::MAX] {
-            let refused = pair.near.core.claim(&partition, len).unwrap_err();
+            let refused = pair.client.core.claim(&partition, len).unwrap_err();
             assert!(matches!(refused, Refused::TooLarge { limit: 32768, .. }));
             assert!(!refused.is_transient());
         }
@@ -140,15 +144,15 @@ fn a_full_channel_says_so_and_calls_the_writer_back() {
         let (partition, mut gate) = pair.channels(&["orders"]);
         let (channel, segment) = (partition.channels()[0], [0; 32768]);
         assert_eq!(pair.fill(channel, &segment), 20);
-        assert_eq!(pair.near.core.send(channel, &segment), Err(Refused::Full));
-        pair.near.events.clear();
+        assert_eq!(pair.client.core.send(channel, &segment), Err(Refused::Full));
+        pair.client.events.clear();
         pair.settle();
-        assert!(!pair.near.heard_writable(channel));
+        assert!(!pair.client.saw_writable(channel));
 
-        pair.far.records(&mut gate);
+        pair.server.records(&mut gate);
         pair.settle();
 
-        assert!(pair.near.heard_writable(channel));
+        assert!(pair.client.saw_writable(channel));
         pair.send(channel, segment);
     });
 }
@@ -164,10 +168,10 @@ fn a_link_with_a_batch_unsent_is_busy_and_calls_the_writer_back() {
             pair.send(channel, segment);
             pair.send(channel, segment);
 
-            assert_eq!(pair.near.core.send(channel, &segment), Err(Refused::Busy));
+            assert_eq!(pair.client.core.send(channel, &segment), Err(Refused::Busy));
             pair.settle();
 
-            assert!(pair.near.heard_writable(channel));
+            assert!(pair.client.saw_writable(channel));
             pair.send(channel, segment);
         },
     );
@@ -182,14 +186,14 @@ fn a_credit_buys_a_segment_however_often_it_is_flushed() {
             pair.settle();
             for _ in 0..400 {
                 pair.send(&partition, [7; 64]);
-                pair.near.core.flush().unwrap();
-                pair.far.poll();
+                pair.client.core.flush().unwrap();
+                pair.server.poll();
             }
             pair.settle();
 
             assert_eq!(pair.receiver("ticks").buffers_in_use, 1);
-            assert_eq!(pair.far.records(&mut gate).len(), 400);
-            assert_eq!(pair.far.counters().credit_frames, 0);
+            assert_eq!(pair.server.records(&mut gate).len(), 400);
+            assert_eq!(pair.server.counters().credit_frames, 0);
         },
     );
 }
@@ -203,8 +207,8 @@ fn only_a_payload_under_the_inline_limit_is_copied() {
             pair.send(&partition, vec![1; len]);
 
             assert_eq!(pair.drain(&mut gate), [Seen::record(0, vec![1; len])]);
-            assert_eq!(pair.near.counters().copied_bytes, copied);
-            assert_eq!(pair.far.counters().copied_bytes, copied);
+            assert_eq!(pair.client.counters().copied_bytes, copied);
+            assert_eq!(pair.server.counters().copied_bytes, copied);
         }
     });
 }
@@ -216,8 +220,8 @@ fn a_retained_record_is_shared_without_a_copy_and_outlives_its_node() {
         pair.send(&partition, "first");
         pair.send(&partition, "buy 100");
         pair.settle();
-        gate.read(&mut pair.far.core).unwrap();
-        let Some(Item::Record(record)) = gate.read(&mut pair.far.core).unwrap() else {
+        gate.read(&mut pair.server.core).unwrap();
+        let Some(Item::Record(record)) = gate.read(&mut pair.server.core).unwrap() else {
             panic!("no record")
         };
         let (address, owned): (_, OwnedRecord) = (record.as_ptr().addr(), record.retain());

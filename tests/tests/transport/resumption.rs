@@ -6,7 +6,7 @@ use ringweir::{ChannelEvent, Dial, ErrorKind, Event, Node, ZeroCopy};
 use ringweir_tests::mock::{Data, Frame, Grant, Hello, Signal};
 use ringweir_tests::process::size_from;
 use ringweir_tests::{
-    End, Facing, Pair, Proxy, Rig, Seen, Traffic, Way, assert_error, on_each_driver,
+    End, MockPair, Pair, Pollable, Proxy, Seen, Traffic, Way, assert_error, on_each_driver,
 };
 
 /// Every offset in a long run. Otherwise a sample, which each call starts at another place.
@@ -46,33 +46,28 @@ fn a_batch_that_is_cut_at_any_byte_takes_effect_exactly_once() {
             four,
             Seen::End(0, Ok(())),
         ];
-        let mut facing = Facing::new(config.exclusive(3));
-        let len = facing.mock.encode(frames.clone()).len() as u64;
+        let mut pair = MockPair::new(config.exclusive(3));
+        let len = pair.mock.encode(frames.clone()).len() as u64;
 
         // The head is mostly padding, and all that happens at each byte of it is the same.
         for cut in offsets(512, 9, &calls).chain(512..=len) {
-            let (mut gate, _) = facing.inbound("orders");
-            facing.sync();
-            facing.mock.is_polite = false;
+            let (mut gate, _) = pair.inbound("orders");
+            pair.sync();
+            pair.mock.auto_reply = false;
             let received = |end: &End| end.node.metrics().links.last().unwrap().bytes_received;
-            let bytes = facing.mock.encode(frames.clone());
-            let bytes = [
-                &bytes[..8],
-                &facing.mock.position.to_le_bytes(),
-                &bytes[16..],
-            ]
-            .concat();
-            let before = received(&facing.end);
-            facing.mock.write(&bytes[..cut as usize]);
-            facing.end.wait_until(|end| received(end) >= before + cut);
+            let bytes = pair.mock.encode(frames.clone());
+            let bytes = [&bytes[..8], &pair.mock.position.to_le_bytes(), &bytes[16..]].concat();
+            let before = received(&pair.end);
+            pair.mock.write(&bytes[..cut as usize]);
+            pair.end.wait_until(|end| received(end) >= before + cut);
 
-            let arrived = facing.resume() - 1;
-            facing.mock.send(frames[arrived as usize..].to_vec());
-            facing.sync();
+            let arrived = pair.resume() - 1;
+            pair.mock.send(frames[arrived as usize..].to_vec());
+            pair.sync();
 
-            assert_eq!(facing.end.read(&mut gate), expected, "cut at {cut}");
-            facing.end.core.abort_link(facing.link, "done").unwrap();
-            facing.start_over();
+            assert_eq!(pair.end.read(&mut gate), expected, "cut at {cut}");
+            pair.end.core.abort_link(pair.link, "done").unwrap();
+            pair.start_over();
         }
     });
 }
@@ -93,17 +88,17 @@ fn a_connection_that_is_reset_at_any_byte_resumes_with_credit_events_and_barrier
             largest_record: 6000,
         };
         let (mut pair, proxy) = Pair::through_proxy(config, 1);
-        traffic.cross(&mut pair);
-        let (len, mut resets) = (proxy.tally().bytes_up, 0);
+        traffic.exchange(&mut pair);
+        let (len, mut resets) = (proxy.stats().bytes_up, 0);
 
         for way in [Way::Up, Way::Down] {
             for offset in offsets(256, 89, &calls).chain(offsets(len, 1499, &calls)) {
                 close_both(&mut pair);
-                let before = proxy.tally().resets;
+                let before = proxy.stats().resets;
                 proxy.reset_after(way, offset);
                 pair.relink(proxy.address());
-                traffic.cross(&mut pair);
-                resets += proxy.calm().tally().resets - before;
+                traffic.exchange(&mut pair);
+                resets += proxy.clear_faults().stats().resets - before;
             }
         }
 
@@ -113,20 +108,20 @@ fn a_connection_that_is_reset_at_any_byte_resumes_with_credit_events_and_barrier
 
 #[track_caller]
 fn close_both(pair: &mut Pair) {
-    pair.near.core.close(pair.there).unwrap();
-    let (near, far) = pair.wait_for(|pair| {
-        pair.near
-            .outcome(pair.there)
-            .zip(pair.far.outcome(pair.back))
+    pair.client.core.close(pair.client_link).unwrap();
+    let (client, server) = pair.wait_for(|pair| {
+        pair.client
+            .outcome(pair.client_link)
+            .zip(pair.server.outcome(pair.server_link))
     });
-    near.and(far).unwrap();
+    client.and(server).unwrap();
 }
 
 /// Runs traffic until `proxy` has done all that it was told to.
 #[track_caller]
-fn weather(pair: &mut Pair, proxy: &Proxy) {
+fn run_through_faults(pair: &mut Pair, proxy: &Proxy) {
     for seed in (0..).take_while(|_| proxy.faults_to_come() > 0) {
-        Traffic::mixed(seed, 200).cross(pair);
+        Traffic::mixed(seed, 200).exchange(pair);
     }
 }
 
@@ -136,10 +131,10 @@ fn a_transfer_survives_a_storm_of_resets() {
         let (mut pair, proxy) = Pair::through_proxy(config, 2);
         proxy.split(1000..=100_000).reset_randomly(50, 0..=400_000);
 
-        weather(&mut pair, &proxy);
+        run_through_faults(&mut pair, &proxy);
 
         close_both(&mut pair);
-        assert!(pair.near.counters().reconnects >= 25);
+        assert!(pair.client.counters().reconnects >= 25);
     });
 }
 
@@ -149,15 +144,15 @@ fn a_transfer_survives_resets_with_zero_copy_forced_on() {
         let (mut pair, proxy) = Pair::through_proxy(config.zero_copy(ZeroCopy::Always), 3);
         proxy.reset_randomly(30, 0..=400_000);
 
-        weather(&mut pair, &proxy);
+        run_through_faults(&mut pair, &proxy);
 
         close_both(&mut pair);
-        for metrics in [pair.near.node.metrics(), pair.far.node.metrics()] {
+        for metrics in [pair.client.node.metrics(), pair.server.node.metrics()] {
             let on_a_ring = metrics.driver != ringweir::DriverMode::Epoll;
             assert_eq!(metrics.counters.zero_copy_bytes > 0, on_a_ring);
         }
         pair.wait_until(|pair| {
-            let metrics = pair.near.node.metrics();
+            let metrics = pair.client.node.metrics();
             metrics.segments_free == metrics.segments
         });
     });
@@ -170,27 +165,27 @@ fn a_link_resumes_to_its_own_core_among_several_behind_one_port() {
         let mut listening = End::of(&node, 0);
         let proxy = Proxy::start(listening.core.listen("127.0.0.1:0").unwrap(), 4);
         for core in [1, 2] {
-            let (mut near, mut far) = (End::new(config.clone()), End::of(&node, core));
-            let there = near
+            let (mut client, mut server) = (End::new(config.clone()), End::of(&node, core));
+            let client_link = client
                 .core
                 .connect(Dial::from(proxy.address()).core(core))
                 .unwrap();
-            let back = (&mut near, &mut (&mut listening, &mut far))
-                .wait_for(|(_, (_, far))| far.take_accepted());
+            let server_link = (&mut client, &mut (&mut listening, &mut server))
+                .wait_for(|(_, (_, server))| server.take_accepted());
             let mut pair = Pair {
-                near,
-                far,
-                there,
-                back,
+                client,
+                server,
+                client_link,
+                server_link,
             };
             proxy.reset_randomly(15, 0..=300_000);
 
             for seed in (0..).take_while(|_| proxy.faults_to_come() > 0) {
-                Traffic::mixed(seed, 100).cross_while(&mut pair, |_| listening.turn());
+                Traffic::mixed(seed, 100).exchange_while(&mut pair, |_| listening.turn());
             }
 
             assert!(
-                pair.far
+                pair.server
                     .events
                     .iter()
                     .any(|event| matches!(event, Event::Resumed { .. }))
@@ -210,17 +205,17 @@ fn a_reset_during_the_close_still_ends_cleanly() {
             let (partition, mut gate) = pair.channels(&["orders"]);
             pair.send(&partition, "last");
             pair.settle();
-            partition.finish(&mut pair.near.core).unwrap();
+            partition.finish(&mut pair.client.core).unwrap();
             proxy.reset_after(Way::Down, offset);
 
             close_both(&mut pair);
 
             assert_eq!(
-                pair.far.read(&mut gate),
+                pair.server.read(&mut gate),
                 [Seen::record(0, "last"), Seen::End(0, Ok(()))]
             );
-            assert_eq!(pair.near.finished(partition.channels()[0]), Some(Ok(())));
-            pair.relink(proxy.calm().address());
+            assert_eq!(pair.client.finished(partition.channels()[0]), Some(Ok(())));
+            pair.relink(proxy.clear_faults().address());
         }
     });
 }
@@ -228,26 +223,25 @@ fn a_reset_during_the_close_still_ends_cleanly() {
 #[test]
 fn a_sender_repeats_exactly_what_was_not_acknowledged() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config);
-        facing.mock.is_polite = false;
-        let partition = facing.outbound("orders", Grant::of(9));
+        let mut pair = MockPair::new(config);
+        pair.mock.auto_reply = false;
+        let partition = pair.outbound("orders", Grant::of(9));
         let mut sent = ["one", "two", "three"]
             .map(|record| {
-                facing
-                    .end
+                pair.end
                     .core
                     .send(&partition, record.repeat(200).as_bytes())
                     .unwrap();
-                facing.hear(|frame| matches!(frame, Frame::Data(_)))
+                pair.expect_frame(|frame| matches!(frame, Frame::Data(_)))
             })
             .to_vec();
 
-        facing.mock.position -= 2;
-        facing.resume();
-        facing.sync();
+        pair.mock.position -= 2;
+        pair.resume();
+        pair.sync();
 
-        facing.mock.heard.retain(Frame::is_numbered);
-        assert_eq!(facing.mock.heard, sent.split_off(1));
+        pair.mock.received.retain(Frame::is_numbered);
+        assert_eq!(pair.mock.received, sent.split_off(1));
     });
 }
 
@@ -256,17 +250,21 @@ fn a_peer_that_restarted_meanwhile_is_an_error_on_every_channel() {
     on_each_driver(|config| {
         let (mut pair, proxy) = Pair::through_proxy(config.clone(), 1);
         let (partition, _their_gate) = pair.channels(&["out"]);
-        let mut gate = pair.near.core.gate([(pair.there, "in")]).unwrap();
-        let _their_partition = pair.far.core.partition([(pair.back, "in")]).unwrap();
+        let mut gate = pair.client.core.gate([(pair.client_link, "in")]).unwrap();
+        let _their_partition = pair
+            .server
+            .core
+            .partition([(pair.server_link, "in")])
+            .unwrap();
         pair.settle();
         let mut restarted = End::new(config);
 
         proxy
             .redirect(restarted.core.listen("127.0.0.1:0").unwrap())
             .reset_now();
-        partition.finish(&mut pair.near.core).unwrap();
-        let outcome =
-            (&mut pair.near, &mut restarted).wait_for(|(near, _)| near.outcome(pair.there));
+        partition.finish(&mut pair.client.core).unwrap();
+        let outcome = (&mut pair.client, &mut restarted)
+            .wait_for(|(client, _)| client.outcome(pair.client_link));
 
         assert_error(
             &outcome.unwrap_err(),
@@ -274,11 +272,11 @@ fn a_peer_that_restarted_meanwhile_is_an_error_on_every_channel() {
             &["has restarted"],
         );
         assert_eq!(
-            pair.near.finished(partition.channels()[0]),
+            pair.client.finished(partition.channels()[0]),
             Some(Err(ErrorKind::PeerRestarted))
         );
         assert_eq!(
-            pair.near.read(&mut gate),
+            pair.client.read(&mut gate),
             [Seen::End(0, Err(ErrorKind::PeerRestarted))]
         );
         assert!(restarted.take_accepted().is_none());
@@ -289,27 +287,27 @@ fn a_peer_that_restarted_meanwhile_is_an_error_on_every_channel() {
 fn with_resumption_off_at_either_end_a_reset_ends_the_link_at_both() {
     on_each_driver(|config| {
         let off = config.clone().resume_timeout(None);
-        for (near, far) in [(off.clone(), config.clone()), (config.clone(), off.clone())] {
-            let (mut near, mut far) = (End::new(near), End::new(far));
-            let proxy = Proxy::start(far.core.listen("127.0.0.1:0").unwrap(), 1);
-            let there = near.core.connect(proxy.address()).unwrap();
-            let mut pair = Pair::over(near, far, there);
+        for (client, server) in [(off.clone(), config.clone()), (config.clone(), off.clone())] {
+            let (mut client, mut server) = (End::new(client), End::new(server));
+            let proxy = Proxy::start(server.core.listen("127.0.0.1:0").unwrap(), 1);
+            let client_link = client.core.connect(proxy.address()).unwrap();
+            let mut pair = Pair::over(client, server, client_link);
 
             proxy.reset_now();
 
-            let (near, far) = pair.wait_for(|pair| {
-                pair.near
-                    .outcome(pair.there)
-                    .zip(pair.far.outcome(pair.back))
+            let (client, server) = pair.wait_for(|pair| {
+                pair.client
+                    .outcome(pair.client_link)
+                    .zip(pair.server.outcome(pair.server_link))
             });
-            for outcome in [near, far] {
+            for outcome in [client, server] {
                 assert_error(
                     &outcome.unwrap_err(),
                     ErrorKind::LinkLost,
                     &["Resumption is off"],
                 );
             }
-            assert_eq!(proxy.tally().connections, 1);
+            assert_eq!(proxy.stats().connections, 1);
         }
     });
 }
@@ -317,15 +315,15 @@ fn with_resumption_off_at_either_end_a_reset_ends_the_link_at_both() {
 #[test]
 fn a_wrong_token_is_refused_and_leaves_the_link_alone() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config);
+        let mut pair = MockPair::new(config);
         let wrong = Hello {
-            token: facing.mock.ours.token ^ 1,
-            ..facing.mock.resumption()
+            token: pair.mock.ours.token ^ 1,
+            ..pair.mock.resumption()
         };
 
-        let answer = facing
+        let answer = pair
             .end
-            .answers(facing.address, wrong.clone())
+            .mock_handshake(pair.address, wrong.clone())
             .theirs
             .unwrap();
 
@@ -333,24 +331,24 @@ fn a_wrong_token_is_refused_and_leaves_the_link_alone() {
             (answer.status, answer.token, answer.position),
             (Hello::UNKNOWN_LINK, wrong.token, 0)
         );
-        facing.sync();
-        assert!(facing.end.events.is_empty(), "{:?}", facing.end.events);
+        pair.sync();
+        assert!(pair.end.events.is_empty(), "{:?}", pair.end.events);
     });
 }
 
 #[test]
 fn a_stale_epoch_is_dropped_and_leaves_the_link_alone() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config);
-        let first = facing.mock.ours.clone();
-        facing.resume();
+        let mut pair = MockPair::new(config);
+        let first = pair.mock.ours.clone();
+        pair.resume();
 
-        for stale in [first, facing.mock.ours.clone()] {
-            assert_eq!(facing.end.answers(facing.address, stale).status(), None);
+        for stale in [first, pair.mock.ours.clone()] {
+            assert_eq!(pair.end.mock_handshake(pair.address, stale).status(), None);
         }
 
-        facing.sync();
-        assert_eq!(facing.end.counters().reconnects, 1);
+        pair.sync();
+        assert_eq!(pair.end.counters().reconnects, 1);
     });
 }
 
@@ -358,22 +356,25 @@ fn a_stale_epoch_is_dropped_and_leaves_the_link_alone() {
 fn each_link_has_a_token_of_its_own_and_resumes_with_it() {
     on_each_driver(|config| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let mut facing = Facing::dialled(config, &listener, Hello::default());
-        facing.mock.answer(Hello::WELCOME);
-        facing.mock.send([Frame::DeclareSender(0, "orders".into())]);
-        facing.sync();
-        let Facing {
+        let mut pair = MockPair::dialled(config, &listener, Hello::default());
+        pair.mock.answer(Hello::WELCOME);
+        pair.mock.send([Frame::DeclareSender(0, "orders".into())]);
+        pair.sync();
+        let MockPair {
             mut end,
             mock,
             address,
             ..
-        } = facing;
+        } = pair;
         let first = mock.theirs.clone().unwrap();
 
         drop(mock);
-        let again = end.dials(&listener, Hello::default());
+        let again = end.connect_to_mock(&listener, Hello::default());
         end.core.connect(address).unwrap();
-        let other = end.dials(&listener, Hello::default()).theirs.unwrap();
+        let other = end
+            .connect_to_mock(&listener, Hello::default())
+            .theirs
+            .unwrap();
 
         let again = again.theirs.unwrap();
         assert_eq!(
@@ -388,13 +389,13 @@ fn each_link_has_a_token_of_its_own_and_resumes_with_it() {
 #[test]
 fn a_position_that_cannot_be_true_ends_the_link() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config);
+        let mut pair = MockPair::new(config);
 
-        facing.mock.position = 1;
-        facing.resume();
+        pair.mock.position = 1;
+        pair.resume();
 
         assert_error(
-            &facing.failure(),
+            &pair.reported_error(),
             ErrorKind::Protocol,
             &["acknowledged 1 frames"],
         );
@@ -404,29 +405,28 @@ fn a_position_that_cannot_be_true_ends_the_link() {
 #[test]
 fn a_repeat_that_differs_from_the_first_ends_the_link() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config);
+        let mut pair = MockPair::new(config);
         for repeat in [Data::packed(0, &[b"longer"]).into(), Frame::Seal(0)] {
-            let (mut gate, _) = facing.inbound("orders");
-            facing.sync();
-            let bytes = facing.mock.encode([Data::packed(0, &[b"short"]).into()]);
-            facing.mock.write(&bytes[..bytes.len() - 1]);
-            facing
-                .end
+            let (mut gate, _) = pair.inbound("orders");
+            pair.sync();
+            let bytes = pair.mock.encode([Data::packed(0, &[b"short"]).into()]);
+            pair.mock.write(&bytes[..bytes.len() - 1]);
+            pair.end
                 .wait_until(|end| end.node.metrics().segments_in_use == 1);
-            facing.resume();
+            pair.resume();
 
-            facing.mock.send([repeat]);
+            pair.mock.send([repeat]);
 
             assert_error(
-                &facing.failure(),
+                &pair.reported_error(),
                 ErrorKind::Protocol,
                 &["differs from the one it repeats"],
             );
             assert_eq!(
-                facing.end.read(&mut gate),
+                pair.end.read(&mut gate),
                 [Seen::End(0, Err(ErrorKind::Protocol))]
             );
-            facing.start_over();
+            pair.start_over();
         }
     });
 }

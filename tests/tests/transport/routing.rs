@@ -44,15 +44,15 @@ fn round_robin_passes_over_channels_that_are_full_or_over() {
         let partition = pair.partition(&["full", "over", "free"]);
         let (_stalled, mut gate) = (pair.gate(&["full", "over"]), pair.gate(&["free"]));
         pair.fill(partition.channels()[0], SEGMENT);
-        pair.near.core.finish(partition.channels()[1]).unwrap();
+        pair.client.core.finish(partition.channels()[1]).unwrap();
 
         (0..4).for_each(|number| pair.send(&partition, [number]));
         assert_eq!(firsts(&pair.drain(&mut gate), 0), [0, 1, 2, 3]);
 
         pair.fill(&partition, SEGMENT);
-        assert_eq!(pair.near.core.send(&partition, b"x"), Err(Refused::Full));
-        partition.finish(&mut pair.near.core).unwrap();
-        assert_eq!(pair.near.core.send(&partition, b"x"), Err(Refused::Ended));
+        assert_eq!(pair.client.core.send(&partition, b"x"), Err(Refused::Full));
+        partition.finish(&mut pair.client.core).unwrap();
+        assert_eq!(pair.client.core.send(&partition, b"x"), Err(Refused::Ended));
     });
 }
 
@@ -91,7 +91,7 @@ fn a_key_picks_the_channel_that_flink_picks() {
 fn a_key_keeps_its_channel_when_that_is_full_or_another_ends() {
     on_each_link(fixed_window, |mut pair| {
         let (partition, _gate) = pair.channels(&["a", "b"]);
-        pair.near.core.finish(partition.channels()[0]).unwrap();
+        pair.client.core.finish(partition.channels()[0]).unwrap();
 
         assert_eq!(pair.fill(partition.by_key(0), SEGMENT), 20);
         assert_eq!(pair.sender("b").pending_buffers, 10);
@@ -101,7 +101,7 @@ fn a_key_keeps_its_channel_when_that_is_full_or_another_ends() {
 #[test]
 fn a_partition_without_channels_refuses_every_route() {
     on_each_link(fixed_window, |mut pair| {
-        let core = &mut pair.near.core;
+        let core = &mut pair.client.core;
         let partition = core.empty_partition().unwrap();
         for route in [
             partition.round_robin(),
@@ -131,7 +131,7 @@ fn broadcasts_and_single_records_keep_their_order_on_each_channel() {
                 4 => (partition.channels()[1].into(), 1..2),
                 _ => (partition.broadcast(), 0..2),
             };
-            while pair.near.core.send(route, &record).is_err() {
+            while pair.client.core.send(route, &record).is_err() {
                 seen.extend(pair.drain(&mut gate));
             }
             reaches.for_each(|index| expected[index].push(number));
@@ -147,15 +147,15 @@ fn a_broadcast_shares_one_segment_among_all_channels() {
     on_each_driver(|config| {
         let mut pair = Pair::local(config);
         let (partition, mut gate) = pair.channels(&["a", "b", "c"]);
-        let mut buffer = pair.near.core.buffer(partition.broadcast()).unwrap();
+        let mut buffer = pair.client.core.buffer(partition.broadcast()).unwrap();
         buffer.write_all(b"to all").unwrap();
         let address = buffer.as_ptr();
-        let core = &mut pair.near.core;
+        let core = &mut pair.client.core;
         core.send_buffer(partition.broadcast(), buffer).unwrap();
         pair.settle();
 
         let mut addresses = Vec::new();
-        while let Some(Item::Record(record)) = gate.read(&mut pair.far.core).unwrap() {
+        while let Some(Item::Record(record)) = gate.read(&mut pair.server.core).unwrap() {
             addresses.push(record.as_ptr());
         }
         assert_eq!(addresses, [address; 3]);
@@ -171,7 +171,7 @@ fn a_broadcast_goes_to_all_or_none_and_names_the_laggard() {
         let (mut sent, mut read) = (0, 0);
         let refused = loop {
             read += pair.drain(&mut fast).len();
-            match pair.near.core.send(partition.broadcast(), SEGMENT) {
+            match pair.client.core.send(partition.broadcast(), SEGMENT) {
                 Ok(()) => sent += 1,
                 Err(refused) => break refused,
             }
@@ -180,7 +180,7 @@ fn a_broadcast_goes_to_all_or_none_and_names_the_laggard() {
         assert_eq!((sent, read + pair.drain(&mut fast).len()), (20, 20));
 
         assert_eq!(pair.drain(&mut slow).len(), 20);
-        assert!(pair.near.heard_writable(laggard));
+        assert!(pair.client.saw_writable(laggard));
         pair.send(partition.broadcast(), "again");
     });
 }
@@ -191,22 +191,22 @@ fn under_a_lag_limit_the_laggard_is_ended_and_the_broadcast_goes_on() {
     on_each_link(fixed_window, |mut pair| {
         let partition = pair.partition(&["fast", "slow"]);
         let (mut fast, mut slow) = (pair.gate(&["fast"]), pair.gate(&["slow"]));
-        let core = &mut pair.near.core;
+        let core = &mut pair.client.core;
         partition.set_lag_limit(core, Some(LIMIT)).unwrap();
         let (laggard, start, mut read) = (partition.channels()[1], Instant::now(), 0);
 
         for _ in 0..50 {
-            while let Err(refused) = pair.near.core.send(partition.broadcast(), SEGMENT) {
+            while let Err(refused) = pair.client.core.send(partition.broadcast(), SEGMENT) {
                 assert_eq!(refused, Refused::Lagging(laggard));
-                pair.near.events.clear();
-                pair.run_until(|pair| pair.near.heard_writable(laggard));
+                pair.client.events.clear();
+                pair.run_until(|pair| pair.client.saw_writable(laggard));
             }
             read += pair.drain(&mut fast).len();
         }
 
         assert!(read == 50 && start.elapsed() >= LIMIT);
-        assert_eq!(pair.near.finished(laggard), Some(Err(ErrorKind::Lagged)));
-        assert_eq!(pair.near.counters().lagged_channels, 1);
+        assert_eq!(pair.client.finished(laggard), Some(Err(ErrorKind::Lagged)));
+        assert_eq!(pair.client.counters().lagged_channels, 1);
         let seen = pair.drain(&mut slow);
         assert_eq!(seen[10..], [Seen::End(0, Err(ErrorKind::Lagged))]);
     });
@@ -218,8 +218,8 @@ fn a_channel_that_joins_gets_only_the_broadcasts_that_follow() {
         let mut partition = pair.partition(&["early"]);
         let mut gate = pair.gate(&["early", "late"]);
         pair.send(partition.broadcast(), [1]);
-        let core = &mut pair.near.core;
-        partition.join(core, pair.there, "late").unwrap();
+        let core = &mut pair.client.core;
+        partition.join(core, pair.client_link, "late").unwrap();
         pair.send(partition.broadcast(), [2]);
 
         let seen = pair.drain(&mut gate);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ringweir::{Config, ZeroCopy};
 use ringweir_tests::mock::Mock;
 use ringweir_tests::process::{self, descriptors, in_child, resident_bytes};
-use ringweir_tests::{Pair, Proxy, Rig, Traffic, on_each_driver};
+use ringweir_tests::{Pair, Pollable, Proxy, Traffic, on_each_driver};
 
 const STAGES: u32 = 10;
 /// The allocator and the queues reach their working size in these.
@@ -38,51 +38,59 @@ impl Site {
             random,
         } = self;
         let traffic = Traffic::mixed(random.u64(..), 12);
-        let lasting = (pair.there, pair.back);
-        proxy.calm();
+        let lasting = (pair.client_link, pair.server_link);
+        proxy.clear_faults();
         match random.u8(..4) {
             0 => proxy.reset_now(),
             1 => proxy.reset_randomly(1, 0..=30_000),
             2 => proxy.flip_randomly(1, 0..=30_000),
             _ => proxy,
         };
-        traffic.cross(pair);
+        traffic.exchange(pair);
 
-        pair.relink(proxy.calm().address());
-        let mut producer = traffic.producer(&mut pair.near.core, pair.there);
-        let mut consumer = traffic.consumer(&mut pair.far.core, pair.back);
+        pair.relink(proxy.clear_faults().address());
+        let mut producer = traffic.producer(&mut pair.client.core, pair.client_link);
+        let mut consumer = traffic.consumer(&mut pair.server.core, pair.server_link);
         let _never_taken = pair.partition(&["offered"]);
-        producer.write(&mut pair.near.core, 8);
+        producer.write(&mut pair.client.core, 8);
         pair.turn();
         match random.u8(..5) {
             0 => pair.wait_until(|pair| {
-                producer.write(&mut pair.near.core, usize::MAX);
-                consumer.read(&mut pair.far.core)
+                producer.write(&mut pair.client.core, usize::MAX);
+                consumer.read(&mut pair.server.core)
             }),
-            1 => pair.near.core.abort_link(pair.there, "a soak").unwrap(),
-            2 => pair.far.core.abort_link(pair.back, "a soak").unwrap(),
+            1 => pair
+                .client
+                .core
+                .abort_link(pair.client_link, "a soak")
+                .unwrap(),
+            2 => pair
+                .server
+                .core
+                .abort_link(pair.server_link, "a soak")
+                .unwrap(),
             3 => Mock::connect(proxy.address()).write(b"GET / HTTP/1.1\r\n\r\n"),
             _ => {}
         }
         drop((producer, consumer));
-        pair.near.core.close(pair.there).unwrap();
-        pair.far.core.close(pair.back).unwrap();
+        pair.client.core.close(pair.client_link).unwrap();
+        pair.server.core.close(pair.server_link).unwrap();
         pair.wait_until(|pair| {
-            pair.near
-                .outcome(pair.there)
-                .and(pair.far.outcome(pair.back))
+            pair.client
+                .outcome(pair.client_link)
+                .and(pair.server.outcome(pair.server_link))
                 .is_some()
         });
-        (pair.there, pair.back) = lasting;
+        (pair.client_link, pair.server_link) = lasting;
         assert!(
-            pair.near.core.peer_address(pair.there).is_some(),
+            pair.client.core.peer_address(pair.client_link).is_some(),
             "the lasting link is gone"
         );
     }
 
     /// Only the lasting link is left, with the two segments for its heads and a third on loan.
     fn is_at_rest(&self) -> bool {
-        [&self.pair.near, &self.pair.far].iter().all(|end| {
+        [&self.pair.client, &self.pair.server].iter().all(|end| {
             let metrics = end.node.metrics();
             (
                 metrics.links.len(),
@@ -98,7 +106,7 @@ impl Site {
 
 struct Sites(Vec<Site>);
 
-impl Rig for Sites {
+impl Pollable for Sites {
     fn turn(&mut self) {
         self.0.iter_mut().for_each(|site| site.pair.turn());
     }
@@ -136,7 +144,7 @@ fn memory_descriptors_and_segments_stay_flat_while_links_and_channels_come_and_g
             let reconnects: u64 = sites
                 .0
                 .iter()
-                .map(|site| site.pair.near.counters().reconnects)
+                .map(|site| site.pair.client.counters().reconnects)
                 .sum();
             println!(
                 "{:4} s: {rounds} rounds, {reconnects} resumptions, {} KiB resident, {descriptors_at_rest} descriptors",

@@ -13,12 +13,12 @@ use std::time::Duration;
 
 use ringweir::{ChannelEvent, Config, ErrorKind, Gate, Item, StallCause, UserEvent};
 use ringweir_tests::mock::{Batch, Data, Frame, Grant, Hello, Signal};
-use ringweir_tests::{End, Facing, Rig, Seen, assert_error, on_each_driver};
+use ringweir_tests::{End, MockPair, Pollable, Seen, assert_error, on_each_driver};
 
 const SEGMENT_BYTES: usize = 4096;
 
 /// One file, as it is replayed or recorded.
-struct Tape {
+struct Transcript {
     path: PathBuf,
     /// What is still to be replayed. There is none while recording.
     lines: Option<VecDeque<String>>,
@@ -41,8 +41,8 @@ const FIXTURES: [(&str, &str); 3] = [
     ),
 ];
 
-impl Tape {
-    fn open(name: &str) -> Tape {
+impl Transcript {
+    fn open(name: &str) -> Transcript {
         let path = PathBuf::from(format!(
             "{}/fixtures/wire-1/{name}.txt",
             env!("CARGO_MANIFEST_DIR")
@@ -56,7 +56,7 @@ impl Tape {
                 .map(str::to_owned)
                 .collect()
         });
-        Tape {
+        Transcript {
             path,
             lines,
             recorded: String::new(),
@@ -86,8 +86,8 @@ impl Tape {
     }
 
     #[track_caller]
-    fn their_hello(&mut self, note: &str, facing: &Facing) {
-        let live = facing.mock.theirs.clone().unwrap();
+    fn their_hello(&mut self, note: &str, pair: &MockPair) {
+        let live = pair.mock.theirs.clone().unwrap();
         let recorded = Hello::decode(&self.line('<', note, live.encode()));
         let fixed = |hello: &Hello| {
             let features = hello.optional & (Hello::CHECKSUMS | Hello::RESUMPTION);
@@ -105,13 +105,13 @@ impl Tape {
     }
 
     /// Sends a batch. Its acknowledgement is 0, since how many frames a node sends is its own affair.
-    fn say(&mut self, facing: &mut Facing, frames: impl IntoIterator<Item = Frame>) {
-        self.say_part(facing, frames, 0);
+    fn say(&mut self, pair: &mut MockPair, frames: impl IntoIterator<Item = Frame>) {
+        self.say_part(pair, frames, 0);
     }
 
     fn say_part(
         &mut self,
-        facing: &mut Facing,
+        pair: &mut MockPair,
         frames: impl IntoIterator<Item = Frame>,
         missing: usize,
     ) {
@@ -121,19 +121,19 @@ impl Tape {
             note += &format!(", cut {missing} bytes short");
         }
         let mut bytes = Batch {
-            ack: facing.mock.ours.position,
+            ack: pair.mock.ours.position,
             frames,
         }
-        .encode(facing.mock.has_checksums());
+        .encode(pair.mock.has_checksums());
         bytes.truncate(bytes.len() - missing);
-        facing.mock.write(&self.line('>', &note, bytes));
+        pair.mock.write(&self.line('>', &note, bytes));
     }
 
     /// Waits for the node's next frame of each of these kinds.
     #[track_caller]
-    fn hear(&mut self, facing: &mut Facing, names: &[&str]) {
+    fn expect_frame(&mut self, pair: &mut MockPair, names: &[&str]) {
         for name in names {
-            let mut live = facing.hear(|frame| name_of(frame) == *name);
+            let mut live = pair.expect_frame(|frame| name_of(frame) == *name);
             // A payload is kept with its frame, wherever it travelled.
             if let Frame::Data(data) = &mut live {
                 data.inline = true;
@@ -195,37 +195,37 @@ fn tuned(config: Config) -> Config {
 }
 
 /// The recorded peer dials.
-fn accepting(tape: &mut Tape, config: Config, checksums: bool) -> Facing {
-    let mut facing = Facing::with(
+fn accepting(transcript: &mut Transcript, config: Config, checksums: bool) -> MockPair {
+    let mut pair = MockPair::with(
         tuned(config),
-        tape.our_hello("hello: new", hello(checksums)),
+        transcript.our_hello("hello: new", hello(checksums)),
     );
-    facing.mock.is_polite = false;
-    tape.their_hello("hello: welcome", &facing);
-    facing
+    pair.mock.auto_reply = false;
+    transcript.their_hello("hello: welcome", &pair);
+    pair
 }
 
 /// The node dials. Only the token and the epoch in the recorded welcome are replaced, by the node's.
-fn dialling(tape: &mut Tape, config: Config, checksums: bool) -> Facing {
+fn dialling(transcript: &mut Transcript, config: Config, checksums: bool) -> MockPair {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut facing = Facing::dialled(tuned(config), &listener, hello(checksums));
-    facing.mock.is_polite = false;
-    tape.their_hello("hello: new", &facing);
+    let mut pair = MockPair::dialled(tuned(config), &listener, hello(checksums));
+    pair.mock.auto_reply = false;
+    transcript.their_hello("hello: new", &pair);
     let welcome = Hello {
         status: Hello::WELCOME,
         core: 0,
         ..hello(checksums)
     };
-    facing.mock.ours = tape.our_hello("hello: welcome", welcome);
-    facing.mock.answer(facing.mock.ours.status);
-    facing
+    pair.mock.ours = transcript.our_hello("hello: welcome", welcome);
+    pair.mock.answer(pair.mock.ours.status);
+    pair
 }
 
 #[track_caller]
-fn assert_reads(facing: &mut Facing, gate: &mut Gate, expected: &[Seen]) {
+fn assert_reads(pair: &mut MockPair, gate: &mut Gate, expected: &[Seen]) {
     let mut seen = Vec::new();
-    facing.wait_until(|facing| {
-        seen.extend(facing.end.read(gate));
+    pair.wait_until(|pair| {
+        seen.extend(pair.end.read(gate));
         seen.len() >= expected.len()
     });
     assert_eq!(seen, expected);
@@ -236,18 +236,18 @@ fn user_event() -> ChannelEvent {
 }
 
 /// All that a sender says, to the node, and all that a receiver answers.
-fn node_receives(tape: &mut Tape, facing: &mut Facing) {
-    let mut gate = facing.end.core.gate([(facing.link, "in")]).unwrap();
-    tape.hear(facing, &["DeclareReceiver"]);
-    tape.say(
-        facing,
+fn node_receives(transcript: &mut Transcript, pair: &mut MockPair) {
+    let mut gate = pair.end.core.gate([(pair.link, "in")]).unwrap();
+    transcript.expect_frame(pair, &["DeclareReceiver"]);
+    transcript.say(
+        pair,
         [
             Frame::DeclareSender(0, "in".into()),
             Frame::PriorityEvent(0, Signal::Barrier(1), 2),
         ],
     );
-    tape.say(
-        facing,
+    transcript.say(
+        pair,
         [
             Data::packed(0, &[b"one", b""]).into(),
             Data::new(0, Data::BARE, b"two").inlined().into(),
@@ -271,53 +271,52 @@ fn node_receives(tape: &mut Tape, facing: &mut Facing) {
         Seen::Chunk(0, b"ur".to_vec(), true),
         Seen::Event(0, user_event()),
     ];
-    assert_reads(facing, &mut gate, &expected);
-    tape.hear(facing, &["Credit"]);
+    assert_reads(pair, &mut gate, &expected);
+    transcript.expect_frame(pair, &["Credit"]);
 
-    tape.say(facing, [Frame::Return(0, 1), Frame::Barrier(0, 7)]);
-    assert_reads(facing, &mut gate, &[Seen::Aligned(7)]);
-    gate.resume_barrier(&mut facing.end.core).unwrap();
-    tape.hear(facing, &["Unblock"]);
-    tape.say(facing, [Frame::CancelBarrier(0, 8), Frame::Barrier(0, 8)]);
-    facing.wait_until(|facing| {
-        assert_eq!(facing.end.read(&mut gate), []);
-        facing.mock.heard.contains(&Frame::Unblock(0))
+    transcript.say(pair, [Frame::Return(0, 1), Frame::Barrier(0, 7)]);
+    assert_reads(pair, &mut gate, &[Seen::Aligned(7)]);
+    gate.resume_barrier(&mut pair.end.core).unwrap();
+    transcript.expect_frame(pair, &["Unblock"]);
+    transcript.say(pair, [Frame::CancelBarrier(0, 8), Frame::Barrier(0, 8)]);
+    pair.wait_until(|pair| {
+        assert_eq!(pair.end.read(&mut gate), []);
+        pair.mock.received.contains(&Frame::Unblock(0))
     });
-    tape.hear(facing, &["Unblock"]);
+    transcript.expect_frame(pair, &["Unblock"]);
 
     // It uses up its whole window while nobody reads.
-    tape.say(facing, [Frame::Backlog(0, 20)]);
+    transcript.say(pair, [Frame::Backlog(0, 20)]);
     let (used, returned) = (4, 1);
-    facing.hear(
+    pair.expect_frame(
         |frame| matches!(frame, Frame::Credit(_, grant) if grant.segments == used + returned + 8),
     );
     let more = Data {
         backlog: 12,
         ..Data::new(0, Data::WHOLE, b"x").inlined()
     };
-    tape.say(facing, vec![more.into(); 8]);
-    tape.hear(facing, &["Stall"]);
-    assert_reads(facing, &mut gate, &vec![Seen::record(0, "x"); 8]);
-    facing.hear(
+    transcript.say(pair, vec![more.into(); 8]);
+    transcript.expect_frame(pair, &["Stall"]);
+    assert_reads(pair, &mut gate, &vec![Seen::record(0, "x"); 8]);
+    pair.expect_frame(
         |frame| matches!(frame, Frame::Credit(_, grant) if grant.segments == used + returned + 16),
     );
 
     // Its backlog goes away, and another channel has one.
-    tape.say(
-        facing,
+    transcript.say(
+        pair,
         [
             Frame::Backlog(0, 0),
             Frame::DeclareSender(1, "rival".into()),
         ],
     );
-    gate.join(&mut facing.end.core, facing.link, "rival")
-        .unwrap();
-    tape.hear(facing, &["DeclareReceiver"]);
-    tape.say(facing, [Frame::Backlog(1, 20)]);
-    tape.hear(facing, &["Recall"]);
+    gate.join(&mut pair.end.core, pair.link, "rival").unwrap();
+    transcript.expect_frame(pair, &["DeclareReceiver"]);
+    transcript.say(pair, [Frame::Backlog(1, 20)]);
+    transcript.expect_frame(pair, &["Recall"]);
 
-    tape.say(
-        facing,
+    transcript.say(
+        pair,
         [
             Frame::Return(0, 5),
             Frame::CloseSender(0, 0),
@@ -325,33 +324,32 @@ fn node_receives(tape: &mut Tape, facing: &mut Facing) {
         ],
     );
     assert_reads(
-        facing,
+        pair,
         &mut gate,
         &[Seen::End(0, Ok(())), Seen::End(1, Err(ErrorKind::Lagged))],
     );
-    tape.hear(facing, &["CloseReceiver", "CloseReceiver"]);
+    transcript.expect_frame(pair, &["CloseReceiver", "CloseReceiver"]);
 }
 
 /// All that a sender says, from the node.
-fn node_sends(tape: &mut Tape, facing: &mut Facing) {
-    let partition = facing.end.core.partition([(facing.link, "out")]).unwrap();
+fn node_sends(transcript: &mut Transcript, pair: &mut MockPair) {
+    let partition = pair.end.core.partition([(pair.link, "out")]).unwrap();
     let out = partition.channels()[0];
-    tape.hear(facing, &["DeclareSender"]);
-    facing.end.core.send(out, b"one").unwrap();
-    tape.say(
-        facing,
+    transcript.expect_frame(pair, &["DeclareSender"]);
+    pair.end.core.send(out, b"one").unwrap();
+    transcript.say(
+        pair,
         [Frame::DeclareReceiver(0, "out".into(), Grant::of(0))],
     );
-    tape.hear(facing, &["Backlog"]);
-    tape.say(facing, [Frame::Stall(0, 2)]);
-    facing.wait_until(|facing| {
-        facing
-            .end
+    transcript.expect_frame(pair, &["Backlog"]);
+    transcript.say(pair, [Frame::Stall(0, 2)]);
+    pair.wait_until(|pair| {
+        pair.end
             .stalls()
             .contains(&("out", StallCause::SegmentsHeld))
     });
-    tape.say(
-        facing,
+    transcript.say(
+        pair,
         [Frame::Credit(
             0,
             Grant {
@@ -360,52 +358,47 @@ fn node_sends(tape: &mut Tape, facing: &mut Facing) {
             },
         )],
     );
-    tape.hear(facing, &["Data"]);
+    transcript.expect_frame(pair, &["Data"]);
 
-    let mut buffer = facing.end.core.buffer(out).unwrap();
+    let mut buffer = pair.end.core.buffer(out).unwrap();
     std::io::Write::write_all(&mut buffer, b"two").unwrap();
-    facing.end.core.send_buffer(out, buffer).unwrap();
-    tape.hear(facing, &["Seal", "Data"]);
+    pair.end.core.send_buffer(out, buffer).unwrap();
+    transcript.expect_frame(pair, &["Seal", "Data"]);
     let large: Vec<_> = (0..SEGMENT_BYTES + 1).map(|at| at as u8).collect();
-    let mut record = facing
-        .end
-        .core
-        .begin_record(out, large.len() as u64)
-        .unwrap();
-    assert_eq!(record.write(&mut facing.end.core, &large), Ok(large.len()));
-    tape.hear(facing, &["Data", "Data"]);
-    let forwarded = retained(&mut facing.end, b"three");
-    facing.end.core.forward(out, &forwarded).unwrap();
-    tape.hear(facing, &["Data"]);
+    let mut record = pair.end.core.begin_record(out, large.len() as u64).unwrap();
+    assert_eq!(record.write(&mut pair.end.core, &large), Ok(large.len()));
+    transcript.expect_frame(pair, &["Data", "Data"]);
+    let forwarded = retained(&mut pair.end, b"three");
+    pair.end.core.forward(out, &forwarded).unwrap();
+    transcript.expect_frame(pair, &["Data"]);
 
     for event in [ChannelEvent::Watermark(-2), user_event()] {
-        facing.end.core.emit(out, event).unwrap();
+        pair.end.core.emit(out, event).unwrap();
     }
-    facing
-        .end
+    pair.end
         .core
         .emit_priority(out, ChannelEvent::Barrier(1))
         .unwrap();
-    tape.hear(facing, &["Event", "Event", "PriorityEvent"]);
-    tape.say(facing, [Frame::Recall(0, 2)]);
-    tape.hear(facing, &["Return"]);
-    partition.barrier(&mut facing.end.core, 7).unwrap();
-    tape.hear(facing, &["Barrier"]);
-    partition.cancel_barrier(&mut facing.end.core, 7).unwrap();
-    partition.finish(&mut facing.end.core).unwrap();
-    tape.hear(facing, &["CancelBarrier"]);
-    tape.say(facing, [Frame::Unblock(0)]);
-    tape.hear(facing, &["CloseSender"]);
-    tape.say(facing, [Frame::CloseReceiver(0, 0)]);
-    assert_eq!(facing.wait_for(|facing| facing.end.finished(out)), Ok(()));
+    transcript.expect_frame(pair, &["Event", "Event", "PriorityEvent"]);
+    transcript.say(pair, [Frame::Recall(0, 2)]);
+    transcript.expect_frame(pair, &["Return"]);
+    partition.barrier(&mut pair.end.core, 7).unwrap();
+    transcript.expect_frame(pair, &["Barrier"]);
+    partition.cancel_barrier(&mut pair.end.core, 7).unwrap();
+    partition.finish(&mut pair.end.core).unwrap();
+    transcript.expect_frame(pair, &["CancelBarrier"]);
+    transcript.say(pair, [Frame::Unblock(0)]);
+    transcript.expect_frame(pair, &["CloseSender"]);
+    transcript.say(pair, [Frame::CloseReceiver(0, 0)]);
+    assert_eq!(pair.wait_for(|pair| pair.end.finished(out)), Ok(()));
 }
 
 /// A record that the core has received from itself.
 fn retained(end: &mut End, bytes: &[u8]) -> ringweir::OwnedRecord {
-    let there = end.core.connect_local(0).unwrap();
-    let back = end.wait_for(End::take_accepted);
-    let partition = end.core.partition([(there, "local")]).unwrap();
-    let mut gate = end.core.gate([(back, "local")]).unwrap();
+    let client_link = end.core.connect_local(0).unwrap();
+    let server_link = end.wait_for(End::take_accepted);
+    let partition = end.core.partition([(client_link, "local")]).unwrap();
+    let mut gate = end.core.gate([(server_link, "local")]).unwrap();
     end.core.send(&partition, bytes).unwrap();
     end.wait_for(|end| match gate.read(&mut end.core).unwrap()? {
         Item::Record(record) => Some(record.retain()),
@@ -413,19 +406,19 @@ fn retained(end: &mut End, bytes: &[u8]) -> ringweir::OwnedRecord {
     })
 }
 
-fn each_side_declines(tape: &mut Tape, facing: &mut Facing) {
-    let link = facing.link;
+fn each_side_declines(transcript: &mut Transcript, pair: &mut MockPair) {
+    let link = pair.link;
     let asked = [
         Frame::DeclareSender(0, "offered".into()),
         Frame::DeclareReceiver(0, "requested".into(), Grant::of(1)),
     ];
-    tape.say(facing, asked.into_iter().chain([Frame::Ping(77)]));
-    tape.hear(facing, &["Pong", "Ping"]);
-    facing.end.core.refuse_offer(link, "offered").unwrap();
-    facing.end.core.refuse_request(link, "requested").unwrap();
-    tape.hear(facing, &["DeclineAsReceiver", "DeclineAsSender"]);
-    tape.say(
-        facing,
+    transcript.say(pair, asked.into_iter().chain([Frame::Ping(77)]));
+    transcript.expect_frame(pair, &["Pong", "Ping"]);
+    pair.end.core.refuse_offer(link, "offered").unwrap();
+    pair.end.core.refuse_request(link, "requested").unwrap();
+    transcript.expect_frame(pair, &["DeclineAsReceiver", "DeclineAsSender"]);
+    transcript.say(
+        pair,
         [
             Frame::Pong(0),
             Frame::CloseSender(0, 1),
@@ -433,62 +426,60 @@ fn each_side_declines(tape: &mut Tape, facing: &mut Facing) {
         ],
     );
 
-    let partition = facing.end.core.partition([(link, "unwanted")]).unwrap();
-    let mut gate = facing.end.core.gate([(link, "missing")]).unwrap();
-    tape.hear(facing, &["DeclareSender", "DeclareReceiver"]);
-    tape.say(
-        facing,
+    let partition = pair.end.core.partition([(link, "unwanted")]).unwrap();
+    let mut gate = pair.end.core.gate([(link, "missing")]).unwrap();
+    transcript.expect_frame(pair, &["DeclareSender", "DeclareReceiver"]);
+    transcript.say(
+        pair,
         [
             Frame::DeclineAsReceiver("unwanted".into(), 2),
             Frame::DeclineAsSender("missing".into(), 2),
         ],
     );
-    tape.hear(facing, &["CloseSender", "CloseReceiver"]);
+    transcript.expect_frame(pair, &["CloseSender", "CloseReceiver"]);
     assert_eq!(
-        facing.end.finished(partition.channels()[0]),
+        pair.end.finished(partition.channels()[0]),
         Some(Err(ErrorKind::Rejected))
     );
-    assert_reads(facing, &mut gate, &[Seen::End(0, Err(ErrorKind::Rejected))]);
+    assert_reads(pair, &mut gate, &[Seen::End(0, Err(ErrorKind::Rejected))]);
 }
 
-fn replay(name: &str, conversation: impl Fn(&mut Tape, Config)) {
+fn replay(name: &str, conversation: impl Fn(&mut Transcript, Config)) {
     on_each_driver(|config| {
-        let mut tape = Tape::open(name);
-        conversation(&mut tape, config);
-        tape.finish();
+        let mut transcript = Transcript::open(name);
+        conversation(&mut transcript, config);
+        transcript.finish();
     });
 }
 
 #[test]
 fn every_frame_without_checksums_to_a_node_that_accepts() {
-    replay("accepting", |tape, config| {
-        let facing = &mut accepting(tape, config, false);
-        each_side_declines(tape, facing);
-        node_receives(tape, facing);
-        node_sends(tape, facing);
+    replay("accepting", |transcript, config| {
+        let pair = &mut accepting(transcript, config, false);
+        each_side_declines(transcript, pair);
+        node_receives(transcript, pair);
+        node_sends(transcript, pair);
 
-        tape.say(facing, [Frame::Bye]);
-        tape.hear(facing, &["Bye"]);
-        facing.mock.is_polite = true;
-        facing.mock.send([]);
-        facing
-            .wait_for(|facing| facing.end.outcome(facing.link))
-            .unwrap();
+        transcript.say(pair, [Frame::Bye]);
+        transcript.expect_frame(pair, &["Bye"]);
+        pair.mock.auto_reply = true;
+        pair.mock.send([]);
+        pair.wait_for(|pair| pair.end.outcome(pair.link)).unwrap();
     });
 }
 
 #[test]
 fn every_frame_with_checksums_to_a_node_that_dials() {
-    replay("dialling-with-checksums", |tape, config| {
-        let facing = &mut dialling(tape, config, true);
-        each_side_declines(tape, facing);
-        node_receives(tape, facing);
-        node_sends(tape, facing);
+    replay("dialling-with-checksums", |transcript, config| {
+        let pair = &mut dialling(transcript, config, true);
+        each_side_declines(transcript, pair);
+        node_receives(transcript, pair);
+        node_sends(transcript, pair);
 
-        tape.say(facing, [Frame::Fail("the end of the tape".into())]);
-        tape.hear(facing, &["Fail"]);
+        transcript.say(pair, [Frame::Fail("the end of the tape".into())]);
+        transcript.expect_frame(pair, &["Fail"]);
         assert_error(
-            &facing.loss(),
+            &pair.link_error(),
             ErrorKind::Rejected,
             &["the end of the tape"],
         );
@@ -497,47 +488,43 @@ fn every_frame_with_checksums_to_a_node_that_dials() {
 
 #[test]
 fn a_resumption_in_the_middle_of_a_payload() {
-    replay("resumption", |tape, config| {
-        let facing = &mut accepting(tape, config, true);
-        let partition = facing.end.core.partition([(facing.link, "out")]).unwrap();
-        let mut gate = facing.end.core.gate([(facing.link, "in")]).unwrap();
-        facing.end.core.send(&partition, b"said twice").unwrap();
-        tape.hear(facing, &["DeclareSender", "DeclareReceiver"]);
-        tape.say(
-            facing,
+    replay("resumption", |transcript, config| {
+        let pair = &mut accepting(transcript, config, true);
+        let partition = pair.end.core.partition([(pair.link, "out")]).unwrap();
+        let mut gate = pair.end.core.gate([(pair.link, "in")]).unwrap();
+        pair.end.core.send(&partition, b"said twice").unwrap();
+        transcript.expect_frame(pair, &["DeclareSender", "DeclareReceiver"]);
+        transcript.say(
+            pair,
             [
                 Frame::DeclareSender(0, "in".into()),
                 Frame::DeclareReceiver(0, "out".into(), Grant::of(1)),
             ],
         );
-        tape.hear(facing, &["Data"]);
+        transcript.expect_frame(pair, &["Data"]);
         let repeated = [
             Data::packed(0, &[b"cut short"]).into(),
             Frame::Event(0, Signal::Watermark(1)),
         ];
         let whole = Data::packed(0, &[b"whole"]).into();
-        tape.say_part(facing, [whole].into_iter().chain(repeated.clone()), 3);
-        assert_reads(facing, &mut gate, &[Seen::record(0, "whole")]);
+        transcript.say_part(pair, [whole].into_iter().chain(repeated.clone()), 3);
+        assert_reads(pair, &mut gate, &[Seen::record(0, "whole")]);
 
-        let resume = tape.our_hello(
+        let resume = transcript.our_hello(
             "hello: resume",
             Hello {
                 position: 2,
-                ..facing.mock.resumption()
+                ..pair.mock.resumption()
             },
         );
-        facing.mock = facing.end.answers(facing.address, resume);
-        tape.their_hello("hello: welcome", facing);
-        facing.mock.is_polite = false;
-        tape.hear(facing, &["Data"]);
-        tape.say(facing, repeated);
+        pair.mock = pair.end.mock_handshake(pair.address, resume);
+        transcript.their_hello("hello: welcome", pair);
+        pair.mock.auto_reply = false;
+        transcript.expect_frame(pair, &["Data"]);
+        transcript.say(pair, repeated);
 
         let watermark = Seen::Event(0, ChannelEvent::Watermark(1));
-        assert_reads(
-            facing,
-            &mut gate,
-            &[Seen::record(0, "cut short"), watermark],
-        );
+        assert_reads(pair, &mut gate, &[Seen::record(0, "cut short"), watermark]);
     });
 }
 
@@ -545,16 +532,16 @@ fn a_resumption_in_the_middle_of_a_payload() {
 fn the_transcripts_have_every_frame_in_both_directions() {
     let mut tags = [[false; 23]; 2];
     for (name, checksums) in [("accepting", false), ("dialling-with-checksums", true)] {
-        let mut tape = Tape::open(name);
-        tape.lines.as_mut().unwrap().drain(..2);
-        while let Some(way) = tape
+        let mut transcript = Transcript::open(name);
+        transcript.lines.as_mut().unwrap().drain(..2);
+        while let Some(way) = transcript
             .lines
             .as_ref()
             .unwrap()
             .front()
             .and_then(|line| line.chars().next())
         {
-            let bytes = tape.line(way, "", Vec::new());
+            let bytes = transcript.line(way, "", Vec::new());
             let frames = match way {
                 '>' => Batch::decode(&bytes, checksums, u32::MAX).unwrap().0.frames,
                 _ => vec![Frame::decode(&mut &bytes[..])],

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ringweir::{Core, Event, Wait};
-use ringweir_tests::{End, PATIENCE, Pair, on_each_driver};
+use ringweir_tests::{End, Pair, TEST_TIMEOUT, on_each_driver};
 use rustix::event::epoll;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -34,9 +34,9 @@ impl Outer {
         let limits = ends
             .iter_mut()
             .filter_map(|end| end.core.prepare_to_wait().unwrap());
-        let limit = limits.fold(PATIENCE, Duration::min);
+        let limit = limits.fold(TEST_TIMEOUT, Duration::min);
         let woken = self.is_ready_within(limit);
-        assert!(woken || limit < PATIENCE, "nothing woke the loop");
+        assert!(woken || limit < TEST_TIMEOUT, "nothing woke the loop");
         ends.iter_mut().for_each(|end| end.poll());
     }
 }
@@ -53,8 +53,8 @@ fn a_waker_ends_each_kind_of_wait_from_another_thread() {
             });
 
             while !matches!(end.core.next_event(), Some(Event::Woken)) {
-                end.core.poll_timeout(wait, PATIENCE).unwrap();
-                assert!(start.elapsed() < PATIENCE);
+                end.core.poll_timeout(wait, TEST_TIMEOUT).unwrap();
+                assert!(start.elapsed() < TEST_TIMEOUT);
             }
 
             other.join().unwrap();
@@ -69,10 +69,10 @@ fn wakes_before_a_poll_come_as_one_event_and_keep_it_from_sleeping() {
         let (waker, start) = (end.core.waker(), Instant::now());
         (0..3).for_each(|_| waker.wake());
 
-        end.core.poll_timeout(Wait::Sleep, PATIENCE).unwrap();
+        end.core.poll_timeout(Wait::Sleep, TEST_TIMEOUT).unwrap();
         end.poll();
 
-        assert!(matches!(end.events[..], [Event::Woken]) && start.elapsed() < PATIENCE);
+        assert!(matches!(end.events[..], [Event::Woken]) && start.elapsed() < TEST_TIMEOUT);
     });
 }
 
@@ -98,19 +98,19 @@ fn an_outer_epoll_loop_carries_a_transfer() {
     on_each_driver(|config| {
         let config = config.heartbeat_interval(HOUR).heartbeat_timeout(2 * HOUR);
         for mut pair in [Pair::connected(config.clone()), Pair::local(config)] {
-            let outer = Outer::watching(&[&pair.near.core, &pair.far.core]);
+            let outer = Outer::watching(&[&pair.client.core, &pair.server.core]);
             let (partition, mut gate) = pair.channels(&["orders"]);
             let (mut sent, mut received) = (0, 0);
 
             while received < 300 {
-                while sent < 300 && pair.near.core.send(&partition, &[1; 20_000]).is_ok() {
+                while sent < 300 && pair.client.core.send(&partition, &[1; 20_000]).is_ok() {
                     sent += 1;
                 }
-                outer.turn(&mut [&mut pair.near, &mut pair.far]);
-                received += pair.far.records(&mut gate).len();
+                outer.turn(&mut [&mut pair.client, &mut pair.server]);
+                received += pair.server.records(&mut gate).len();
             }
 
-            assert_eq!(pair.far.counters().sleeps, 0);
+            assert_eq!(pair.server.counters().sleeps, 0);
         }
     });
 }
@@ -119,31 +119,31 @@ fn an_outer_epoll_loop_carries_a_transfer() {
 fn an_outer_epoll_loop_rests_until_a_record_or_a_waker_comes() {
     on_each_driver(|config| {
         let mut pair = Pair::connected(config.heartbeat_interval(HOUR).heartbeat_timeout(2 * HOUR));
-        let outer = Outer::watching(&[&pair.far.core]);
+        let outer = Outer::watching(&[&pair.server.core]);
         let (partition, mut gate) = pair.channels(&["orders"]);
-        let waker = pair.far.core.waker();
+        let waker = pair.server.core.waker();
         let rest = |pair: &mut Pair| {
             pair.settle();
             pair.run_until(|pair| {
-                pair.far.core.prepare_to_wait().unwrap() > Some(Duration::ZERO)
+                pair.server.core.prepare_to_wait().unwrap() > Some(Duration::ZERO)
                     && !outer.is_ready_within(Duration::ZERO)
             });
-            pair.far.events.clear();
+            pair.server.events.clear();
         };
 
         rest(&mut pair);
         waker.wake();
-        assert!(outer.is_ready_within(PATIENCE));
-        pair.far.poll();
-        assert!(matches!(pair.far.events[..], [Event::Woken]));
+        assert!(outer.is_ready_within(TEST_TIMEOUT));
+        pair.server.poll();
+        assert!(matches!(pair.server.events[..], [Event::Woken]));
 
         rest(&mut pair);
         pair.send(&partition, "buy");
-        pair.near.core.flush().unwrap();
-        assert!(outer.is_ready_within(PATIENCE));
-        while pair.far.events.is_empty() {
-            outer.turn(&mut [&mut pair.far]);
+        pair.client.core.flush().unwrap();
+        assert!(outer.is_ready_within(TEST_TIMEOUT));
+        while pair.server.events.is_empty() {
+            outer.turn(&mut [&mut pair.server]);
         }
-        assert_eq!(pair.far.records(&mut gate), [b"buy"]);
+        assert_eq!(pair.server.records(&mut gate), [b"buy"]);
     });
 }

@@ -164,7 +164,7 @@ fn futures_that_are_dropped_at_every_await_lose_and_repeat_nothing() {
 
 #[test]
 fn a_connect_that_is_dropped_leaves_no_link() {
-    let cores = Cores::start(small().connect_timeout(2 * PATIENCE)).unwrap();
+    let cores = Cores::start(small().connect_timeout(2 * TEST_TIMEOUT)).unwrap();
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let mut connect = Box::pin(cores.connect(silent.local_addr().unwrap()));
     assert!(connect.as_mut().now_or_never().is_none());

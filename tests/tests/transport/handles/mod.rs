@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use ringweir::handles::{Cores, Link, Message, Reader, TryError, Writer};
 use ringweir::{Config, Error};
-use ringweir_tests::{PATIENCE, on_each_driver};
+use ringweir_tests::{TEST_TIMEOUT, on_each_driver};
 
 const SEGMENT: usize = 32 << 10;
 
@@ -71,7 +71,7 @@ fn in_time(test: impl FnOnce() + Send + 'static) {
         let _done = done;
         test();
     });
-    let waited = is_done.recv_timeout(PATIENCE);
+    let waited = is_done.recv_timeout(TEST_TIMEOUT);
     assert_ne!(waited, Err(RecvTimeoutError::Timeout), "the test hangs");
     running.join().unwrap_or_else(|panic| resume_unwind(panic));
 }
@@ -85,7 +85,7 @@ fn on_each_link(tune: fn(Config) -> Config, test: fn(Linked)) {
 
 #[track_caller]
 fn eventually(mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TEST_TIMEOUT;
     while !holds() {
         assert!(Instant::now() < deadline, "it never came true");
         thread::sleep(Duration::from_millis(1));

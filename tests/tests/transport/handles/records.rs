@@ -106,7 +106,7 @@ fn resets_lose_and_repeat_nothing() {
             proxy.reset_randomly(10, 1000..=200_000);
 
             carries_mixed_records(writer.unwrap(), reader.unwrap(), 2000);
-            assert!(proxy.tally().resets > 0);
+            assert!(proxy.stats().resets > 0);
         });
     });
 }

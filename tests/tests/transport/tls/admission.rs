@@ -4,46 +4,52 @@ use std::time::Instant;
 
 use rcgen::{BasicConstraints, ExtendedKeyUsagePurpose, IsCa, date_time_ymd};
 use ringweir::{Config, Dial, Error, ErrorKind, Event, Node};
-use ringweir_tests::{Authority, Credentials, End, PATIENCE, Pair, Proxy, Seen, on_each_driver};
+use ringweir_tests::{
+    Authority, Credentials, End, Pair, Proxy, Seen, TEST_TIMEOUT, on_each_driver,
+};
 
 use super::{assert_says, both_ends, small};
 
-/// Has `near` dial `far` and offer a channel, and gives the error at each. Neither may come from
-/// a timeout, and `far` may hear of nothing else.
+/// Has `client` dial `server` and offer a channel. Returns the error at each. Neither may come from
+/// a timeout, and `server` may hear of nothing else.
 #[track_caller]
-fn refusals(near: Config, far: Config, split: bool) -> (Error, Error) {
+fn refusals(client: Config, server: Config, split: bool) -> (Error, Error) {
     let patient = |config: Config| {
         End::new(
             config
-                .connect_timeout(2 * PATIENCE)
-                .handshake_timeout(2 * PATIENCE),
+                .connect_timeout(2 * TEST_TIMEOUT)
+                .handshake_timeout(2 * TEST_TIMEOUT),
         )
     };
-    let (mut near, mut far) = (patient(near), patient(far));
-    let address = far.core.listen("127.0.0.1:0").unwrap();
+    let (mut client, mut server) = (patient(client), patient(server));
+    let address = server.core.listen("127.0.0.1:0").unwrap();
     let proxy = Proxy::start(address, 1);
     proxy.split(1..=1);
     let address = if split { proxy.address() } else { address };
-    let link = near.core.connect(address).unwrap();
-    let orders = near.core.partition([(link, "orders")]).unwrap();
-    near.core.send(&orders, b"buy").unwrap();
+    let link = client.core.connect(address).unwrap();
+    let orders = client.core.partition([(link, "orders")]).unwrap();
+    client.core.send(&orders, b"buy").unwrap();
 
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TEST_TIMEOUT;
     loop {
-        assert!(Instant::now() < deadline, "{:?}", (near.events, far.events));
-        near.poll();
-        far.poll();
-        let at_near = near.events.iter().find_map(|event| match event {
+        assert!(
+            Instant::now() < deadline,
+            "{:?}",
+            (client.events, server.events)
+        );
+        client.poll();
+        server.poll();
+        let at_client = client.events.iter().find_map(|event| match event {
             Event::Closed { result, .. } => result.clone().err(),
             Event::Connected { .. } => panic!("the dialler got a link"),
             _ => None,
         });
-        match (at_near, &far.events[..]) {
-            (Some(at_near), [Event::TurnedAway { error, .. }]) => {
-                assert_eq!(at_near.kind(), ErrorKind::Incompatible, "{at_near}");
-                assert_eq!(far.counters().refused_connections, 1);
-                assert!(far.node.metrics().links.is_empty());
-                return (at_near, error.clone());
+        match (at_client, &server.events[..]) {
+            (Some(at_client), [Event::TurnedAway { error, .. }]) => {
+                assert_eq!(at_client.kind(), ErrorKind::Incompatible, "{at_client}");
+                assert_eq!(server.counters().refused_connections, 1);
+                assert!(server.node.metrics().links.is_empty());
+                return (at_client, error.clone());
             }
             (_, [] | [Event::TurnedAway { .. }]) => {}
             (_, events) => panic!("the listener heard {events:?}"),
@@ -141,62 +147,77 @@ fn a_certificate_that_is_only_for_servers_cannot_dial() {
     });
     let config = small().tls(server_only.tls());
 
-    let (at_near, at_far) = refusals(config.clone(), config, false);
+    let (at_client, at_server) = refusals(config.clone(), config, false);
 
-    assert_says(at_near, "extendedKeyUsage=serverAuth,clientAuth");
-    assert_says(at_far, "extendedKeyUsage=serverAuth,clientAuth");
+    assert_says(at_client, "extendedKeyUsage=serverAuth,clientAuth");
+    assert_says(at_server, "extendedKeyUsage=serverAuth,clientAuth");
 }
 
 #[test]
 fn the_dialler_checks_the_name_that_it_gave_or_else_the_address() {
     let authority = Authority::new("ours");
-    let config = small().tls(authority.issue_with(&["far.test"], |_| {}).tls());
+    let config = small().tls(authority.issue_with(&["server.test"], |_| {}).tls());
 
-    let (at_near, at_far) = refusals(config.clone(), config.clone(), false);
-    assert_says(&at_near, "not valid for name \"127.0.0.1\"");
-    assert_says(&at_near, "far.test");
-    assert_says(at_far, "subjectAltName");
+    let (at_client, at_server) = refusals(config.clone(), config.clone(), false);
+    assert_says(&at_client, "not valid for name \"127.0.0.1\"");
+    assert_says(&at_client, "server.test");
+    assert_says(at_server, "subjectAltName");
 
-    let (mut near, mut far) = (End::new(config.clone()), End::new(config));
-    let dial = Dial::from(far.core.listen("127.0.0.1:0").unwrap());
-    let no_name = near.core.connect(dial.clone().server_name("far.test:7000"));
+    let (mut client, mut server) = (End::new(config.clone()), End::new(config));
+    let dial = Dial::from(server.core.listen("127.0.0.1:0").unwrap());
+    let no_name = client
+        .core
+        .connect(dial.clone().server_name("server.test:7000"));
     assert_says(no_name.unwrap_err(), "Give a DNS name or an IP address");
-    let there = near.core.connect(dial.server_name("far.test")).unwrap();
-    Pair::over(near, far, there);
+    let client_link = client
+        .core
+        .connect(dial.server_name("server.test"))
+        .unwrap();
+    Pair::over(client, server, client_link);
 }
 
 #[test]
 fn each_end_knows_the_other_by_name() {
     let authority = Authority::new("ours");
-    let near = authority
+    let client = authority
         .intermediate("branch")
-        .issue_with(&["near.test", "*.pool.test", "::1"], |_| {});
-    let far = authority.issue("far.test");
-    let pair = Pair::between(small().tls(near.tls()), small().tls(far.tls()));
+        .issue_with(&["client.test", "*.pool.test", "::1"], |_| {});
+    let server = authority.issue("server.test");
+    let pair = Pair::between(small().tls(client.tls()), small().tls(server.tls()));
 
-    let far = pair.near.core.peer_identity(pair.there).unwrap();
-    assert!(far.is_valid_for("far.test") && !far.is_valid_for("near.test"));
-    let near = pair.far.core.peer_identity(pair.back).unwrap();
-    for name in ["near.test", "NEAR.Test", "a.pool.test", "::1"] {
-        assert!(near.is_valid_for(name), "{name}");
+    let server = pair.client.core.peer_identity(pair.client_link).unwrap();
+    assert!(server.is_valid_for("server.test") && !server.is_valid_for("client.test"));
+    let client = pair.server.core.peer_identity(pair.server_link).unwrap();
+    for name in ["client.test", "CLIENT.Test", "a.pool.test", "::1"] {
+        assert!(client.is_valid_for(name), "{name}");
     }
-    for name in ["far.test", "a.near.test", "pool.test", "127.0.0.1", "", "*"] {
-        assert!(!near.is_valid_for(name), "{name}");
+    for name in [
+        "server.test",
+        "a.client.test",
+        "pool.test",
+        "127.0.0.1",
+        "",
+        "*",
+    ] {
+        assert!(!client.is_valid_for(name), "{name}");
     }
 
     let plain = Pair::connected(small());
-    assert_eq!(plain.far.core.peer_identity(plain.back), None);
+    assert_eq!(plain.server.core.peer_identity(plain.server_link), None);
 }
 
 #[test]
 fn the_application_can_turn_a_peer_down_and_tell_it_why() {
-    let (near, far) = both_ends(small());
-    let mut pair = Pair::between(near, far);
+    let (client, server) = both_ends(small());
+    let mut pair = Pair::between(client, server);
 
-    pair.far.core.abort_link(pair.back, "no entry").unwrap();
-    pair.run_until(|pair| !pair.near.events.is_empty());
+    pair.server
+        .core
+        .abort_link(pair.server_link, "no entry")
+        .unwrap();
+    pair.run_until(|pair| !pair.client.events.is_empty());
 
-    let Event::Closed { result, .. } = pair.near.events.remove(0) else {
+    let Event::Closed { result, .. } = pair.client.events.remove(0) else {
         panic!("the link did not close")
     };
     assert_says(result.unwrap_err(), "no entry");
@@ -205,18 +226,19 @@ fn the_application_can_turn_a_peer_down_and_tell_it_why() {
 #[test]
 fn a_session_and_its_identity_go_to_the_core_that_was_dialled() {
     on_each_driver(|config| {
-        let (near, far) = both_ends(config);
-        let node = Node::new(far.unpinned_cores(2)).unwrap();
-        let (mut near, mut door, mut far) = (End::new(near), End::of(&node, 0), End::of(&node, 1));
+        let (client, server) = both_ends(config);
+        let node = Node::new(server.unpinned_cores(2)).unwrap();
+        let (mut client, mut door, mut server) =
+            (End::new(client), End::of(&node, 0), End::of(&node, 1));
         let proxy = Proxy::start(door.core.listen("127.0.0.1:0").unwrap(), 1);
         let dial = Dial::from(proxy.address()).core(1);
-        let there = near.core.connect(dial).unwrap();
-        while near.events.is_empty() {
-            near.poll();
+        let client_link = client.core.connect(dial).unwrap();
+        while client.events.is_empty() {
+            client.poll();
             door.poll();
-            far.poll();
+            server.poll();
         }
-        let mut pair = Pair::over(near, far, there);
+        let mut pair = Pair::over(client, server, client_link);
         let (partition, mut gate) = pair.channels(&["orders"]);
 
         proxy.reset_now();
@@ -224,13 +246,13 @@ fn a_session_and_its_identity_go_to_the_core_that_was_dialled() {
         let mut seen = Vec::new();
         pair.run_until(|pair| {
             door.poll();
-            seen = pair.far.read(&mut gate);
+            seen = pair.server.read(&mut gate);
             !seen.is_empty()
         });
 
         assert_eq!(seen, [Seen::record(0, "buy")]);
-        assert_eq!(proxy.tally().connections, 2);
-        let near = pair.far.core.peer_identity(pair.back).unwrap();
-        assert!(near.is_valid_for("near.test"));
+        assert_eq!(proxy.stats().connections, 2);
+        let client = pair.server.core.peer_identity(pair.server_link).unwrap();
+        assert!(client.is_valid_for("client.test"));
     });
 }

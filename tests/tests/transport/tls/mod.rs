@@ -8,11 +8,11 @@ mod traffic;
 use ringweir::Config;
 use ringweir_tests::Authority;
 
-/// `config` for a dialler named `near.test`, and for a listener named `far.test`.
+/// `config` for a dialler named `client.test`, and for a listener named `server.test`.
 fn both_ends(config: Config) -> (Config, Config) {
     let authority = Authority::new("ours");
     let end = |name| config.clone().tls(authority.issue(name).tls());
-    (end("near.test"), end("far.test"))
+    (end("client.test"), end("server.test"))
 }
 
 fn small() -> Config {

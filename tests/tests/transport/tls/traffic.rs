@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use ringweir::{Config, Event, Gate, LinkId, Partition};
-use ringweir_tests::{End, PATIENCE, Pair, Proxy, Way, on_each_driver};
+use ringweir_tests::{End, Pair, Proxy, TEST_TIMEOUT, Way, on_each_driver};
 
 use super::{both_ends, small};
 
@@ -54,23 +54,25 @@ impl Flow {
 
 /// Both ends send flat out.
 fn exchange(pair: &mut Pair, records: usize) {
-    let mut near = Flow::new(&mut pair.near, pair.there);
-    let mut far = Flow::new(&mut pair.far, pair.back);
-    pair.run_until(|pair| near.step(&mut pair.near, records) & far.step(&mut pair.far, records));
+    let mut client = Flow::new(&mut pair.client, pair.client_link);
+    let mut server = Flow::new(&mut pair.server, pair.server_link);
+    pair.run_until(|pair| {
+        client.step(&mut pair.client, records) & server.step(&mut pair.server, records)
+    });
 }
 
 fn secure_pair(config: Config) -> Pair {
-    let (near, far) = both_ends(config);
-    Pair::between(near, far)
+    let (client, server) = both_ends(config);
+    Pair::between(client, server)
 }
 
 fn behind_proxy(config: Config, seed: u64, plan: impl FnOnce(&Proxy)) -> (Pair, Proxy) {
-    let (near, far) = both_ends(config);
-    let (mut near, mut far) = (End::new(near), End::new(far));
-    let proxy = Proxy::start(far.core.listen("127.0.0.1:0").unwrap(), seed);
+    let (client, server) = both_ends(config);
+    let (mut client, mut server) = (End::new(client), End::new(server));
+    let proxy = Proxy::start(server.core.listen("127.0.0.1:0").unwrap(), seed);
     plan(&proxy);
-    let there = near.core.connect(proxy.address()).unwrap();
-    (Pair::over(near, far, there), proxy)
+    let client_link = client.core.connect(proxy.address()).unwrap();
+    (Pair::over(client, server, client_link), proxy)
 }
 
 /// A flipped length leaves its reader waiting for bytes that never come.
@@ -79,8 +81,8 @@ fn quick_to_give_up(config: Config) -> Config {
         .handshake_timeout(Duration::from_millis(500))
         .heartbeat_interval(Duration::from_millis(100))
         .heartbeat_timeout(Duration::from_millis(500))
-        .connect_timeout(PATIENCE)
-        .resume_timeout(PATIENCE)
+        .connect_timeout(TEST_TIMEOUT)
+        .resume_timeout(TEST_TIMEOUT)
 }
 
 #[test]
@@ -91,16 +93,16 @@ fn records_cross_both_ways_every_byte_counts_as_copied_and_the_link_closes_clean
         exchange(&mut pair, 900);
 
         let payload: u64 = (0..900).map(|number| record(number).len() as u64).sum();
-        for end in [&pair.near, &pair.far] {
+        for end in [&pair.client, &pair.server] {
             let copied = end.counters().copied_bytes;
             assert!((2 * payload..3 * payload).contains(&copied), "{copied}");
         }
-        pair.near.core.close(pair.there).unwrap();
+        pair.client.core.close(pair.client_link).unwrap();
         let closed = |end: &End| {
             let mut events = end.events.iter();
             events.any(|event| matches!(event, Event::Closed { result: Ok(()), .. }))
         };
-        pair.run_until(|pair| closed(&pair.near) && closed(&pair.far));
+        pair.run_until(|pair| closed(&pair.client) && closed(&pair.server));
     });
 }
 
@@ -114,7 +116,7 @@ fn both_ends_sending_through_small_socket_buffers_do_not_deadlock() {
 
         exchange(&mut pair, 200);
 
-        assert_eq!(pair.near.counters().reconnects, 0);
+        assert_eq!(pair.client.counters().reconnects, 0);
     });
 }
 
@@ -130,7 +132,7 @@ fn a_link_survives_resets_splits_and_flipped_bits_with_nothing_lost() {
         exchange(&mut pair, 900);
 
         assert_eq!(proxy.faults_to_come(), 0);
-        assert!(pair.near.counters().reconnects >= 20);
+        assert!(pair.client.counters().reconnects >= 20);
     });
 }
 
@@ -148,7 +150,7 @@ fn a_flipped_bit_in_the_first_handshake_is_only_a_retry() {
 
         exchange(&mut pair, 9);
 
-        assert!(proxy.tally().connections > 1);
+        assert!(proxy.stats().connections > 1);
     }
 }
 
@@ -157,9 +159,9 @@ fn a_flipped_bit_in_the_first_handshake_is_only_a_retry() {
 fn a_flipped_bit_anywhere_in_a_later_handshake_does_not_end_the_link() {
     let stride = std::env::var("RINGWEIR_TLS_STRIDE").map_or(23, |text| text.parse().unwrap());
     let (mut pair, proxy) = behind_proxy(quick_to_give_up(small()), 3, |_| {});
-    let handshake = proxy.tally();
-    let mut near = Flow::new(&mut pair.near, pair.there);
-    let mut far = Flow::new(&mut pair.far, pair.back);
+    let handshake = proxy.stats();
+    let mut client = Flow::new(&mut pair.client, pair.client_link);
+    let mut server = Flow::new(&mut pair.server, pair.server_link);
     let mut records = 0;
 
     for (way, bytes) in [
@@ -171,20 +173,20 @@ fn a_flipped_bit_anywhere_in_a_later_handshake_does_not_end_the_link() {
             while proxy.faults_to_come() > 0 {
                 records += 1;
                 pair.run_until(|pair| {
-                    near.step(&mut pair.near, records) & far.step(&mut pair.far, records)
+                    client.step(&mut pair.client, records) & server.step(&mut pair.server, records)
                 });
             }
         }
     }
 
-    assert!(proxy.tally().flips > 50);
+    assert!(proxy.stats().flips > 50);
 }
 
 #[test]
 fn a_dialler_says_nothing_in_the_clear_however_often_it_is_cut_off() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut near = End::new(both_ends(small().connect_timeout(PATIENCE)).0);
-    near.core.connect(listener.local_addr().unwrap()).unwrap();
+    let mut client = End::new(both_ends(small().connect_timeout(TEST_TIMEOUT)).0);
+    client.core.connect(listener.local_addr().unwrap()).unwrap();
 
     let openings = thread::spawn(move || {
         [(); 5].map(|()| {
@@ -195,8 +197,8 @@ fn a_dialler_says_nothing_in_the_clear_however_often_it_is_cut_off() {
         })
     });
     while !openings.is_finished() {
-        near.poll();
-        assert!(near.events.is_empty(), "{:?}", near.events);
+        client.poll();
+        assert!(client.events.is_empty(), "{:?}", client.events);
     }
 
     assert_eq!(openings.join().unwrap(), [[0x16, 3]; 5]);

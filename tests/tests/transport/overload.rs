@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use ringweir::{Config, Event, Wait};
 use ringweir_tests::mock::{Batch, Frame, Grant, Hello, Mock};
 use ringweir_tests::process::{self, limit_descriptors, peak_resident_bytes};
-use ringweir_tests::{End, PATIENCE, Producer, Rig, Traffic, on_each_driver};
+use ringweir_tests::{End, Pollable, Producer, TEST_TIMEOUT, Traffic, on_each_driver};
 
 const ARENA_BYTES: u64 = 64 << 20;
 const FOR_EVER: Duration = Duration::from_secs(3600);
@@ -27,7 +27,7 @@ fn honest_traffic() -> Traffic {
 #[test]
 fn an_honest_transfer_completes_in_bounded_memory_among_noise_floods_and_silent_clients() {
     if limit_descriptors(u64::MAX) < 4096 {
-        return process::skip("the siege", "the hard limit on descriptors is too low");
+        return process::skip("the hard limit on descriptors is too low");
     }
     if process::is_child() {
         return serve();
@@ -53,7 +53,7 @@ fn an_honest_transfer_completes_in_bounded_memory_among_noise_floods_and_silent_
             .map(Result::unwrap);
         let address = lines.find_map(|line| line.split_once("listening on ")?.1.parse().ok());
 
-        besiege(config, address.unwrap());
+        overload(config, address.unwrap());
 
         lines.for_each(|line| println!("{line}"));
         assert!(child.wait().unwrap().success());
@@ -94,7 +94,7 @@ fn serve() {
             .as_mut()
             .is_some_and(|(_, consumer)| consumer.read(&mut end.core));
         // Whenever the parent fails, no process is left behind.
-        assert!(honest.is_some() || start.elapsed() < PATIENCE);
+        assert!(honest.is_some() || start.elapsed() < TEST_TIMEOUT);
     }
     let (beyond, counters) = (
         peak_resident_bytes().saturating_sub(ARENA_BYTES),
@@ -109,13 +109,13 @@ fn serve() {
     process::assert_resident_within(beyond, 64 << 20);
 }
 
-/// The honest peer, which keeps writing all through the siege.
+/// The honest peer, which keeps writing all through the overload.
 struct Honest {
     end: End,
     producer: Producer,
 }
 
-impl Rig for Honest {
+impl Pollable for Honest {
     fn turn(&mut self) {
         self.producer.write(&mut self.end.core, 1);
         self.end.turn();
@@ -126,7 +126,7 @@ impl Rig for Honest {
     }
 }
 
-fn besiege(config: Config, address: SocketAddr) {
+fn overload(config: Config, address: SocketAddr) {
     let links = process::size_from("RINGWEIR_SIEGE_LINKS").unwrap_or(10);
     let silent: Vec<_> = (0..SILENT_CLIENTS)
         .map(|_| TcpStream::connect(address).unwrap())
@@ -148,17 +148,18 @@ fn besiege(config: Config, address: SocketAddr) {
         for _ in 0..if round < 45 { 20 } else { 0 } {
             held.push(Mock::dial(address, Hello::default()));
         }
-        let mut stranger = Mock::connect(address);
-        stranger.write(&noise);
-        (&mut honest, &mut stranger).wait_until(|(_, stranger)| stranger.is_closed);
+        let mut non_peer = Mock::connect(address);
+        non_peer.write(&noise);
+        (&mut honest, &mut non_peer).wait_until(|(_, non_peer)| non_peer.is_closed);
         for flood in &floods {
             let mut mock = Mock::dial(address, Hello::default());
-            mock.is_polite = false;
+            mock.auto_reply = false;
             mock.write(flood);
             (&mut honest, &mut mock).wait_until(|(_, mock)| {
-                let mut heard = mock.heard.drain(..);
+                let mut received = mock.received.drain(..);
                 mock.is_closed
-                    || heard.any(|frame| matches!(frame, Frame::Pong(LAST_STAMP) | Frame::Fail(_)))
+                    || received
+                        .any(|frame| matches!(frame, Frame::Pong(LAST_STAMP) | Frame::Fail(_)))
             });
             held.push(mock);
         }

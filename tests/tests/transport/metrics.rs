@@ -25,10 +25,10 @@ fn a_channel_shows_its_credit_queue_and_totals_at_both_ends() {
         assert_eq!(pair.fill(&partition, &[0; 16_000]), 40);
         assert_eq!(figures(&pair), [(0, 10, [10, 20, 10], 20, 20 * 16_004); 2]);
 
-        partition.barrier(&mut pair.near.core, 1).unwrap();
+        partition.barrier(&mut pair.client.core, 1).unwrap();
         pair.drain(&mut gate);
         assert_eq!(figures(&pair), [(2, 10, [0, 0, 0], 40, 40 * 16_004); 2]);
-        assert_eq!(pair.sender("orders").link, pair.there.number());
+        assert_eq!(pair.sender("orders").link, pair.client_link.number());
     });
 }
 
@@ -71,32 +71,32 @@ fn a_link_shows_its_bytes_round_trip_idle_time_and_flush_latency() {
         pair.send(&partition, SEGMENT);
         pair.drain(&mut gate);
 
-        let near = pair.near.node.metrics().links.remove(0);
-        let far = pair.far.node.metrics().links.remove(0);
+        let client = pair.client.node.metrics().links.remove(0);
+        let server = pair.server.node.metrics().links.remove(0);
 
         assert_eq!(
-            (near.number, far.number),
-            (pair.there.number(), pair.back.number())
+            (client.number, server.number),
+            (pair.client_link.number(), pair.server_link.number())
         );
-        assert_eq!(near.peer, pair.near.core.peer_address(pair.there));
+        assert_eq!(client.peer, pair.client.core.peer_address(pair.client_link));
         assert_eq!(
-            (near.up, near.reconnects, near.copied_bytes),
+            (client.up, client.reconnects, client.copied_bytes),
             (true, 0, 104)
         );
-        assert!((32872..36_000).contains(&near.bytes_sent));
+        assert!((32872..36_000).contains(&client.bytes_sent));
         assert_eq!(
-            (near.bytes_sent, far.bytes_sent),
-            (far.bytes_received, near.bytes_received)
+            (client.bytes_sent, server.bytes_sent),
+            (server.bytes_received, client.bytes_received)
         );
-        assert!(!near.round_trip.is_zero() && near.round_trip < start.elapsed());
-        assert!((PAUSE..start.elapsed()).contains(&near.write_idle));
+        assert!(!client.round_trip.is_zero() && client.round_trip < start.elapsed());
+        assert!((PAUSE..start.elapsed()).contains(&client.write_idle));
         assert_eq!(
-            (near.flush_latency.count(), far.flush_latency.count()),
+            (client.flush_latency.count(), server.flush_latency.count()),
             (2, 0)
         );
-        let mut buckets = near.flush_latency.buckets();
+        let mut buckets = client.flush_latency.buckets();
         assert!(buckets.any(|(bound, count)| count > 0 && bound >= PAUSE));
-        assert!((PAUSE..start.elapsed()).contains(&near.flush_latency.sum()));
+        assert!((PAUSE..start.elapsed()).contains(&client.flush_latency.sum()));
     });
 }
 
@@ -108,18 +108,21 @@ fn pools_and_the_node_show_what_is_promised_set_aside_in_use_and_free() {
         (0..3).for_each(|_| pair.send(partition.channels()[0], SEGMENT));
         pair.settle();
 
-        let (near, far) = (pair.near.node.metrics(), pair.far.node.metrics());
+        let (client, server) = (pair.client.node.metrics(), pair.server.node.metrics());
 
-        let pools = [&near.pools[0], &far.pools[0]];
+        let pools = [&client.pools[0], &server.pools[0]];
         let pools = pools.map(|pool| (pool.kind, pool.promised, pool.set_aside, pool.in_use));
         assert_eq!(
             pools,
             [(PoolKind::Partition, 3, 2, 1), (PoolKind::Gate, 4, 2, 2)]
         );
-        assert_eq!((far.segment_bytes, far.segments), (32768, 128));
-        assert_eq!((far.segments_promised, far.segments_in_use), (4 + 2, 2));
-        assert!((121..=122).contains(&far.segments_free));
-        assert_eq!((near.credit_balance, far.credit_balance), (0, 2));
+        assert_eq!((server.segment_bytes, server.segments), (32768, 128));
+        assert_eq!(
+            (server.segments_promised, server.segments_in_use),
+            (4 + 2, 2)
+        );
+        assert!((121..=122).contains(&server.segments_free));
+        assert_eq!((client.credit_balance, server.credit_balance), (0, 2));
     });
 }
 
@@ -146,7 +149,7 @@ fn every_byte_is_counted_by_the_path_that_it_took() {
         pair.fill(&partition, SEGMENT);
         pair.drain(&mut gate);
 
-        let metrics = pair.far.node.metrics();
+        let metrics = pair.server.node.metrics();
 
         let (link, counters) = (&metrics.links[0], &metrics.counters);
         let by_ring = counters.fixed_bytes + counters.zero_copy_bytes + counters.ring_bytes;
@@ -161,7 +164,7 @@ fn another_thread_reads_the_figures_while_the_core_runs() {
     on_each_driver(|config| {
         let mut pair = Pair::connected(config);
         let (partition, mut gate) = pair.channels(&["orders"]);
-        let node = pair.far.node.clone();
+        let node = pair.server.node.clone();
         let watcher = thread::spawn(move || {
             let mut last = 0;
             while last < 500 {
@@ -173,8 +176,8 @@ fn another_thread_reads_the_figures_while_the_core_runs() {
         });
 
         pair.run_until(|pair| {
-            while pair.near.core.send(&partition, SEGMENT).is_ok() {}
-            pair.far.records(&mut gate);
+            while pair.client.core.send(&partition, SEGMENT).is_ok() {}
+            pair.server.records(&mut gate);
             watcher.is_finished()
         });
 
@@ -200,7 +203,7 @@ fn a_stall_that_outlasts_a_silent_peer_gets_its_cause_back() {
         let start = Instant::now();
         while !shows(&pair, StallCause::PeerSilent) {
             assert!(start.elapsed() < Duration::from_secs(60));
-            pair.near.poll();
+            pair.client.poll();
         }
 
         pair.run_until(|pair| shows(pair, StallCause::ConsumerNotReading));

@@ -1,6 +1,6 @@
-//! A node worth watching, and the means to look at it.
+//! A pair of nodes with a stalled channel, and helpers that fetch their metrics.
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,11 +9,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ringweir::{Config, Node, StallCause};
-use ringweir_tests::Pair;
+pub use ringweir_tests::process::skip;
+use ringweir_tests::{Pair, TEST_TIMEOUT};
 
 pub const RINGWEIR: &str = env!("CARGO_BIN_EXE_ringweir");
-/// Only a test that has failed waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub const STALLED_NAME: &str = "z\"},x=\"\\n\n# EOF\n\x1b[2J";
 pub const FLOWING_NAMES: [&str; 5] = [
@@ -36,13 +35,6 @@ pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
-/// Says so past the harness, which would swallow a passing test's output.
-pub fn skip(reason: &str) {
-    let test = thread::current();
-    let line = format!("skipped {}: {reason}\n", test.name().unwrap());
-    io::stderr().write_all(line.as_bytes()).unwrap();
-}
-
 pub fn is_installed(program: &str, version_flag: &str) -> bool {
     let found = Command::new(program).arg(version_flag).output().is_ok();
     if !found {
@@ -53,7 +45,7 @@ pub fn is_installed(program: &str, version_flag: &str) -> bool {
 
 #[track_caller]
 pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TEST_TIMEOUT;
     loop {
         match attempt() {
             Ok(value) => return value,
@@ -66,7 +58,7 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
 /// The body of the answer, whatever its status.
 pub fn get(address: SocketAddr, path: &str, accept: &str) -> String {
     let mut socket = TcpStream::connect(address).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     write!(socket, "GET {path} HTTP/1.0\r\nAccept: {accept}\r\n\r\n").unwrap();
     let mut response = String::new();
     socket.read_to_string(&mut response).unwrap();
@@ -74,29 +66,29 @@ pub fn get(address: SocketAddr, path: &str, accept: &str) -> String {
 }
 
 /// A link on which one channel is stalled for good and the others flow, until this is dropped.
-pub struct Scene {
+pub struct StalledLink {
     pub sender: Node,
     pub receiver: Node,
     running: Option<(Sender<()>, JoinHandle<()>)>,
 }
 
-impl Scene {
-    pub fn start() -> Scene {
+impl StalledLink {
+    pub fn start() -> StalledLink {
         let ((stop, stopped), (publish, nodes)) = (mpsc::channel(), mpsc::channel());
         let thread = thread::spawn(move || {
             let mut pair = Pair::connected(config());
             let (flowing, mut gate) = pair.channels(&FLOWING_NAMES);
             let (stalled, _unread) = pair.channels(&[STALLED_NAME]);
             publish
-                .send((pair.near.node.clone(), pair.far.node.clone()))
+                .send((pair.client.node.clone(), pair.server.node.clone()))
                 .unwrap();
             while stopped.try_recv() == Err(TryRecvError::Empty) {
-                while pair.near.core.send(&stalled, &[0; 8000]).is_ok() {}
+                while pair.client.core.send(&stalled, &[0; 8000]).is_ok() {}
                 // A refusal only skips a turn.
-                let _ = pair.near.core.send(flowing.round_robin(), b"tick");
-                pair.near.poll();
-                pair.far.poll();
-                pair.far.records(&mut gate);
+                let _ = pair.client.core.send(flowing.round_robin(), b"tick");
+                pair.client.poll();
+                pair.server.poll();
+                pair.server.records(&mut gate);
                 thread::sleep(Duration::from_millis(2));
             }
         });
@@ -111,7 +103,7 @@ impl Scene {
                 stalled.map(drop).ok_or(format!("{channels:?}"))
             });
         }
-        Scene {
+        StalledLink {
             sender,
             receiver,
             running: Some((stop, thread)),
@@ -119,7 +111,7 @@ impl Scene {
     }
 }
 
-impl Drop for Scene {
+impl Drop for StalledLink {
     fn drop(&mut self) {
         let (stop, thread) = self.running.take().unwrap();
         drop(stop);

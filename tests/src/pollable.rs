@@ -5,20 +5,20 @@ use std::time::{Duration, Instant};
 use ringweir::{Error, ErrorKind, Event, LinkId, Wait};
 
 use crate::mock::Mock;
-use crate::{End, PATIENCE, Pair};
+use crate::{End, Pair, TEST_TIMEOUT};
 
-/// Something that moves only when it is given a turn.
-pub trait Rig {
-    /// Does what there is to do, or else sleeps for a moment.
+/// A test endpoint that makes progress only while it is polled.
+pub trait Pollable {
+    /// Polls once, and sleeps briefly if there is no work.
     fn turn(&mut self);
 
     /// What to show when a wait fails.
     fn describe(&self) -> String;
 
-    /// Takes turns until `find` gives something.
+    /// Polls until `find` returns `Some`.
     #[track_caller]
     fn wait_for<T>(&mut self, mut find: impl FnMut(&mut Self) -> Option<T>) -> T {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TEST_TIMEOUT;
         loop {
             if let Some(found) = find(self) {
                 return found;
@@ -28,20 +28,20 @@ pub trait Rig {
         }
     }
 
-    /// Takes turns until `done`.
+    /// Polls until `done`.
     #[track_caller]
     fn wait_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
-        self.wait_for(|rig| done(rig).then_some(()));
+        self.wait_for(|this| done(this).then_some(()));
     }
 
-    /// Takes turns for a while.
+    /// Polls for `time`.
     fn wait_out(&mut self, time: Duration) {
         let start = Instant::now();
         self.wait_until(|_| start.elapsed() >= time);
     }
 }
 
-impl Rig for End {
+impl Pollable for End {
     fn turn(&mut self) {
         self.core
             .poll_timeout(Wait::Sleep, Duration::from_micros(50))
@@ -56,13 +56,13 @@ impl Rig for End {
     }
 }
 
-impl Rig for Mock {
+impl Pollable for Mock {
     fn turn(&mut self) {
         self.pump();
     }
 
     fn describe(&self) -> String {
-        let last: Vec<_> = self.heard.iter().rev().take(8).collect();
+        let last: Vec<_> = self.received.iter().rev().take(8).collect();
         format!(
             "{:?}, closed: {}, newest first: {last:?}",
             self.status(),
@@ -71,18 +71,18 @@ impl Rig for Mock {
     }
 }
 
-impl Rig for Pair {
+impl Pollable for Pair {
     fn turn(&mut self) {
-        self.near.turn();
-        self.far.turn();
+        self.client.turn();
+        self.server.turn();
     }
 
     fn describe(&self) -> String {
-        format!("{}\n{}", self.near.describe(), self.far.describe())
+        format!("{}\n{}", self.client.describe(), self.server.describe())
     }
 }
 
-impl<A: Rig, B: Rig> Rig for (&mut A, &mut B) {
+impl<A: Pollable, B: Pollable> Pollable for (&mut A, &mut B) {
     fn turn(&mut self) {
         self.0.turn();
         self.1.turn();

@@ -37,13 +37,13 @@ pub fn names_in(directory: impl AsRef<Path>) -> Vec<String> {
     names
 }
 
-pub struct Rig {
+pub struct Fixture {
     pub root: TempDir,
     pub input: PathBuf,
     pub output: PathBuf,
 }
 
-impl Rig {
+impl Fixture {
     pub fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         let (input, output) = (root.path().join("in"), root.path().join("out"));

@@ -1,14 +1,14 @@
 //! A real node with a mock for its peer.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 
 use ringweir::{Config, Error, Gate, LinkId, Partition};
 
 use crate::mock::{Frame, Grant, Hello, Mock};
-use crate::{End, Rig};
+use crate::{End, Pollable};
 
 /// A link between a node and a mock.
-pub struct Facing {
+pub struct MockPair {
     /// The node.
     pub end: End,
     /// Its peer.
@@ -19,7 +19,7 @@ pub struct Facing {
     pub address: SocketAddr,
 }
 
-impl Rig for Facing {
+impl Pollable for MockPair {
     fn turn(&mut self) {
         self.end.turn();
         self.mock.turn();
@@ -30,18 +30,22 @@ impl Rig for Facing {
     }
 }
 
-impl Facing {
+impl MockPair {
     /// The mock dials the node.
-    pub fn new(config: Config) -> Facing {
-        Facing::with(config, Hello::default())
+    pub fn new(config: Config) -> MockPair {
+        MockPair::with(config, Hello::default())
     }
 
     /// The mock dials the node with `hello`.
-    pub fn with(config: Config, hello: Hello) -> Facing {
-        let mut end = End::new(config);
-        let address = end.core.listen("127.0.0.1:0").unwrap();
-        let (mock, link) = end.welcome(address, hello);
-        Facing {
+    pub fn with(config: Config, hello: Hello) -> MockPair {
+        MockPair::at(End::new(config), "127.0.0.1:0", hello)
+    }
+
+    /// `end` listens on `address`, and the mock dials it with `hello`.
+    pub fn at(mut end: End, address: impl ToSocketAddrs, hello: Hello) -> MockPair {
+        let address = end.core.listen(address).unwrap();
+        let (mock, link) = end.accept_mock(address, hello);
+        MockPair {
             end,
             mock,
             link,
@@ -49,12 +53,12 @@ impl Facing {
         }
     }
 
-    /// The node dials a mock at `listener`, which has heard its hello and has not answered.
-    pub fn dialled(config: Config, listener: &TcpListener, ours: Hello) -> Facing {
+    /// The node dials a mock at `listener`, which has received its hello and has not answered.
+    pub fn dialled(config: Config, listener: &TcpListener, ours: Hello) -> MockPair {
         let (mut end, address) = (End::new(config), listener.local_addr().unwrap());
         let link = end.core.connect(address).unwrap();
-        let mock = end.dials(listener, ours);
-        Facing {
+        let mock = end.connect_to_mock(listener, ours);
+        MockPair {
             end,
             mock,
             link,
@@ -71,20 +75,22 @@ impl Facing {
             position: 0,
             ..self.mock.ours.clone()
         };
-        (self.mock, self.link) = self.end.welcome(self.address, hello);
+        (self.mock, self.link) = self.end.accept_mock(self.address, hello);
     }
 
-    /// Dials again to resume, and gives the node's position.
+    /// Dials again to resume, and returns the node's position.
     pub fn resume(&mut self) -> u64 {
-        self.mock = self.end.answers(self.address, self.mock.resumption());
+        self.mock = self
+            .end
+            .mock_handshake(self.address, self.mock.resumption());
         assert_eq!(self.mock.status(), Some(Hello::WELCOME));
         self.mock.theirs.as_ref().unwrap().position
     }
 
     /// Waits for a frame that is `wanted`, and takes it.
     #[track_caller]
-    pub fn hear(&mut self, mut wanted: impl FnMut(&Frame) -> bool) -> Frame {
-        self.wait_for(|facing| facing.mock.take(&mut wanted))
+    pub fn expect_frame(&mut self, mut wanted: impl FnMut(&Frame) -> bool) -> Frame {
+        self.wait_for(|pair| pair.mock.take(&mut wanted))
     }
 
     /// Waits until the node has acted on all that the mock has sent, and the link is still up.
@@ -92,21 +98,20 @@ impl Facing {
     pub fn sync(&mut self) {
         let stamp = fastrand::u64(..);
         self.mock.send([Frame::Ping(stamp)]);
-        self.wait_until(|facing| {
-            assert!(!facing.mock.is_closed, "{}", facing.describe());
-            facing
-                .mock
+        self.wait_until(|pair| {
+            assert!(!pair.mock.is_closed, "{}", pair.describe());
+            pair.mock
                 .take(|frame| *frame == Frame::Pong(stamp))
                 .is_some()
         });
     }
 
-    /// Opens a channel from the mock's sender 0 to the node. Gives the first grant too.
+    /// Opens a channel from the mock's sender 0 to the node. Returns the first grant too.
     pub fn inbound(&mut self, name: &str) -> (Gate, Grant) {
         let gate = self.end.core.gate([(self.link, name)]).unwrap();
         self.mock.send([Frame::DeclareSender(0, name.into())]);
-        let grant = self.wait_for(|facing| {
-            facing.mock.heard.iter().find_map(|frame| match frame {
+        let grant = self.wait_for(|pair| {
+            pair.mock.received.iter().find_map(|frame| match frame {
                 Frame::DeclareReceiver(_, declared, grant) if declared == name => Some(*grant),
                 _ => None,
             })
@@ -125,16 +130,16 @@ impl Facing {
 
     /// Waits for the link to end, which must be with an error.
     #[track_caller]
-    pub fn loss(&mut self) -> Error {
-        self.wait_for(|facing| facing.end.outcome(facing.link))
+    pub fn link_error(&mut self) -> Error {
+        self.wait_for(|pair| pair.end.outcome(pair.link))
             .unwrap_err()
     }
 
-    /// Like [`loss`](Self::loss), and the mock must be told the same.
+    /// Like [`link_error`](Self::link_error), and the mock must be told the same.
     #[track_caller]
-    pub fn failure(&mut self) -> Error {
-        let error = self.loss();
-        let told = self.hear(|frame| matches!(frame, Frame::Fail(_)));
+    pub fn reported_error(&mut self) -> Error {
+        let error = self.link_error();
+        let told = self.expect_frame(|frame| matches!(frame, Frame::Fail(_)));
         assert_eq!(told, Frame::Fail(error.to_string()));
         error
     }
@@ -143,7 +148,7 @@ impl Facing {
 impl End {
     /// Has a mock say `hello` at `address`, and waits until it is answered or dropped.
     #[track_caller]
-    pub fn answers(&mut self, address: SocketAddr, hello: Hello) -> Mock {
+    pub fn mock_handshake(&mut self, address: SocketAddr, hello: Hello) -> Mock {
         let mut mock = Mock::dial(address, hello);
         (self, &mut mock).wait_until(|(_, mock)| mock.theirs.is_some() || mock.is_closed);
         mock
@@ -151,15 +156,15 @@ impl End {
 
     /// Has a mock make a new link to this core.
     #[track_caller]
-    pub fn welcome(&mut self, address: SocketAddr, hello: Hello) -> (Mock, LinkId) {
-        let mock = self.answers(address, hello);
+    pub fn accept_mock(&mut self, address: SocketAddr, hello: Hello) -> (Mock, LinkId) {
+        let mock = self.mock_handshake(address, hello);
         assert_eq!(mock.status(), Some(Hello::WELCOME), "{}", self.describe());
         (mock, self.take_accepted().unwrap())
     }
 
     /// Waits until this core has dialled `listener`, and a mock there has its hello.
     #[track_caller]
-    pub fn dials(&mut self, listener: &TcpListener, ours: Hello) -> Mock {
+    pub fn connect_to_mock(&mut self, listener: &TcpListener, ours: Hello) -> Mock {
         listener.set_nonblocking(true).unwrap();
         let mut mock = Mock::on(self.wait_for(|_| listener.accept().ok()).0, ours);
         (self, &mut mock).wait_until(|(_, mock)| mock.theirs.is_some());

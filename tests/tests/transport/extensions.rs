@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use ringweir::ErrorKind;
 use ringweir_tests::mock::{Data, Frame, Grant, Hello};
-use ringweir_tests::{End, Facing, Rig, Seen, assert_error, on_each_driver};
+use ringweir_tests::{End, MockPair, Pollable, Seen, assert_error, on_each_driver};
 
 fn later_hello() -> Hello {
     Hello {
@@ -20,16 +20,16 @@ fn later_hello() -> Hello {
 fn a_later_version_that_still_speaks_this_one_gets_a_link_either_way() {
     on_each_driver(|config| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let mut dialled = Facing::dialled(config.clone(), &listener, later_hello());
+        let mut dialled = MockPair::dialled(config.clone(), &listener, later_hello());
         dialled.mock.answer(Hello::WELCOME);
 
-        for mut facing in [Facing::with(config, later_hello()), dialled] {
-            let (mut gate, _) = facing.inbound("orders");
-            facing.mock.send([Data::packed(0, &[b"buy"]).into()]);
-            facing.sync();
+        for mut pair in [MockPair::with(config, later_hello()), dialled] {
+            let (mut gate, _) = pair.inbound("orders");
+            pair.mock.send([Data::packed(0, &[b"buy"]).into()]);
+            pair.sync();
 
-            assert_eq!(facing.end.records(&mut gate), [b"buy"]);
-            let ours = facing.mock.theirs.unwrap();
+            assert_eq!(pair.end.records(&mut gate), [b"buy"]);
+            let ours = pair.mock.theirs.unwrap();
             assert_eq!(
                 (ours.optional, ours.required, ours.reserved),
                 (Hello::RESUMPTION, 0, [0; 44])
@@ -55,7 +55,7 @@ fn an_unknown_required_feature_or_request_is_refused_with_an_answer() {
             },
         ] {
             assert_eq!(
-                end.answers(address, hello).status(),
+                end.mock_handshake(address, hello).status(),
                 Some(Hello::UNKNOWN_FEATURE)
             );
         }
@@ -71,36 +71,39 @@ fn an_unknown_required_feature_or_request_is_refused_with_an_answer() {
 #[test]
 fn an_unknown_refusal_ends_the_dial_at_once() {
     on_each_driver(|config| {
-        let mut facing = Facing::dialled(
+        let mut pair = MockPair::dialled(
             config,
             &TcpListener::bind("127.0.0.1:0").unwrap(),
             later_hello(),
         );
 
-        facing.mock.answer(99);
+        pair.mock.answer(99);
 
-        assert_error(&facing.loss(), ErrorKind::Rejected, &["refused the link"]);
+        assert_error(
+            &pair.link_error(),
+            ErrorKind::Rejected,
+            &["refused the link"],
+        );
     });
 }
 
 #[test]
 fn extension_frames_are_skipped_and_counted_by_their_tags() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config);
-        let (mut gate, _) = facing.inbound("in");
-        let _partition = facing.outbound("out", Grant::of(1));
+        let mut pair = MockPair::new(config);
+        let (mut gate, _) = pair.inbound("in");
+        let _partition = pair.outbound("out", Grant::of(1));
         let extension = |tag| Frame::Raw(vec![tag, 2, 0, 19, 19]);
 
-        facing.mock.send([128, 191, 192, 255].map(extension));
-        facing
-            .mock
+        pair.mock.send([128, 191, 192, 255].map(extension));
+        pair.mock
             .send([Frame::Stall(0, 99), Data::packed(0, &[b"after"]).into()]);
-        facing.sync();
+        pair.sync();
 
-        assert_eq!(facing.end.records(&mut gate), [b"after"]);
+        assert_eq!(pair.end.records(&mut gate), [b"after"]);
         let (declarations, numbered_extensions, stall_and_data) = (2, 2, 2);
         assert_eq!(
-            facing.resume(),
+            pair.resume(),
             declarations + numbered_extensions + stall_and_data
         );
     });
@@ -109,23 +112,21 @@ fn extension_frames_are_skipped_and_counted_by_their_tags() {
 #[test]
 fn unknown_flags_are_ignored_and_an_unknown_ending_is_not_clean() {
     on_each_driver(|config| {
-        let mut facing = Facing::new(config);
-        let (mut gate, _) = facing.inbound("orders");
+        let mut pair = MockPair::new(config);
+        let (mut gate, _) = pair.inbound("orders");
         let flagged = Data {
             form: Data::PACKED | 0xe0,
             ..Data::packed(0, &[b"buy"])
         };
 
-        facing
-            .mock
-            .send([flagged.into(), Frame::CloseSender(0, 99)]);
-        facing.sync();
+        pair.mock.send([flagged.into(), Frame::CloseSender(0, 99)]);
+        pair.sync();
 
         let expected = [
             Seen::record(0, "buy"),
             Seen::End(0, Err(ErrorKind::Aborted)),
         ];
-        assert_eq!(facing.end.read(&mut gate), expected);
-        facing.wait_until(|facing| facing.mock.heard.contains(&Frame::CloseReceiver(0, 1)));
+        assert_eq!(pair.end.read(&mut gate), expected);
+        pair.wait_until(|pair| pair.mock.received.contains(&Frame::CloseReceiver(0, 1)));
     });
 }
