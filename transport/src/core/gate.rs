@@ -1,8 +1,8 @@
 //! The user's handle on a gate. It walks the records of one piece of a segment by itself, and goes
 //! to the protocol only for the next piece.
 
-use std::fmt;
 use std::ops::Range;
+use std::{fmt, mem};
 
 use ringweir_engine::Slice;
 
@@ -52,9 +52,18 @@ pub enum Item<'a> {
     BarrierCancelled(u64),
 }
 
+/// Where the record lies whose length prefix is at `offset`, if all of it is there.
+#[inline(always)]
+pub(crate) fn record_at(packed: &[u8], offset: usize) -> Option<Range<usize>> {
+    let (length, rest) = packed.get(offset..)?.split_first_chunk::<RECORD_PREFIX>()?;
+    let (start, len) = (offset + RECORD_PREFIX, u32::from_le_bytes(*length) as usize);
+    (len <= rest.len()).then(|| start..start + len)
+}
+
 /// The piece of a segment that is being read.
 pub(super) struct Cursor {
     pub(super) bytes: Slice,
+    form: Form,
     offset: usize,
     records: u32,
     pub(super) channel: InChannel,
@@ -66,20 +75,10 @@ pub(super) struct Cursor {
 impl Cursor {
     #[inline(always)]
     fn next_record(&mut self) -> Option<Range<usize>> {
-        let (length, rest) = self
-            .bytes
-            .get(self.offset..)?
-            .split_first_chunk::<RECORD_PREFIX>()?;
-        let (start, len) = (
-            self.offset + RECORD_PREFIX,
-            u32::from_le_bytes(*length) as usize,
-        );
-        if len > rest.len() {
-            return None;
-        }
-        self.offset = start + len;
+        let record = record_at(&self.bytes, self.offset)?;
+        self.offset = record.end;
         self.records += 1;
-        Some(start..self.offset)
+        Some(record)
     }
 
     #[inline(always)]
@@ -92,18 +91,10 @@ impl Cursor {
 
     /// Lets go of what was read, and hands the protocol what was not.
     fn put_back(&mut self, protocol: &mut Protocol) {
-        let (mut rest, read) = (
-            std::mem::take(&mut self.bytes),
-            std::mem::take(&mut self.offset),
-        );
+        let (mut rest, read) = (mem::take(&mut self.bytes), mem::take(&mut self.offset));
         if self.records > 0 || !rest.is_empty() {
             rest.advance(read);
-            protocol.put_back(
-                self.channel.key,
-                rest,
-                std::mem::take(&mut self.records),
-                read,
-            );
+            protocol.put_back(self.channel.key, rest, mem::take(&mut self.records), read);
         }
     }
 }
@@ -139,6 +130,7 @@ impl Core {
         Ok(Gate {
             cursor: Cursor {
                 bytes: Slice::default(),
+                form: Form::Packed,
                 offset: 0,
                 records: 0,
                 channel,
@@ -212,7 +204,7 @@ impl Gate {
                 } => {
                     (cursor.channel.key, cursor.index, cursor.stamp) =
                         (channel, index, protocol.read_stamp);
-                    cursor.bytes = bytes;
+                    (cursor.bytes, cursor.form) = (bytes, form);
                     if form == Form::Packed {
                         let Some(range) = cursor.next_record() else {
                             continue;
@@ -258,6 +250,20 @@ impl Gate {
                 Reading::Cancelled(number) => Item::BarrierCancelled(number),
             }));
         }
+    }
+
+    /// Takes the whole piece that the last `read` began, and counts all its records as read.
+    pub(super) fn take_piece(&mut self, core: &mut Core) -> (Slice, Form) {
+        let (cursor, protocol) = (&mut self.cursor, core.protocol());
+        while cursor.next_record().is_some() {}
+        let (mut piece, len) = (mem::take(&mut cursor.bytes), mem::take(&mut cursor.offset));
+        let (channel, records) = (cursor.channel.key, mem::take(&mut cursor.records));
+        protocol.put_back(channel, Slice::default(), records, len);
+        if len < piece.len() {
+            piece.truncate(len);
+            protocol.on_malformed_records(channel);
+        }
+        (piece, cursor.form)
     }
 
     /// Adds a channel, and its exclusive segments to the gate's promise.

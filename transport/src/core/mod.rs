@@ -4,6 +4,7 @@ mod buffer;
 mod gate;
 mod links;
 mod partition;
+mod pieces;
 mod poll;
 mod record;
 mod write;
@@ -18,8 +19,10 @@ use std::time::Duration;
 use ringweir_engine::Waker;
 
 pub use self::buffer::{Buffer, Unsent};
+pub(crate) use self::gate::record_at;
 pub use self::gate::{Gate, Item};
 pub use self::partition::{Partition, Route};
+pub(crate) use self::pieces::Piece;
 pub use self::poll::{CoreWaker, Wait};
 pub use self::record::{Chunk, OwnedRecord, Record};
 pub use self::write::LargeRecord;

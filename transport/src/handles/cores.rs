@@ -1,22 +1,14 @@
-//! The threads that run a node's cores, and the making of links.
+//! The handle on a node whose cores run on their own threads. It makes links.
 
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::sync::Arc;
 
 use super::Link;
-use super::bell::Door;
-use super::crossing::{LinkState, NodeNews};
-use super::host::Host;
-use super::wait::{block_on, parking};
-use super::watch::Watch;
+use super::shared::LinkState;
+use super::threads::{CoreHandle, Threads};
+use super::wait::block_on;
 use crate::{Config, CoreIndex, Dial, Error, ErrorKind, Node};
-
-/// How long the links get to close once no handle is left. A peer needs one round trip to learn
-/// that what it sent has arrived.
-const PARTING: Duration = Duration::from_secs(1);
 
 /// A node whose cores run on threads of their own. Clones are the same node.
 ///
@@ -26,54 +18,7 @@ const PARTING: Duration = Duration::from_secs(1);
 pub struct Cores {
     threads: Arc<Threads>,
     /// The core that listens and connects.
-    door: Arc<Door>,
-}
-
-/// Every handle keeps this alive, and no core's thread does.
-pub(super) struct Threads {
-    node: Node,
-    news: Arc<Watch<NodeNews>>,
-    doors: Vec<Arc<Door>>,
-    running: Vec<JoinHandle<()>>,
-}
-
-impl Threads {
-    fn spawn(&mut self, index: usize) -> Result<(), Error> {
-        let (node, news) = (self.node.clone(), self.news.clone());
-        let (report, started) = mpsc::sync_channel(1);
-        let run = move || match Host::new(&node, index, news) {
-            Ok(host) => {
-                drop(report.send(Ok(host.door())));
-                host.run();
-            }
-            Err(error) => drop(report.send(Err(error))),
-        };
-        let failed = |cause: &dyn fmt::Display| Error::host("start a core's thread", cause);
-        let thread = thread::Builder::new().name(format!("ringweir-{index}"));
-        self.running
-            .push(thread.spawn(run).map_err(|error| failed(&error))?);
-        self.doors
-            .push(parking(|| started.recv()).map_err(|_| failed(&"it panicked"))??);
-        Ok(())
-    }
-}
-
-impl Drop for Threads {
-    fn drop(&mut self) {
-        for door in &self.doors {
-            door.post(|host| host.stop(Some(PARTING)));
-        }
-        // Waking a task can drop it, and its handles, on a core's own thread.
-        let current = thread::current().id();
-        if self
-            .running
-            .iter()
-            .all(|core| core.thread().id() != current)
-        {
-            // A panic has been reported to every handle already.
-            self.running.drain(..).for_each(|core| drop(core.join()));
-        }
-    }
+    core: CoreHandle,
 }
 
 impl Cores {
@@ -82,15 +27,9 @@ impl Cores {
     /// # Errors
     /// As for [`Node::new`] and [`Node::core`].
     pub fn start(config: Config) -> Result<Cores, Error> {
-        let mut threads = Threads {
-            node: Node::new(config)?,
-            news: Arc::default(),
-            doors: Vec::new(),
-            running: Vec::new(),
-        };
-        (0..threads.node.core_count()).try_for_each(|index| threads.spawn(index))?;
+        let threads = Threads::start(Node::new(config)?)?;
         Ok(Cores {
-            door: threads.doors[0].clone(),
+            core: threads.cores[0].clone(),
             threads: Arc::new(threads),
         })
     }
@@ -105,19 +44,19 @@ impl Cores {
     /// # Errors
     /// If there is no such core.
     pub fn on(&self, core: impl Into<CoreIndex>) -> Result<Cores, Error> {
-        let (index, cores) = (core.into(), self.threads.doors.len());
-        let door = self.threads.doors.get(index.0).ok_or_else(|| {
+        let (index, cores) = (core.into(), self.threads.cores.len());
+        let core = self.threads.cores.get(index.0).ok_or_else(|| {
             Error::usage(format!(
                 "there is no core {index}: the node has {cores}. Set ringweir.cores for more"
             ))
         })?;
         Ok(Cores {
             threads: self.threads.clone(),
-            door: door.clone(),
+            core: core.clone(),
         })
     }
 
-    /// Listens until the threads stop, and gives the address that was bound. Take the links from
+    /// Listens until the threads stop, and returns the address that was bound. Take the links from
     /// [`accept`](Self::accept). Looking up a host's name blocks.
     ///
     /// # Errors
@@ -127,7 +66,7 @@ impl Cores {
             .to_socket_addrs()
             .map_err(|error| Error::host("resolve the address to listen on", error))?
             .collect();
-        self.door.ask(move |host| host.listen(&addresses))
+        self.core.call(move |worker| worker.listen(&addresses))
     }
 
     /// The next link that a peer made to any of the cores, over TCP or from within the node.
@@ -135,9 +74,9 @@ impl Cores {
     /// # Errors
     /// If a core has stopped. A peer that fails its handshake is no error here.
     pub async fn accept(&self) -> Result<Link, Error> {
-        let next = self.threads.news.until(|news| match &news.stopped {
+        let next = self.threads.status.until(|status| match &status.stopped {
             Some(error) => Some(Err(error.clone())),
-            None => news.accepted.pop_front().map(Ok),
+            None => status.accepted.pop_front().map(Ok),
         });
         Ok(Link::new(next.await?, self.threads.clone()))
     }
@@ -154,7 +93,9 @@ impl Cores {
     /// If the peer cannot be reached or turns the link down, or there is no room for another link.
     pub async fn connect(&self, peer: impl Into<Dial>) -> Result<Link, Error> {
         let peer = peer.into();
-        let state = self.door.ask(|host| host.link(|core| core.connect(peer)))?;
+        let state = self
+            .core
+            .call(|worker| worker.link(|core| core.connect(peer)))?;
         self.established(state).await
     }
 
@@ -170,14 +111,14 @@ impl Cores {
     /// If there is no such core, or no room for another link.
     pub fn connect_local(&self, core: impl Into<CoreIndex>) -> Result<Link, Error> {
         let far = core.into();
-        let state = (self.door).ask(move |host| host.link(|core| core.connect_local(far)))?;
+        let state = (self.core).call(move |worker| worker.link(|core| core.connect_local(far)))?;
         block_on(self.established(state))
     }
 
     async fn established(&self, state: Arc<LinkState>) -> Result<Link, Error> {
         // Made first, so that dropping the future closes the link.
         let link = Link::new(state.clone(), self.threads.clone());
-        let up = state.news.until(|news| match &news.outcome {
+        let up = state.status.until(|status| match &status.outcome {
             _ if state.peer.get().is_some() => Some(Ok(())),
             Some(Ok(())) => Some(Err(Error::new(
                 ErrorKind::LinkClosed,
@@ -194,14 +135,16 @@ impl Cores {
     /// # Errors
     /// If a core had failed, or a link did not deliver all that was sent on it.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        let Threads { doors, news, .. } = &*self.threads;
-        for door in doors {
-            door.post(|host| host.stop(None));
+        let Threads { cores, status, .. } = &*self.threads;
+        for core in cores {
+            core.post(|worker| worker.stop(None));
         }
-        news.until(|news| {
-            (news.stopped_cores == doors.len()).then(|| news.loss.clone().map_or(Ok(()), Err))
-        })
-        .await
+        status
+            .until(|status| {
+                (status.stopped_cores == cores.len())
+                    .then(|| status.loss.clone().map_or(Ok(()), Err))
+            })
+            .await
     }
 
     /// [`shutdown`](Self::shutdown), blocking the thread.
@@ -214,7 +157,7 @@ impl fmt::Debug for Cores {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cores")
             .field("node", self.node())
-            .field("on", &self.door.index.0)
+            .field("on", &self.core.state.index.0)
             .finish()
     }
 }

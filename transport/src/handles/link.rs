@@ -4,11 +4,11 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::cores::Threads;
-use super::crossing::LinkState;
+use super::shared::LinkState;
+use super::threads::{LinkGuard, Threads};
 use super::wait::block_on;
-use super::{Duplex, Reader, Writer};
-use crate::{CoreIndex, Direction, Error, LinkId, PeerIdentity};
+use super::{Duplex, Offer, Reader, Writer};
+use crate::{CoreIndex, Error, LinkId, PeerIdentity};
 
 /// A connection to a peer, which outlives a TCP reset. Clones are the same link.
 ///
@@ -18,48 +18,11 @@ use crate::{CoreIndex, Direction, Error, LinkId, PeerIdentity};
 /// Opening a channel is not `async`: it waits for one turn of the core's thread, and never for the
 /// peer, who may open the other end before or after.
 #[derive(Clone)]
-pub struct Link(Arc<Held>);
-
-struct Held {
-    state: Arc<LinkState>,
-    _threads: Arc<Threads>,
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        let id = self.state.id;
-        self.state.door.post(move |host| host.close(id));
-    }
-}
-
-/// A channel that the peer has opened and this side has not.
-///
-/// Take it with [`Link::reader`] or [`Link::writer`], or turn it down with [`Link::refuse`]. Until
-/// then the peer's end waits.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Offer {
-    pub(super) name: Arc<str>,
-    pub(super) direction: Direction,
-}
-
-impl Offer {
-    /// The channel's name, as the peer chose it.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The end that this side would hold: [`Direction::In`] if the peer wants to write.
-    pub fn direction(&self) -> Direction {
-        self.direction
-    }
-}
+pub struct Link(Arc<LinkGuard>);
 
 impl Link {
     pub(super) fn new(state: Arc<LinkState>, threads: Arc<Threads>) -> Link {
-        Link(Arc::new(Held {
-            state,
-            _threads: threads,
-        }))
+        Link(Arc::new(LinkGuard { state, threads }))
     }
 
     /// Its name in the metrics.
@@ -88,9 +51,12 @@ impl Link {
     /// If the link is over, the name is in use or too long, or the arena cannot promise a segment.
     pub fn writer(&self, name: &str) -> Result<Writer, Error> {
         let (state, name) = (self.0.state.clone(), Arc::<str>::from(name));
-        let asked = name.clone();
-        let (outbox, limits) = (self.0.state.door).ask(move |host| host.writer(&state, &asked))?;
-        Ok(Writer::new(outbox, limits, name, self.clone()))
+        let key = name.clone();
+        let (outbox, limits) = self
+            .0
+            .core()
+            .call(move |worker| worker.writer(&state, &key))?;
+        Ok(Writer::new(outbox, limits, name, self.0.clone()))
     }
 
     /// Opens the receiving end of the channel `name`.
@@ -100,9 +66,12 @@ impl Link {
     /// channel's exclusive segments.
     pub fn reader(&self, name: &str) -> Result<Reader, Error> {
         let (state, name) = (self.0.state.clone(), Arc::<str>::from(name));
-        let asked = name.clone();
-        let inbox = (self.0.state.door).ask(move |host| host.reader(&state, &asked))?;
-        Ok(Reader::new(inbox, name, self.clone()))
+        let key = name.clone();
+        let inbox = self
+            .0
+            .core()
+            .call(move |worker| worker.reader(&state, &key))?;
+        Ok(Reader::new(inbox, name, self.0.clone()))
     }
 
     /// Opens a channel each way, both called `name`, as one stream of bytes. The peer does the same.
@@ -119,9 +88,9 @@ impl Link {
     /// # Errors
     /// If the link broke.
     pub async fn next_offer(&self) -> Result<Option<Offer>, Error> {
-        let next = self.0.state.news.until(|news| match &news.outcome {
+        let next = self.0.state.status.until(|status| match &status.outcome {
             Some(outcome) => Some(outcome.clone().map(|()| None)),
-            None => news.offers.pop_front().map(|offer| Ok(Some(offer))),
+            None => status.offers.pop_front().map(|offer| Ok(Some(offer))),
         });
         next.await
     }
@@ -135,7 +104,7 @@ impl Link {
     /// [`ErrorKind::Rejected`](crate::ErrorKind::Rejected).
     pub fn refuse(&self, offer: Offer) {
         let id = self.id();
-        self.0.state.door.post(move |host| host.refuse(id, &offer));
+        self.0.core().post(move |worker| worker.refuse(id, &offer));
     }
 
     /// Closes the link once all that was sent has reached the peer. A channel that was not finished
@@ -145,7 +114,7 @@ impl Link {
     /// If the link broke, or did not deliver everything within `ringweir.link.close-timeout`.
     pub async fn close(&self) -> Result<(), Error> {
         let id = self.id();
-        self.0.state.door.post(move |host| host.close(id));
+        self.0.core().post(move |worker| worker.close(id));
         self.closed().await
     }
 
@@ -159,7 +128,11 @@ impl Link {
     /// # Errors
     /// As for [`close`](Self::close).
     pub async fn closed(&self) -> Result<(), Error> {
-        self.0.state.news.until(|news| news.outcome.clone()).await
+        self.0
+            .state
+            .status
+            .until(|status| status.outcome.clone())
+            .await
     }
 
     /// [`closed`](Self::closed), blocking the thread.
@@ -170,7 +143,7 @@ impl Link {
     /// Breaks the link at once, and tells the peer `reason`. What has not arrived is lost.
     pub fn abort(&self, reason: &str) {
         let (id, reason) = (self.id(), reason.to_owned());
-        self.0.state.door.post(move |host| host.abort(id, &reason));
+        self.0.core().post(move |worker| worker.abort(id, &reason));
     }
 }
 

@@ -1,4 +1,4 @@
-//! Lets the node run its cores, and gives handles that any thread or async runtime can use.
+//! Lets the node run its cores, and returns handles that any thread or async runtime can use.
 //!
 //! [`Cores`] starts the threads and makes [`Link`]s. On a link, each side opens its end of a channel
 //! by name: a [`Writer`] or a [`Reader`].
@@ -30,22 +30,25 @@
 //! be dropped at any time: a record is then either sent whole or not at all, and none is lost on
 //! its way to a reader.
 
-mod bell;
 mod cores;
-mod crossing;
 mod duplex;
-mod host;
 mod link;
+mod notifier;
+mod offer;
 mod reader;
+mod shared;
+mod threads;
 #[cfg(feature = "tokio")]
 mod tokio_io;
 mod wait;
 mod watch;
+mod worker;
 mod writer;
 
 pub use self::cores::Cores;
 pub use self::duplex::Duplex;
-pub use self::link::{Link, Offer};
+pub use self::link::Link;
+pub use self::offer::Offer;
 pub use self::reader::{Message, Reader};
 pub use self::wait::TryError;
 pub use self::writer::Writer;

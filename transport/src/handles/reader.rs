@@ -13,14 +13,15 @@ use bytes::Bytes;
 use futures_core::Stream;
 use ringweir_engine::Slice;
 
-use super::crossing::{Delivery, Inbox};
+use super::TryError;
+use super::shared::Inbox;
+use super::threads::LinkGuard;
 use super::wait::{block_on, poll_attempt};
-use super::{Link, TryError};
-use crate::wire::RECORD_PREFIX;
+use crate::core::{Piece, record_at};
 use crate::wire::frame::Form;
 use crate::{ChannelEvent, Error};
 
-/// What a [`Reader`] gives. There will be no other variant, so a `match` needs no wildcard that
+/// What a [`Reader`] returns. There will be no other variant, so a `match` needs no wildcard that
 /// could lose data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Message<R = Bytes> {
@@ -46,11 +47,11 @@ pub struct Reader {
     gathered: Vec<u8>,
     /// The last such record, once complete.
     large: Bytes,
-    /// The stream has given its error.
-    exhausted: bool,
+    /// The stream has returned its error.
+    error_returned: bool,
     inbox: Arc<Inbox>,
     name: Arc<str>,
-    _link: Link,
+    _link: Arc<LinkGuard>,
 }
 
 #[derive(Default)]
@@ -63,16 +64,8 @@ enum Next {
     End,
 }
 
-/// Where the record lies whose length is at `offset`, if all of it is there.
-#[inline(always)]
-pub(super) fn record_at(packed: &[u8], offset: usize) -> Option<Range<usize>> {
-    let (length, rest) = packed.get(offset..)?.split_first_chunk::<RECORD_PREFIX>()?;
-    let (start, len) = (offset + RECORD_PREFIX, u32::from_le_bytes(*length) as usize);
-    (len <= rest.len()).then(|| start..start + len)
-}
-
 impl Reader {
-    pub(super) fn new(inbox: Arc<Inbox>, name: Arc<str>, link: Link) -> Reader {
+    pub(super) fn new(inbox: Arc<Inbox>, name: Arc<str>, link: Arc<LinkGuard>) -> Reader {
         Reader {
             piece: Slice::default(),
             offset: 0,
@@ -80,7 +73,7 @@ impl Reader {
             next: Next::Unknown,
             gathered: Vec::new(),
             large: Bytes::new(),
-            exhausted: false,
+            error_returned: false,
             inbox,
             name,
             _link: link,
@@ -100,7 +93,7 @@ impl Reader {
     /// record that is larger than a segment is gathered on the heap, and holds no credit.
     ///
     /// # Errors
-    /// If the channel broke, after all that had arrived. Every later call gives the same error.
+    /// If the channel broke, after all that had arrived. Every later call returns the same error.
     #[inline]
     pub async fn recv(&mut self) -> Result<Option<Message>, Error> {
         poll_fn(|context| self.poll(context, Reader::try_recv)).await
@@ -157,8 +150,8 @@ impl Reader {
         Ok(self.take_borrowed())
     }
 
-    /// Gives `put` up to `room` bytes of the records that have arrived, each part with its offset,
-    /// and passes over events. Gives 0 at a clean end.
+    /// Passes `put` up to `room` bytes of the records that have arrived, each part with its offset,
+    /// and skips events. Returns 0 at a clean end.
     pub(super) fn try_read(
         &mut self,
         room: usize,
@@ -198,7 +191,7 @@ impl Reader {
         poll_attempt(self, register, attempt)
     }
 
-    /// The path of nearly every small record.
+    /// The fast path: the next record of the current piece.
     #[inline(always)]
     fn next_in_piece(&mut self) -> Option<Range<usize>> {
         let Next::Unknown = self.next else {
@@ -214,7 +207,7 @@ impl Reader {
             .or_else(|_| block_on(poll_fn(|context| self.poll(context, Reader::find))))
     }
 
-    /// Makes `next` known.
+    /// Finds the next message, and leaves it in `next`.
     fn find(&mut self) -> Result<(), TryError> {
         while let Next::Unknown = self.next {
             match self.next_in_piece() {
@@ -250,30 +243,30 @@ impl Reader {
         let share = || Bytes::from_owner(self.piece.clone());
         let record = self.shared.get_or_insert_with(share).slice(record);
         if self.offset == self.piece.len() {
-            self.let_go();
+            self.release_piece();
         }
         record
     }
 
-    /// Gives up what has been read, so that its credit returns.
-    fn let_go(&mut self) {
+    /// Releases what has been read, so that its credit returns.
+    fn release_piece(&mut self) {
         (self.piece, self.offset, self.shared) = (Slice::default(), 0, None);
         self.large = Bytes::new();
     }
 
     fn next_piece(&mut self) -> Result<(), TryError> {
-        self.let_go();
+        self.release_piece();
         match self.next_delivery()? {
             None => self.next = Next::End,
-            Some(Delivery::Event(event)) => self.next = Next::Event(event),
-            Some(Delivery::Data(piece, Form::Packed)) => self.piece = piece,
-            Some(Delivery::Data(chunk, Form::Chunk)) => self.gathered.extend_from_slice(&chunk),
-            Some(Delivery::Data(chunk, Form::LastChunk)) => {
+            Some(Piece::Event(event)) => self.next = Next::Event(event),
+            Some(Piece::Data(piece, Form::Packed)) => self.piece = piece,
+            Some(Piece::Data(chunk, Form::Chunk)) => self.gathered.extend_from_slice(&chunk),
+            Some(Piece::Data(chunk, Form::LastChunk)) => {
                 self.gathered.extend_from_slice(&chunk);
                 self.large = mem::take(&mut self.gathered).into();
                 self.next = Next::InLarge(0..self.large.len());
             }
-            Some(Delivery::Data(record, _)) => {
+            Some(Piece::Data(record, _)) => {
                 (self.offset, self.next) = (record.len(), Next::InPiece(0..record.len()));
                 self.piece = record;
             }
@@ -281,22 +274,22 @@ impl Reader {
         Ok(())
     }
 
-    fn next_delivery(&self) -> Result<Option<Delivery>, TryError> {
+    fn next_delivery(&self) -> Result<Option<Piece>, TryError> {
         let inbox = &*self.inbox;
         // Read first: once it is set, nothing more is delivered.
         let outcome = inbox.outcome.get();
         if let Some(delivery) = inbox.deliveries.pop() {
-            if inbox.jammed.load(SeqCst)
+            if inbox.queue_full.load(SeqCst)
                 && inbox.deliveries.len() <= inbox.deliveries.capacity() / 2
-                && inbox.jammed.swap(false, SeqCst)
+                && inbox.queue_full.swap(false, SeqCst)
             {
-                inbox.bell.ring();
+                inbox.notifier.notify();
             }
             return Ok(Some(delivery));
         }
         let outcome = outcome.ok_or(TryError::WouldBlock)?;
-        let leftovers = inbox.leftovers.lock();
-        match leftovers
+        let unread_at_stop = inbox.unread_at_stop.lock();
+        match unread_at_stop
             .unwrap_or_else(PoisonError::into_inner)
             .pop_front()
         {
@@ -306,17 +299,17 @@ impl Reader {
     }
 }
 
-/// A clean end ends the stream. A broken channel gives its error once, and then ends it.
+/// A clean end ends the stream. A broken channel yields its error once, and then ends it.
 impl Stream for Reader {
     type Item = Result<Message, Error>;
 
     #[inline]
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if self.exhausted {
+        if self.error_returned {
             return Poll::Ready(None);
         }
         let next = self.poll(context, Reader::try_recv);
-        self.exhausted = matches!(next, Poll::Ready(Err(_)));
+        self.error_returned = matches!(next, Poll::Ready(Err(_)));
         next.map(Result::transpose)
     }
 }
@@ -335,8 +328,8 @@ impl io::Read for Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.inbox.abandoned.store(true, Release);
-        self.inbox.bell.ring();
+        self.inbox.dropped.store(true, Release);
+        self.inbox.notifier.notify();
     }
 }
 

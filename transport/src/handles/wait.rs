@@ -82,8 +82,8 @@ pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
     })
 }
 
-/// Runs `wait`, which parks this thread. That may use up an `unpark` that was meant for the caller's
-/// own loop, as a blocking socket never would, so one is left behind. A `park` may always end early.
+/// Runs `wait`, which parks this thread, and then unparks it once. The wait may have consumed an
+/// `unpark` that was meant for the caller's own loop, and a spurious one does no harm.
 pub(super) fn parking<T>(wait: impl FnOnce() -> T) -> T {
     let value = wait();
     thread::current().unpark();

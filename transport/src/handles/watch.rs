@@ -15,8 +15,8 @@ struct Watched<T> {
     waiters: Slab<Waker>,
 }
 
-/// A future's place among the waiters, which it gives up when it is dropped.
-struct Place<'a, T> {
+/// A future's entry among the waiters. Dropping it removes the entry.
+struct Registration<'a, T> {
     watch: &'a Watch<T>,
     key: Option<usize>,
 }
@@ -31,7 +31,7 @@ impl<T> Watch<T> {
         let mut watched = self.lock();
         let result = change(&mut watched.value);
         let waiters: Vec<_> = watched.waiters.iter().map(|(_, w)| w.clone()).collect();
-        // A waker runs foreign code, which may come back here.
+        // Unlock before waking: a waker runs the user's code, which may lock this again.
         drop(watched);
         waiters.into_iter().for_each(Waker::wake);
         result
@@ -39,7 +39,7 @@ impl<T> Watch<T> {
 
     /// Waits until `look` finds something.
     pub(super) async fn until<R>(&self, mut look: impl FnMut(&mut T) -> Option<R>) -> R {
-        let mut place = Place {
+        let mut entry = Registration {
             watch: self,
             key: None,
         };
@@ -48,8 +48,8 @@ impl<T> Watch<T> {
             if let Some(found) = look(&mut watched.value) {
                 return Poll::Ready(found);
             }
-            let replaced = place.key.map(|key| watched.waiters.remove(key));
-            place.key = Some(watched.waiters.insert(context.waker().clone()));
+            let replaced = entry.key.map(|key| watched.waiters.remove(key));
+            entry.key = Some(watched.waiters.insert(context.waker().clone()));
             drop((watched, replaced));
             Poll::Pending
         })
@@ -57,7 +57,7 @@ impl<T> Watch<T> {
     }
 }
 
-impl<T> Drop for Place<'_, T> {
+impl<T> Drop for Registration<'_, T> {
     fn drop(&mut self) {
         let waker = self.key.map(|key| self.watch.lock().waiters.remove(key));
         drop(waker);

@@ -15,20 +15,15 @@ use bytes::{BufMut, Bytes};
 use futures_sink::Sink;
 use ringweir_engine::{Appender, Segment};
 
-use super::crossing::{Outbox, Step};
+use super::TryError;
+use super::shared::{Limits, Outbox, Step};
+use super::threads::LinkGuard;
 use super::wait::{block_on, poll_attempt};
-use super::{Link, TryError};
 use crate::wire::RECORD_PREFIX;
 use crate::{ChannelEvent, Error, Slot};
 
 /// One write adds at most two steps, and `finish` a third that cannot wait.
 const STEP_ROOM: usize = 3;
-
-#[derive(Clone, Copy)]
-pub(super) struct Limits {
-    pub(super) segment_bytes: usize,
-    pub(super) record_bytes: u64,
-}
 
 /// The sending end of a channel. It is also a [`Sink`] of records and a [`Write`](io::Write).
 ///
@@ -42,9 +37,9 @@ pub struct Writer {
     /// What the sink took and had no room for. The appender is stopped meanwhile.
     waiting: Option<Bytes>,
     /// The core has been told that there is no spare, and none has been taken since.
-    starved: bool,
+    needs_spare: bool,
     name: Arc<str>,
-    _link: Link,
+    _link: Arc<LinkGuard>,
 }
 
 /// Where the next record goes.
@@ -55,13 +50,18 @@ enum Room {
 }
 
 impl Writer {
-    pub(super) fn new(outbox: Arc<Outbox>, limits: Limits, name: Arc<str>, link: Link) -> Writer {
+    pub(super) fn new(
+        outbox: Arc<Outbox>,
+        limits: Limits,
+        name: Arc<str>,
+        link: Arc<LinkGuard>,
+    ) -> Writer {
         Writer {
             appender: Appender::default(),
             outbox,
             limits,
             waiting: None,
-            starved: false,
+            needs_spare: false,
             name,
             _link: link,
         }
@@ -72,7 +72,7 @@ impl Writer {
         &self.name
     }
 
-    /// The size of a segment, and so of the largest slot that [`send_with`](Self::send_with) gives.
+    /// The size of a segment, and so of the largest slot that [`send_with`](Self::send_with) takes.
     pub fn segment_bytes(&self) -> usize {
         self.limits.segment_bytes
     }
@@ -188,7 +188,7 @@ impl Writer {
     }
 
     /// Ends the channel cleanly, and waits until all of it has reached the reader's node. Once
-    /// polled, the channel is finished even if the future is dropped. Calling it again gives the
+    /// polled, the channel is finished even if the future is dropped. Calling it again returns the
     /// same answer.
     ///
     /// # Errors
@@ -215,7 +215,7 @@ impl Writer {
         })
     }
 
-    /// Sends the start of `bytes` as one record, and gives how much that was.
+    /// Sends the start of `bytes` as one record, and returns how much that was.
     pub(super) fn try_write(&mut self, bytes: &[u8]) -> Result<usize, TryError> {
         let len = match self.appender.spare_len().saturating_sub(RECORD_PREFIX) {
             0 => bytes.len().min(self.limits.segment_bytes),
@@ -286,15 +286,15 @@ impl Writer {
             return Ok(Room::Open);
         }
         let Some(spare) = self.outbox.spares.pop() else {
-            if !mem::replace(&mut self.starved, true) {
-                self.outbox.starved.store(true, Relaxed);
-                // The next segment may have to wait for this one to come home.
+            if !mem::replace(&mut self.needs_spare, true) {
+                self.outbox.needs_spare.store(true, Relaxed);
+                // Release the open segment: the channel may get no other until this one is free.
                 self.seal();
-                self.outbox.bell.ring();
+                self.outbox.notifier.notify();
             }
             return Err(TryError::WouldBlock);
         };
-        self.starved = false;
+        self.needs_spare = false;
         let mut segment = spare.segment;
         if needs > segment.spare_len() {
             self.seal();
@@ -315,7 +315,7 @@ impl Writer {
     ) -> Result<(), Error> {
         let Room::Whole(mut segment) = room else {
             self.appender.append(len, fill).map_err(unwritten)?;
-            self.outbox.bell.ring();
+            self.outbox.notifier.notify();
             return Ok(());
         };
         let (mut records, mut bytes) = (0, 0);
@@ -368,7 +368,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Lets go of the open segment.
+    /// Releases the open segment.
     fn seal(&mut self) {
         if self.appender.stop().is_attached() {
             self.push(Step::Seal);
@@ -378,13 +378,13 @@ impl Writer {
     fn push(&mut self, step: Step) {
         let pushed = self.outbox.steps.push(step);
         assert!(pushed.is_ok(), "room for a step is checked first");
-        self.outbox.bell.ring();
+        self.outbox.notifier.notify();
     }
 
     fn end(&mut self, cleanly: bool) {
         self.appender.stop();
         if self.outbox.finished.set(cleanly).is_ok() {
-            self.outbox.bell.ring();
+            self.outbox.notifier.notify();
         }
     }
 }

@@ -81,7 +81,7 @@ fn an_idle_writer_gives_back_the_segments_that_it_was_lent() {
 }
 
 #[test]
-fn thousands_of_channels_that_all_ring_at_once_are_all_heard() {
+fn thousands_of_channels_that_are_ready_at_once_are_all_served() {
     in_time(|| {
         let config = small().segment_bytes(4096).exclusive(1);
         let linked = Linked::remote(config.arena_bytes(32 << 20));

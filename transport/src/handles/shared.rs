@@ -1,4 +1,4 @@
-//! What a handle and its core's thread share. Segments cross here, and single records never do.
+//! What a handle and its core's thread share. They exchange segments, never single records.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -11,15 +11,22 @@ use crossbeam_queue::ArrayQueue;
 use ringweir_engine::{Follower, Segment, Slice};
 
 use super::Offer;
-use super::bell::{Bell, Door};
+use super::notifier::{CoreState, Notifier};
 use super::watch::Watch;
-use crate::wire::frame::Form;
+use crate::core::Piece;
 use crate::{ChannelEvent, CoreIndex, Error, LinkId, PeerIdentity};
 
 /// The most empty segments that a writer is lent ahead of need.
 pub(super) const MAX_SPARES: usize = 32;
 const MAX_STEPS: usize = MAX_SPARES + 8;
 const MAX_DELIVERIES: usize = 32;
+
+/// The sizes that a writer checks by itself.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) segment_bytes: usize,
+    pub(super) record_bytes: u64,
+}
 
 /// An empty segment, on loan to a writer.
 pub(super) struct Spare {
@@ -28,7 +35,7 @@ pub(super) struct Spare {
     pub(super) seal_bytes: u32,
 }
 
-/// What a writer did, in order. No record is added to the follower of an earlier step.
+/// What a writer did, in order. Each step ends the follower of the step before.
 pub(super) enum Step {
     /// It moved on to a spare, and appends records there.
     Open(Follower),
@@ -42,14 +49,14 @@ pub(super) enum Step {
     Large(Bytes),
 }
 
-/// Between a writer and its core.
+/// Shared by a writer and its task.
 pub(super) struct Outbox {
-    pub(super) bell: Bell,
+    pub(super) notifier: Notifier,
     pub(super) task: AtomicWaker,
     pub(super) steps: ArrayQueue<Step>,
     pub(super) spares: ArrayQueue<Spare>,
     /// The writer found no spare.
-    pub(super) starved: AtomicBool,
+    pub(super) needs_spare: AtomicBool,
     /// A large record is on its way. Nothing follows until it is in segments, which bounds the heap.
     pub(super) large: AtomicBool,
     /// No step follows: the channel was finished, or with `false` its writer was dropped.
@@ -58,13 +65,13 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub(super) fn new(bell: Bell) -> Outbox {
+    pub(super) fn new(notifier: Notifier) -> Outbox {
         Outbox {
-            bell,
+            notifier,
             task: AtomicWaker::new(),
             steps: ArrayQueue::new(MAX_STEPS),
             spares: ArrayQueue::new(MAX_SPARES),
-            starved: AtomicBool::new(false),
+            needs_spare: AtomicBool::new(false),
             large: AtomicBool::new(false),
             finished: OnceLock::new(),
             outcome: OnceLock::new(),
@@ -72,36 +79,30 @@ impl Outbox {
     }
 }
 
-pub(super) enum Delivery {
-    /// Packed records have been checked: none overruns the slice.
-    Data(Slice, Form),
-    Event(ChannelEvent),
-}
-
-/// Between a core and a reader.
+/// Shared by a reader and its task.
 pub(super) struct Inbox {
-    pub(super) bell: Bell,
+    pub(super) notifier: Notifier,
     pub(super) task: AtomicWaker,
-    pub(super) deliveries: ArrayQueue<Delivery>,
-    /// The core found `deliveries` full, and waits for the bell.
-    pub(super) jammed: AtomicBool,
+    pub(super) deliveries: ArrayQueue<Piece>,
+    /// The task found `deliveries` full, and waits to be notified.
+    pub(super) queue_full: AtomicBool,
     /// What the gate still held when the core stopped. It comes after `deliveries`.
-    pub(super) leftovers: Mutex<VecDeque<Delivery>>,
+    pub(super) unread_at_stop: Mutex<VecDeque<Piece>>,
     /// Set after the last delivery.
     pub(super) outcome: OnceLock<Result<(), Error>>,
-    pub(super) abandoned: AtomicBool,
+    pub(super) dropped: AtomicBool,
 }
 
 impl Inbox {
-    pub(super) fn new(bell: Bell) -> Inbox {
+    pub(super) fn new(notifier: Notifier) -> Inbox {
         Inbox {
-            bell,
+            notifier,
             task: AtomicWaker::new(),
             deliveries: ArrayQueue::new(MAX_DELIVERIES),
-            jammed: AtomicBool::new(false),
-            leftovers: Mutex::default(),
+            queue_full: AtomicBool::new(false),
+            unread_at_stop: Mutex::default(),
             outcome: OnceLock::new(),
-            abandoned: AtomicBool::new(false),
+            dropped: AtomicBool::new(false),
         }
     }
 }
@@ -113,24 +114,24 @@ pub(super) struct Peer {
     pub(super) identity: Option<PeerIdentity>,
 }
 
-/// Between a link's handles and its core.
+/// Shared by a link's handles and its worker.
 pub(super) struct LinkState {
     pub(super) id: LinkId,
-    pub(super) door: Arc<Door>,
-    /// Set once the link is up, and followed by an update of `news`.
+    pub(super) core: Arc<CoreState>,
+    /// Set once the link is up, and followed by an update of `status`.
     pub(super) peer: OnceLock<Peer>,
-    pub(super) news: Watch<LinkNews>,
+    pub(super) status: Watch<LinkStatus>,
 }
 
 #[derive(Default)]
-pub(super) struct LinkNews {
+pub(super) struct LinkStatus {
     pub(super) offers: VecDeque<Offer>,
     pub(super) outcome: Option<Result<(), Error>>,
 }
 
-/// Between all of a node's cores and its [`Cores`](super::Cores).
+/// Shared by all of a node's workers and its [`Cores`](super::Cores).
 #[derive(Default)]
-pub(super) struct NodeNews {
+pub(super) struct NodeStatus {
     pub(super) accepted: VecDeque<Arc<LinkState>>,
     pub(super) stopped_cores: usize,
     /// Why the first core that stopped did.

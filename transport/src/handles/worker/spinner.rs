@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 /// Longer than a writer takes to fill its spares, and shorter than a time slice.
 const LONG_YIELD: Duration = Duration::from_millis(1);
 /// Long yields then take a few percent of the time at most.
-const SHY_SPELL: Duration = Duration::from_millis(50);
+const SPIN_BACKOFF: Duration = Duration::from_millis(50);
 
 pub(super) struct Spinner {
     spin: Duration,
     last_work: Instant,
-    shy_until: Instant,
+    no_spin_until: Instant,
 }
 
 impl Spinner {
@@ -23,12 +23,12 @@ impl Spinner {
         Spinner {
             spin,
             last_work: now,
-            shy_until: now,
+            no_spin_until: now,
         }
     }
 
     pub(super) fn spins(&self, now: Instant) -> bool {
-        now >= self.shy_until && now - self.last_work < self.spin
+        now >= self.no_spin_until && now - self.last_work < self.spin
     }
 
     pub(super) fn on_work(&mut self, now: Instant) {
@@ -37,7 +37,7 @@ impl Spinner {
 
     pub(super) fn on_yield(&mut self, began: Instant, ended: Instant) {
         if ended - began >= LONG_YIELD {
-            self.shy_until = ended + SHY_SPELL;
+            self.no_spin_until = ended + SPIN_BACKOFF;
         }
     }
 }
@@ -67,7 +67,7 @@ mod tests {
         assert!(spinner.spins(start + LONG_YIELD));
 
         spinner.on_yield(start, start + LONG_YIELD);
-        assert!(!spinner.spins(start + SHY_SPELL));
-        assert!(spinner.spins(start + LONG_YIELD + SHY_SPELL));
+        assert!(!spinner.spins(start + SPIN_BACKOFF));
+        assert!(spinner.spins(start + LONG_YIELD + SPIN_BACKOFF));
     }
 }

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::Host;
+use super::Worker;
 use crate::handles::Offer;
-use crate::handles::crossing::{LinkState, Peer};
+use crate::handles::shared::{LinkState, Peer};
 use crate::handles::watch::Watch;
 use crate::{Core, Direction, Error, ErrorKind, LinkId};
 
@@ -15,7 +15,7 @@ use crate::{Core, Direction, Error, ErrorKind, LinkId};
 const BACKLOG: usize = 4096;
 const OWN_LINK: &str = "the link is this core's";
 
-pub(super) struct HostedLink {
+pub(super) struct LinkEntry {
     state: Arc<LinkState>,
     stage: Stage,
 }
@@ -30,17 +30,18 @@ enum Stage {
     Closing,
 }
 
-impl Drop for HostedLink {
+impl Drop for LinkEntry {
     fn drop(&mut self) {
-        self.state.news.update(|news| {
-            news.offers.clear();
-            news.outcome
-                .get_or_insert_with(|| Err(self.state.door.failure()));
+        self.state.status.update(|status| {
+            status.offers.clear();
+            status
+                .outcome
+                .get_or_insert_with(|| Err(self.state.core.failure()));
         });
     }
 }
 
-impl Host {
+impl Worker {
     pub(in crate::handles) fn listen(
         &mut self,
         addresses: &[SocketAddr],
@@ -66,12 +67,12 @@ impl Host {
         }
     }
 
-    /// Gives the reason why a link is over, which the core has forgotten.
+    /// Fails with the reason why a link is over, since the core has forgotten that.
     pub(super) fn check_alive(&self, link: &LinkState) -> Result<(), Error> {
         if self.links.contains_key(&link.id) {
             return Ok(());
         }
-        let outcome = link.news.update(|news| news.outcome.clone());
+        let outcome = link.status.update(|status| status.outcome.clone());
         Err(outcome.and_then(Result::err).unwrap_or_else(|| {
             Error::new(ErrorKind::LinkClosed, "the link was closed. Connect again")
         }))
@@ -80,26 +81,26 @@ impl Host {
     fn add_link(&mut self, id: LinkId) -> Arc<LinkState> {
         let state = Arc::new(LinkState {
             id,
-            door: self.door(),
+            core: self.state(),
             peer: OnceLock::new(),
-            news: Watch::default(),
+            status: Watch::default(),
         });
-        let hosted = HostedLink {
+        let entry = LinkEntry {
             state: state.clone(),
             stage: Stage::Open,
         };
-        self.links.insert(id, hosted);
+        self.links.insert(id, entry);
         state
     }
 
     pub(super) fn on_up(&mut self, id: LinkId) {
-        if let Some(HostedLink { state, .. }) = self.links.get(&id) {
+        if let Some(LinkEntry { state, .. }) = self.links.get(&id) {
             state.peer.get_or_init(|| Peer {
                 address: self.core.peer_address(id),
                 core: self.core.peer_core(id),
                 identity: self.core.peer_identity(id).cloned(),
             });
-            state.news.update(|_| ());
+            state.status.update(|_| ());
         }
     }
 
@@ -109,10 +110,9 @@ impl Host {
         }
         let state = self.add_link(id);
         self.on_up(id);
-        let queued = self
-            .presence
-            .news
-            .update(|news| (news.accepted.len() < BACKLOG).then(|| news.accepted.push_back(state)));
+        let queued = self.exit.status.update(|status| {
+            (status.accepted.len() < BACKLOG).then(|| status.accepted.push_back(state))
+        });
         if queued.is_none() {
             let reason = format!("{BACKLOG} links wait to be accepted already");
             self.abort(id, &reason);
@@ -127,38 +127,41 @@ impl Host {
             && self.stopping
             && link.state.peer.get().is_some()
         {
-            self.presence.news.update(|news| {
-                news.loss.get_or_insert_with(|| error.clone());
+            self.exit.status.update(|status| {
+                status.loss.get_or_insert_with(|| error.clone());
             });
         }
-        link.state.news.update(|news| news.outcome = Some(result));
+        link.state
+            .status
+            .update(|status| status.outcome = Some(result));
     }
 
     pub(super) fn on_offer(&mut self, id: LinkId, direction: Direction, name: Arc<str>) {
-        let protocol = self.core.protocol();
-        let stands = |offer: &Offer| protocol.is_on_offer(id.key, offer.direction, &offer.name);
+        let stands = |offer: &Offer| self.core.is_offered(id, offer.direction, &offer.name);
         let offer = Offer { name, direction };
         let Some(link) = self.links.get(&id).filter(|_| stands(&offer)) else {
             return;
         };
-        link.state.news.update(|news| {
-            // A peer may withdraw offers and make new ones without end, while nobody looks.
-            if news.offers.len() >= 2 * protocol.settings.limits.undeclared_channels {
+        link.state.status.update(|status| {
+            // Prune withdrawn offers, since a peer may make new ones without end while nobody looks.
+            if status.offers.len() >= 2 * self.core.settings().limits.undeclared_channels {
                 let mut seen = HashSet::new();
-                news.offers
+                status
+                    .offers
                     .retain(|offer| stands(offer) && seen.insert(offer.clone()));
             }
-            news.offers.push_back(offer);
+            status.offers.push_back(offer);
         });
     }
 
-    /// A channel that was opened by name is no longer news.
+    /// Drops the queued offers of a channel that was opened by name.
     pub(super) fn forget_if_answered(&mut self, id: LinkId, direction: Direction, name: &str) {
-        if !self.core.protocol().is_on_offer(id.key, direction, name)
+        if !self.core.is_offered(id, direction, name)
             && let Some(link) = self.links.get(&id)
         {
-            link.state.news.update(|news| {
-                news.offers
+            link.state.status.update(|status| {
+                status
+                    .offers
                     .retain(|offer| (offer.direction, offer.name()) != (direction, name));
             });
         }
@@ -186,24 +189,24 @@ impl Host {
             link.stage = Stage::Draining {
                 since: Instant::now(),
             };
-            self.go_on_closing(id);
+            self.continue_close(id);
         }
     }
 
-    pub(super) fn go_on_closing(&mut self, id: LinkId) {
+    pub(super) fn continue_close(&mut self, id: LinkId) {
         let Some(link) = self.links.get_mut(&id) else {
             return;
         };
         if !matches!(link.stage, Stage::Draining { .. }) {
             return;
         }
-        let mut is_held_up = false;
-        for (_, outlet) in self.outlets.iter_mut().filter(|(_, out)| out.link == id) {
-            // Its bell may be queued behind that of a thread which was descheduled while it rang.
-            outlet.serve(&mut self.core);
-            is_held_up |= outlet.is_held_up();
+        let mut is_blocked = false;
+        for (_, writer) in self.writers.iter_mut().filter(|(_, out)| out.link == id) {
+            // Serve it now: its notification may be queued behind that of a descheduled thread.
+            writer.serve(&mut self.core);
+            is_blocked |= writer.is_blocked();
         }
-        if is_held_up {
+        if is_blocked {
             self.schedule_sweep();
         } else {
             link.stage = Stage::Closing;
@@ -211,11 +214,11 @@ impl Host {
         }
     }
 
-    /// Closes every link, and gives them `patience` if that is less than their own timeout.
-    pub(in crate::handles) fn stop(&mut self, patience: Option<Duration>) {
+    /// Closes every link, within `timeout` if that is less than their own.
+    pub(in crate::handles) fn stop(&mut self, timeout: Option<Duration>) {
         self.stopping = true;
-        if let Some(patience) = patience {
-            self.deadline = Some(Instant::now() + patience);
+        if let Some(timeout) = timeout {
+            self.deadline = Some(Instant::now() + timeout);
             self.schedule_sweep();
         }
         for id in self.links.keys().copied().collect::<Vec<_>>() {
@@ -223,9 +226,9 @@ impl Host {
         }
     }
 
-    /// Gives whether any link may still be late.
-    pub(super) fn give_up_on_late_links(&mut self) -> bool {
-        let (now, timeout) = (Instant::now(), self.core.protocol().settings.close_timeout);
+    /// Fails the links whose time to close is up. Returns whether any other is still being timed.
+    pub(super) fn expire_closing_links(&mut self) -> bool {
+        let (now, timeout) = (Instant::now(), self.core.settings().close_timeout);
         let mut waits = self.deadline.is_some();
         for (&id, link) in &self.links {
             let reason = match link.stage {
@@ -242,7 +245,7 @@ impl Host {
                 }
             };
             let error = Error::new(ErrorKind::LinkClosed, reason);
-            self.core.protocol().fail_link(id.key, error);
+            self.core.fail_link(id, error);
         }
         waits
     }

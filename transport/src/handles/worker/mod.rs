@@ -1,12 +1,12 @@
 //! The loop that a core's thread runs on behalf of the handles.
 //!
-//! Whatever a handle may wait on is told the end when it is dropped here. So the handles hear of
+//! Each task and link reports an outcome to its handle when it is dropped. So the handles learn of
 //! every way in which the thread can end, a panic included.
 
-mod inlet;
 mod links;
-mod outlet;
+mod reader_task;
 mod spinner;
+mod writer_task;
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::{Arc, mpsc};
@@ -16,29 +16,30 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use self::inlet::Inlet;
-use self::links::HostedLink;
-use self::outlet::Outlet;
+use self::links::LinkEntry;
+use self::reader_task::ReaderTask;
 use self::spinner::Spinner;
-use super::bell::{Bell, Call, Door, End};
-use super::crossing::{Inbox, LinkState, NodeNews, Outbox};
+use self::writer_task::WriterTask;
+use super::notifier::{CoreState, Notifier, TaskId};
+use super::shared::{Inbox, Limits, LinkState, NodeStatus, Outbox};
 use super::watch::Watch;
-use super::writer::Limits;
 use crate::{
     Core, Direction, Error, ErrorKind, Event, GateId, LinkId, Node, OutChannel, Partition, Wait,
 };
 
-/// How often idle writers give back their spares and closing links are looked at, while there are any.
+/// How often idle writers return their spares and closing links are checked, while there are any.
 const SWEEP: Duration = Duration::from_millis(100);
 /// The most calls between two polls.
 const CALLS_PER_TURN: usize = 64;
 
-pub(super) struct Host {
-    outlets: Slab<Outlet>,
-    inlets: Slab<Inlet>,
-    outlet_of: FxHashMap<OutChannel, usize>,
-    inlet_of: FxHashMap<GateId, usize>,
-    links: FxHashMap<LinkId, HostedLink>,
+pub(super) type Call = Box<dyn FnOnce(&mut Worker) + Send>;
+
+pub(super) struct Worker {
+    writers: Slab<WriterTask>,
+    readers: Slab<ReaderTask>,
+    writer_of: FxHashMap<OutChannel, usize>,
+    reader_of: FxHashMap<GateId, usize>,
+    links: FxHashMap<LinkId, LinkEntry>,
     /// All writers' channels. Each is promised a segment, so none can stop another.
     partition: Partition,
     core: Core,
@@ -49,26 +50,26 @@ pub(super) struct Host {
     /// When a stop gives up on the links that have not closed.
     deadline: Option<Instant>,
     /// Last, so that the node hears of the stop only once the core has let go of its sockets.
-    presence: Presence,
+    exit: ExitGuard,
 }
 
 /// Tells the node's handles when the core's thread ends.
-struct Presence {
-    door: Arc<Door>,
-    news: Arc<Watch<NodeNews>>,
+struct ExitGuard {
+    core: Arc<CoreState>,
+    status: Arc<Watch<NodeStatus>>,
     /// Whether it stopped because it was asked to.
     orderly: bool,
 }
 
-impl Drop for Presence {
+impl Drop for ExitGuard {
     fn drop(&mut self) {
-        let failure = self.door.failure();
-        self.news.update(|news| {
-            news.stopped_cores += 1;
+        let failure = self.core.failure();
+        self.status.update(|status| {
+            status.stopped_cores += 1;
             if !self.orderly {
-                news.loss.get_or_insert(failure.clone());
+                status.loss.get_or_insert(failure.clone());
             }
-            news.stopped.get_or_insert(failure);
+            status.stopped.get_or_insert(failure);
         });
     }
 }
@@ -77,19 +78,19 @@ fn shut_down() -> Error {
     Error::new(ErrorKind::Aborted, "the node's cores were shut down")
 }
 
-impl Host {
+impl Worker {
     pub(super) fn new(
         node: &Node,
         index: usize,
-        news: Arc<Watch<NodeNews>>,
-    ) -> Result<Host, Error> {
+        calls: mpsc::Receiver<Call>,
+        status: Arc<Watch<NodeStatus>>,
+    ) -> Result<Worker, Error> {
         let mut core = node.core(index)?;
-        let (caller, calls) = mpsc::channel();
-        Ok(Host {
-            outlets: Slab::new(),
-            inlets: Slab::new(),
-            outlet_of: FxHashMap::default(),
-            inlet_of: FxHashMap::default(),
+        Ok(Worker {
+            writers: Slab::new(),
+            readers: Slab::new(),
+            writer_of: FxHashMap::default(),
+            reader_of: FxHashMap::default(),
             links: FxHashMap::default(),
             partition: core.empty_partition()?,
             calls,
@@ -97,17 +98,17 @@ impl Host {
             next_sweep: None,
             stopping: false,
             deadline: None,
-            presence: Presence {
-                door: Arc::new(Door::new(core.index(), caller, core.waker())),
-                news,
+            exit: ExitGuard {
+                core: Arc::new(CoreState::new(core.index(), core.waker())),
+                status,
                 orderly: false,
             },
             core,
         })
     }
 
-    pub(super) fn door(&self) -> Arc<Door> {
-        self.presence.door.clone()
+    pub(super) fn state(&self) -> Arc<CoreState> {
+        self.exit.core.clone()
     }
 
     pub(super) fn run(mut self) {
@@ -115,11 +116,11 @@ impl Host {
         while result.is_ok() && !(self.stopping && self.links.is_empty()) {
             result = self.turn();
         }
-        self.presence.orderly = result.is_ok();
+        self.exit.orderly = result.is_ok();
         let cause = result.err().unwrap_or_else(shut_down);
-        drop(self.presence.door.stopped.set(cause));
-        for inlet in self.inlets.drain() {
-            inlet.part(&mut self.core);
+        drop(self.exit.core.stopped.set(cause));
+        for reader in self.readers.drain() {
+            reader.hand_over_unread(&mut self.core);
         }
     }
 
@@ -143,7 +144,7 @@ impl Host {
         Ok(())
     }
 
-    /// Gives whether there were any.
+    /// Returns whether there were any.
     fn take_events(&mut self) -> bool {
         let (mut any, mut woken) = (false, false);
         while let Some(event) = self.core.next_event() {
@@ -151,8 +152,8 @@ impl Host {
             self.on_event(event);
         }
         if woken {
-            self.answer_bells();
-            self.answer_calls();
+            self.serve_ready();
+            self.run_calls();
         }
         any
     }
@@ -160,13 +161,13 @@ impl Host {
     fn on_event(&mut self, event: Event) {
         match event {
             Event::Readable { gate } => {
-                if let Some(&place) = self.inlet_of.get(&gate) {
-                    self.serve_inlet(place);
+                if let Some(&index) = self.reader_of.get(&gate) {
+                    self.serve_reader(index);
                 }
             }
             Event::Writable { channel, .. } => {
-                if let Some(&place) = self.outlet_of.get(&channel) {
-                    self.serve_outlet(place);
+                if let Some(&index) = self.writer_of.get(&channel) {
+                    self.serve_writer(index);
                 }
             }
             Event::Finished { channel, result } => self.on_finished(channel, result),
@@ -182,80 +183,80 @@ impl Host {
         }
     }
 
-    fn answer_bells(&mut self) {
-        // Those that ring from now on wake the core again, and wait until it has polled.
-        for _ in 0..self.presence.door.ringing.len() {
-            if let Some(end) = self.presence.door.ringing.pop() {
-                self.answer(end);
+    fn serve_ready(&mut self) {
+        // Serve only those queued so far. Later ones wake the core again, so it polls in between.
+        for _ in 0..self.exit.core.ready.len() {
+            if let Some(task) = self.exit.core.ready.pop() {
+                self.serve(task);
             }
         }
-        let overflowed = &self.presence.door.overflowed;
+        let overflowed = &self.exit.core.overflowed;
         if overflowed.load(Relaxed) && overflowed.swap(false, AcqRel) {
-            (0..self.outlets.capacity()).for_each(|place| self.answer(End::Writer(place)));
-            (0..self.inlets.capacity()).for_each(|place| self.answer(End::Reader(place)));
+            (0..self.writers.capacity()).for_each(|index| self.serve(TaskId::Writer(index)));
+            (0..self.readers.capacity()).for_each(|index| self.serve(TaskId::Reader(index)));
         }
     }
 
-    /// The end may be gone, or another in its place, for which a look does no harm.
-    fn answer(&mut self, end: End) {
-        match end {
-            End::Writer(place) if self.outlets.contains(place) => {
-                self.outlets[place].outbox.bell.answer();
-                self.serve_outlet(place);
+    /// The task may be gone, or its index reused. Serving another does no harm.
+    fn serve(&mut self, task: TaskId) {
+        match task {
+            TaskId::Writer(index) if self.writers.contains(index) => {
+                self.writers[index].outbox.notifier.clear();
+                self.serve_writer(index);
             }
-            End::Reader(place) if self.inlets.contains(place) => {
-                self.inlets[place].inbox.bell.answer();
-                self.serve_inlet(place);
+            TaskId::Reader(index) if self.readers.contains(index) => {
+                self.readers[index].inbox.notifier.clear();
+                self.serve_reader(index);
             }
             _ => {}
         }
     }
 
-    fn answer_calls(&mut self) {
+    fn run_calls(&mut self) {
         for _ in 0..CALLS_PER_TURN {
             let Ok(call) = self.calls.try_recv() else {
                 return;
             };
-            // A call comes after all that its thread did before, such as dropping a writer.
-            self.answer_bells();
+            // Serve the tasks first, so that a call follows what its thread did before it.
+            self.serve_ready();
             call(self);
         }
         self.core.waker().wake();
     }
 
-    fn serve_outlet(&mut self, place: usize) {
-        let outlet = &mut self.outlets[place];
-        let (channel, link, was_held_up) = (outlet.channel, outlet.link, outlet.is_held_up());
-        if outlet.outbox.finished.get() == Some(&false) {
+    fn serve_writer(&mut self, index: usize) {
+        let writer = &mut self.writers[index];
+        let (channel, link, was_blocked) = (writer.channel, writer.link, writer.is_blocked());
+        if writer.outbox.finished.get() == Some(&false) {
             // Fails if it has left already.
             drop(self.partition.leave(&mut self.core, channel));
             return;
         }
-        outlet.serve(&mut self.core);
-        let is_freed = was_held_up && !outlet.is_held_up();
-        if self.next_sweep.is_none() && outlet.has_borrowed() {
+        writer.serve(&mut self.core);
+        let is_freed = was_blocked && !writer.is_blocked();
+        if self.next_sweep.is_none() && writer.has_borrowed() {
             self.schedule_sweep();
         }
         if is_freed {
-            self.go_on_closing(link);
+            self.continue_close(link);
         }
     }
 
     fn on_finished(&mut self, channel: OutChannel, result: Result<(), Error>) {
         drop(self.partition.leave(&mut self.core, channel));
-        if let Some(place) = self.outlet_of.remove(&channel) {
-            let outlet = self.outlets.remove(place);
-            let link = outlet.link;
-            outlet.end(result);
-            self.go_on_closing(link);
+        if let Some(index) = self.writer_of.remove(&channel) {
+            let writer = self.writers.remove(index);
+            let link = writer.link;
+            writer.end(result);
+            self.continue_close(link);
         }
     }
 
-    fn serve_inlet(&mut self, place: usize) {
-        let inlet = &mut self.inlets[place];
-        if inlet.inbox.abandoned.load(Acquire) || inlet.serve(&mut self.core).is_break() {
-            self.inlet_of.remove(&inlet.gate.id());
-            self.inlets.remove(place);
+    fn serve_reader(&mut self, index: usize) {
+        let reader = &mut self.readers[index];
+        if reader.inbox.dropped.load(Acquire) || reader.serve(&mut self.core).is_break() {
+            self.reader_of.remove(&reader.gate.id());
+            self.readers.remove(index);
         }
     }
 
@@ -266,10 +267,10 @@ impl Host {
 
     fn sweep(&mut self) {
         self.next_sweep = None;
-        let mut again = self.give_up_on_late_links();
-        for (_, outlet) in &mut self.outlets {
-            outlet.sweep();
-            again |= outlet.has_borrowed();
+        let mut again = self.expire_closing_links();
+        for (_, writer) in &mut self.writers {
+            writer.sweep();
+            again |= writer.has_borrowed();
         }
         if again {
             self.schedule_sweep();
@@ -284,15 +285,18 @@ impl Host {
         self.check_alive(link)?;
         let channel = self.partition.join(&mut self.core, link.id, name)?;
         self.forget_if_answered(link.id, Direction::Out, name);
-        let place = self.outlets.vacant_key();
-        let outbox = Arc::new(Outbox::new(Bell::new(self.door(), End::Writer(place))));
-        self.outlets
-            .insert(Outlet::new(outbox.clone(), channel, link.id));
-        self.outlet_of.insert(channel, place);
-        self.serve_outlet(place);
+        let index = self.writers.vacant_key();
+        let outbox = Arc::new(Outbox::new(Notifier::new(
+            self.state(),
+            TaskId::Writer(index),
+        )));
+        self.writers
+            .insert(WriterTask::new(outbox.clone(), channel, link.id));
+        self.writer_of.insert(channel, index);
+        self.serve_writer(index);
         let limits = Limits {
             segment_bytes: self.core.segment_bytes(),
-            record_bytes: self.core.protocol().settings.limits.record_bytes,
+            record_bytes: self.core.settings().limits.record_bytes,
         };
         Ok((outbox, limits))
     }
@@ -301,10 +305,13 @@ impl Host {
         self.check_alive(link)?;
         let gate = self.core.gate([(link.id, name)])?;
         self.forget_if_answered(link.id, Direction::In, name);
-        let place = self.inlets.vacant_key();
-        let inbox = Arc::new(Inbox::new(Bell::new(self.door(), End::Reader(place))));
-        self.inlet_of.insert(gate.id(), place);
-        self.inlets.insert(Inlet {
+        let index = self.readers.vacant_key();
+        let inbox = Arc::new(Inbox::new(Notifier::new(
+            self.state(),
+            TaskId::Reader(index),
+        )));
+        self.reader_of.insert(gate.id(), index);
+        self.readers.insert(ReaderTask {
             inbox: inbox.clone(),
             gate,
         });

@@ -7,17 +7,17 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use bytes::{Buf, Bytes};
 use ringweir_engine::Follower;
 
-use crate::handles::crossing::{MAX_SPARES, Outbox, Spare, Step};
+use crate::handles::shared::{MAX_SPARES, Outbox, Spare, Step};
 use crate::wire::frame::Form;
 use crate::{ChannelEvent, Core, Error, LargeRecord, LinkId, OutChannel, Refused};
 
 /// A step that the channel had no room for.
-enum Held {
+enum Blocked {
     Event(ChannelEvent),
     Large(LargeRecord, Bytes),
 }
 
-pub(super) struct Outlet {
+pub(super) struct WriterTask {
     pub(super) outbox: Arc<Outbox>,
     pub(super) channel: OutChannel,
     pub(super) link: LinkId,
@@ -25,24 +25,24 @@ pub(super) struct Outlet {
     follower: Option<Follower>,
     /// Nothing has been queued from that segment yet.
     untouched: bool,
-    held: Option<Held>,
+    blocked: Option<Blocked>,
     /// How many spares the writer is kept supplied with. It doubles whenever they run out.
     depth: usize,
     /// The writer has taken a spare since the last sweep.
-    hungry: bool,
+    used_since_sweep: bool,
 }
 
-impl Outlet {
-    pub(super) fn new(outbox: Arc<Outbox>, channel: OutChannel, link: LinkId) -> Outlet {
-        Outlet {
+impl WriterTask {
+    pub(super) fn new(outbox: Arc<Outbox>, channel: OutChannel, link: LinkId) -> WriterTask {
+        WriterTask {
             outbox,
             channel,
             link,
             follower: None,
             untouched: false,
-            held: None,
+            blocked: None,
             depth: 1,
-            hungry: false,
+            used_since_sweep: false,
         }
     }
 
@@ -68,86 +68,87 @@ impl Outlet {
     }
 
     /// Whether the last `serve` left something that the writer had sent.
-    pub(super) fn is_held_up(&self) -> bool {
-        self.held.is_some()
+    pub(super) fn is_blocked(&self) -> bool {
+        self.blocked.is_some()
     }
 
     fn collect(&mut self, core: &mut Core, progress: &mut bool) -> Result<(), Refused> {
         // Bounded, so that a flood of events cannot keep the core here. A step that is left came
-        // after the bell was answered, and so has rung it again.
+        // after the notifier was cleared, and so has notified again.
         for _ in 0..=self.outbox.steps.capacity() {
-            *progress |= self.release_held(core)?;
+            *progress |= self.retry_blocked(core)?;
             // Taken first: a step means that the records before it are all there.
             let step = self.outbox.steps.pop();
             if let Some((bytes, records)) = self.follower.as_mut().and_then(Follower::take) {
                 let first = mem::take(&mut self.untouched);
-                (core.protocol()).queue_lent(self.channel.key, bytes, Form::Packed, records, first);
+                core.queue_lent(self.channel, bytes, Form::Packed, records, first);
             }
             let Some(step) = step else { return Ok(()) };
             *progress = true;
             self.take_step(core, step)?;
         }
-        self.release_held(core).map(drop)
+        self.retry_blocked(core).map(drop)
     }
 
     fn take_step(&mut self, core: &mut Core, step: Step) -> Result<(), Refused> {
-        let key = self.channel.key;
         self.follower = None;
         if !matches!(step, Step::Event(_, Some(_))) {
-            core.protocol().seal_lent(key);
+            core.seal_lent(self.channel);
         }
         match step {
             Step::Open(follower) => {
-                (self.follower, self.untouched, self.hungry) = (Some(follower), true, true);
+                (self.follower, self.untouched, self.used_since_sweep) =
+                    (Some(follower), true, true);
             }
             Step::Seal => {}
             Step::Event(event, after) => {
-                (self.held, self.follower) = (Some(Held::Event(event)), after);
+                (self.blocked, self.follower) = (Some(Blocked::Event(event)), after);
             }
             Step::Whole(record) => {
-                self.hungry = true;
-                core.protocol()
-                    .queue_lent(key, record, Form::Whole, 1, true);
+                self.used_since_sweep = true;
+                core.queue_lent(self.channel, record, Form::Whole, 1, true);
             }
             Step::Large(bytes) => {
-                // One of them may be the only segment that the channel can have.
+                // Free the spares first: one of them may be the only segment that the channel can have.
                 self.take_back_spares();
                 let record = core.begin_record(self.channel, bytes.len() as u64)?;
-                core.protocol().count_copy(self.link.key, bytes.len());
-                self.held = Some(Held::Large(record, bytes));
+                core.count_copy(self.link, bytes.len());
+                self.blocked = Some(Blocked::Large(record, bytes));
             }
         }
         Ok(())
     }
 
-    /// Gives whether anything was held.
-    fn release_held(&mut self, core: &mut Core) -> Result<bool, Refused> {
-        match &mut self.held {
+    /// Retries the blocked step. Returns whether there was one.
+    fn retry_blocked(&mut self, core: &mut Core) -> Result<bool, Refused> {
+        match &mut self.blocked {
             None => return Ok(false),
-            Some(Held::Event(event)) => core.emit(self.channel, *event)?,
-            Some(Held::Large(record, bytes)) => {
+            Some(Blocked::Event(event)) => core.emit(self.channel, *event)?,
+            Some(Blocked::Large(record, bytes)) => {
                 while !bytes.is_empty() {
                     bytes.advance(record.write(core, bytes)?);
                 }
                 self.outbox.large.store(false, Release);
             }
         }
-        self.held = None;
+        self.blocked = None;
         Ok(true)
     }
 
-    /// Gives whether it lent any.
+    /// Tops up the spares. Returns whether it added any.
     fn lend(&mut self, core: &mut Core) -> bool {
         let Outbox {
-            spares, starved, ..
+            spares,
+            needs_spare,
+            ..
         } = &*self.outbox;
         let unused = spares.len();
-        if unused == 0 && starved.swap(false, Relaxed) {
+        if unused == 0 && needs_spare.swap(false, Relaxed) {
             self.depth = (2 * self.depth).min(MAX_SPARES);
         }
         let mut lent = unused;
         while lent < self.depth {
-            match core.protocol().lend_ahead(self.channel.key, lent as u32) {
+            match core.lend_segment(self.channel, lent as u32) {
                 Ok((segment, seal_bytes)) => {
                     let pushed = spares.push(Spare {
                         segment,
@@ -156,8 +157,8 @@ impl Outlet {
                     debug_assert!(pushed.is_ok(), "only this thread adds spares");
                     lent += 1;
                 }
-                // A link counts no spare among its unsent bytes. When it is what writers wait for,
-                // more spares would only make its queue longer.
+                // Lend fewer while the link is the bottleneck. It does not count spares among its
+                // unsent bytes, so more of them would only make its queue longer.
                 Err(Refused::Busy) => {
                     self.depth = (self.depth / 4).max(1);
                     break;
@@ -175,7 +176,7 @@ impl Outlet {
 
     /// Takes back what a writer has borrowed and does not use, since other channels may need it.
     pub(super) fn sweep(&mut self) {
-        if !mem::take(&mut self.hungry) {
+        if !mem::take(&mut self.used_since_sweep) {
             self.depth = 1;
             while self.has_borrowed() {
                 self.outbox.spares.pop();
@@ -192,11 +193,11 @@ impl Outlet {
     }
 }
 
-impl Drop for Outlet {
+impl Drop for WriterTask {
     fn drop(&mut self) {
         self.take_back_spares();
         while self.outbox.steps.pop().is_some() {}
-        let failure = || Err(self.outbox.bell.door.failure());
+        let failure = || Err(self.outbox.notifier.core.failure());
         self.outbox.outcome.get_or_init(failure);
         self.outbox.task.wake();
     }

@@ -1,0 +1,92 @@
+//! What the handles need of a core beyond its public methods. Their records are read and written
+//! on other threads, so they move whole pieces of segments.
+
+use std::ops::ControlFlow;
+
+use ringweir_engine::{Segment, Slice};
+
+use super::{Core, Gate, Item};
+use crate::config::Settings;
+use crate::wire::frame::Form;
+use crate::{ChannelEvent, Direction, Error, LinkId, OutChannel, Refused};
+
+/// What a channel has received next.
+pub(crate) enum Piece {
+    /// Packed records have been checked: none overruns the slice.
+    Data(Slice, Form),
+    Event(ChannelEvent),
+}
+
+impl Core {
+    /// The next piece of a gate that has one channel, or how that channel ended. An aligned barrier
+    /// becomes an event, and the channel resumes.
+    pub(crate) fn read_piece(
+        &mut self,
+        gate: &mut Gate,
+    ) -> Option<ControlFlow<Result<(), Error>, Piece>> {
+        let piece = loop {
+            match gate.read(self).expect("the gate is this core's")? {
+                Item::Record(_) => {}
+                // The reader copies every chunk.
+                Item::Chunk(chunk) => self
+                    .protocol()
+                    .count_gather(chunk.channel().key, chunk.len()),
+                Item::Event { event, .. } => break Piece::Event(event),
+                Item::BarrierAligned(number) => {
+                    gate.resume_barrier(self).expect("the barrier is aligned");
+                    break Piece::Event(ChannelEvent::Barrier(number));
+                }
+                Item::BarrierCancelled(_) => continue,
+                Item::End { result, .. } => return Some(ControlFlow::Break(result)),
+            }
+            let (bytes, form) = gate.take_piece(self);
+            break Piece::Data(bytes, form);
+        };
+        Some(ControlFlow::Continue(piece))
+    }
+
+    /// One more empty segment for a writer that has `unused` of them, and the size to fill it to.
+    pub(crate) fn lend_segment(
+        &mut self,
+        channel: OutChannel,
+        unused: u32,
+    ) -> Result<(Segment, u32), Refused> {
+        self.protocol().lend_ahead(channel.key, unused)
+    }
+
+    /// Queues records from a lent segment. `first` says that they are the first from it.
+    pub(crate) fn queue_lent(
+        &mut self,
+        channel: OutChannel,
+        bytes: Slice,
+        form: Form,
+        records: u32,
+        first: bool,
+    ) {
+        (self.protocol()).queue_lent(channel.key, bytes, form, records, first);
+    }
+
+    /// The writer has released its segment, so the receiver can release its own.
+    pub(crate) fn seal_lent(&mut self, channel: OutChannel) {
+        self.protocol().seal_lent(channel.key);
+    }
+
+    /// Counts, in the metrics, payload that a handle has copied.
+    pub(crate) fn count_copy(&mut self, link: LinkId, bytes: usize) {
+        self.protocol().count_copy(link.key, bytes);
+    }
+
+    /// Whether the peer has declared `name` and waits for this side's `end` of it.
+    pub(crate) fn is_offered(&self, link: LinkId, end: Direction, name: &str) -> bool {
+        self.connections.protocol.is_on_offer(link.key, end, name)
+    }
+
+    /// Breaks a link, and reports `error` as the cause.
+    pub(crate) fn fail_link(&mut self, link: LinkId, error: Error) {
+        self.protocol().fail_link(link.key, error);
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.connections.protocol.settings
+    }
+}
