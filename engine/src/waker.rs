@@ -84,7 +84,7 @@ impl fmt::Debug for Waker {
 mod tests {
     use super::*;
 
-    /// Resets the eventfd, and gives how often it was written.
+    /// Resets the eventfd, and returns how often it was written.
     fn writes(waker: &Waker) -> u64 {
         let mut count = 0;
         // SAFETY: the pointer is to a live value of the right type.

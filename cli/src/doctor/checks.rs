@@ -66,7 +66,7 @@ pub(super) fn all(needs: &Needs, host: &Host, trial: &Trial) -> [Check; 8] {
     ]
 }
 
-/// The other checks hold its fixes.
+/// Has no fix of its own: the checks below name the cause, and carry the fix.
 fn driver(needs: &Needs, trial: &Trial) -> Check {
     let (status, finding) = match (trial.mode, trial.reason.as_deref()) {
         (None, reason) => (
@@ -97,7 +97,8 @@ fn seccomp(needs: &Needs, host: &Host) -> Check {
     } else {
         Status::Ok
     };
-    // A ring takes a few pages of locked memory, and fails without them whatever the filter says.
+    // Blame the filter only if nothing else explains the refusal. A ring also fails without a few
+    // pages of locked memory.
     let has_other_cause = is_ring_switched_off(host)
         || (!host.has_ipc_lock && host.lockable_bytes.is_some_and(|limit| limit < 64 << 10));
     let (status, finding) = match host.best_mode {
@@ -220,7 +221,7 @@ fn cpuset(needs: &Needs, host: &Host) -> Check {
     } else {
         (Status::Ok, allowed)
     };
-    // Those that are pinned, and others until there is one to spare.
+    // Advise the pinned CPUs, and add others until there is one more than there are cores.
     let mut advised = needs.pinned_cpus.clone();
     let others = host.cpus.iter().copied().chain(0..);
     for cpu in others {
@@ -316,7 +317,7 @@ fn size(bytes: u64) -> String {
     )
 }
 
-/// As `taskset` takes it.
+/// Formats CPUs as `taskset -c` takes them, such as `0-2,5`.
 fn cpu_list(cpus: &[usize]) -> String {
     let runs = cpus
         .chunk_by(|cpu, next| cpu + 1 == *next)

@@ -74,7 +74,8 @@ impl Trial {
         let outcome = if host::memory_limit().is_ok_and(|limit| needs.arena_bytes >= limit) {
             Err("the arena is larger than the memory, so the kernel would kill it".to_owned())
         } else {
-            // Taking a core pins the thread, and this one has yet to ask which CPUs it may use.
+            // Start on another thread, because taking a core pins it, and this one has yet to read its
+            // allowed CPUs.
             let started = thread::spawn(start)
                 .join()
                 .expect("starting a node does not panic");
@@ -119,11 +120,11 @@ impl Host {
                 .find_map(|line| Some(line.strip_prefix(name)?.trim()))
         };
         let capabilities = field("CapEff:").and_then(|bits| u64::from_str_radix(bits, 16).ok());
-        // The root of a user namespace has every capability, and the limit holds for it all the same.
+        // Ignore CAP_IPC_LOCK in a user namespace, whose root has it and is limited all the same.
         let is_confined =
             last_number("/proc/self/uid_map").is_some_and(|users| users < u32::MAX.into());
         Host {
-            // Some filters kill the caller, and a node on epoll would never meet that.
+            // Try io_uring only if the node would, since some seccomp filters kill the caller.
             best_mode: needs.wants_ring.then(best_mode).flatten(),
             has_seccomp: field("Seccomp:").is_some_and(|mode| mode != "0"),
             io_uring_disabled: last_number("/proc/sys/kernel/io_uring_disabled"),
@@ -158,7 +159,7 @@ fn last_number(path: &str) -> Option<u64> {
         .ok()
 }
 
-/// By trying, since a container may not see `net.core`. The kernel reports twice what it granted.
+/// Found by setting them, since a container may not see `net.core`. The kernel reports twice what it granted.
 fn settable_socket_bytes() -> io::Result<[u64; 2]> {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
     socket.set_send_buffer_size(1 << 30)?;

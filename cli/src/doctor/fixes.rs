@@ -88,7 +88,7 @@ impl Fix {
         }
     }
 
-    /// Those under `net.core` belong to the whole machine, and a container cannot set them.
+    /// Sysctls under `net.core` are set on the host, because a container cannot set them.
     pub(super) fn socket_buffers(sysctls: &[(String, String)]) -> Fix {
         let each = |separator: &str, form: &dyn Fn(&str, &str) -> String| {
             Vec::from_iter(sysctls.iter().map(|(key, value)| form(key, value))).join(separator)

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use super::allowed_cpus;
+use super::affinity::allowed_cpus;
 
 static TOPOLOGY: LazyLock<Topology> =
     LazyLock::new(|| Topology::read(Path::new("/sys/devices/system/node")));

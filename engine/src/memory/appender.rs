@@ -13,8 +13,8 @@ use super::slot::Slot;
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{Acquire, Release};
 
-/// How far an appender has come since a follower was made: records above, bytes below. Each
-/// follower has its own, so it can never take a later segment's bytes for those of its own.
+/// What was appended since a follower was made: records in the high half, bytes in the low. Each
+/// follower has its own, so that it cannot mistake a later segment's bytes for its own.
 type Mark = CachePadded<AtomicU64>;
 
 /// Appends length-prefixed records to a segment, and shows each to a [`Follower`] at once.
@@ -62,7 +62,7 @@ impl Appender {
         }
     }
 
-    /// Stops appending, and gives the bytes that are still spare.
+    /// Stops appending, and returns the bytes that are still spare.
     pub fn stop(&mut self) -> Segment {
         let mut rest = mem::take(&mut self.segment);
         drop(rest.split_filled());
@@ -106,8 +106,8 @@ impl Follower {
     #[inline]
     pub fn take(&mut self) -> Option<(Slice, u32)> {
         let progress = self.mark.load(Acquire);
-        let news = progress - mem::replace(&mut self.taken, progress);
-        let (records, len) = ((news >> 32) as u32, news as u32 as usize);
+        let added = progress - mem::replace(&mut self.taken, progress);
+        let (records, len) = ((added >> 32) as u32, added as u32 as usize);
         if records == 0 {
             return None;
         }

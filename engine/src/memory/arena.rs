@@ -160,12 +160,12 @@ impl Arena {
     }
 
     /// Takes a free segment, from `stripe` if that has one.
-    pub(super) fn draw(&self, stripe: usize) -> Option<u32> {
+    pub(super) fn allocate(&self, stripe: usize) -> Option<u32> {
         self.0.stripes.pop(self.headers(), stripe)
     }
 
     /// Puts segments that nothing refers to on the free list, and wakes whoever waits for one.
-    pub(super) fn give_back(&self, segments: impl IntoIterator<Item = u32>) {
+    pub(super) fn release(&self, segments: impl IntoIterator<Item = u32>) {
         for index in segments {
             self.0.stripes.push(self.headers(), index);
         }
@@ -178,7 +178,7 @@ impl Arena {
 
     /// Whether some pool waits for promised segments. No pool may borrow meanwhile.
     #[inline]
-    pub(super) fn is_in_debt(&self) -> bool {
+    pub(super) fn has_short_pool(&self) -> bool {
         self.0.short_pools.load(Relaxed) > 0
     }
 
@@ -194,7 +194,7 @@ impl Arena {
     }
 
     /// Changes the ledger under its lock.
-    pub(super) fn amend<R>(&self, change: impl FnOnce(&mut Ledger) -> R) -> R {
+    pub(super) fn update_ledger<R>(&self, change: impl FnOnce(&mut Ledger) -> R) -> R {
         let mut ledger = self.ledger();
         let result = change(&mut ledger);
         self.0.promised.store(ledger.promised(), Relaxed);

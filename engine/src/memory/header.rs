@@ -1,12 +1,11 @@
-//! What is known of each segment: how many views refer to it, and whom it goes home to.
+//! What is known of each segment: how many views refer to it, and which core it returns to.
 //!
-//! A referenced segment's header owns a count of its core's [`Home`], which owns one of the arena.
-//! That keeps the mapping alive, yet no view touches a count that all cores share.
+//! A referenced segment's header owns a count of its core's [`Recycler`], which owns one of the
+//! arena. That keeps the mapping alive, yet no view touches a count that all cores share.
 
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use super::home::Home;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 use crate::sync::{UnsafeCell, yield_now};
@@ -16,6 +15,14 @@ pub(super) const END: u32 = u32::MAX;
 /// Indices from here up are left for the lists' own use.
 pub(super) const MAX_SEGMENTS: usize = END as usize - 1;
 
+/// Takes a segment back when its last reference is dropped.
+pub(super) trait Recycler: Send + Sync {
+    fn recycle(&self, index: u32);
+
+    /// Identifies the arena that it keeps alive.
+    fn arena_base(&self) -> *mut u8;
+}
+
 /// On a cache line of its own, because neighbouring segments are counted by different cores.
 #[repr(align(64))]
 pub(super) struct Header {
@@ -24,7 +31,7 @@ pub(super) struct Header {
     /// The next segment of whichever list this one is on.
     next: AtomicU32,
     owner: UnsafeCell<Owner>,
-    /// Set while a trade has `owner`.
+    /// A spin lock on `owner`, taken only by trades.
     trading: AtomicBool,
     index: u32,
     bytes: NonNull<[u8]>,
@@ -32,8 +39,8 @@ pub(super) struct Header {
 
 #[derive(Default)]
 struct Owner {
-    /// There while the segment is referenced.
-    home: Option<Arc<Home>>,
+    /// `Some` while the segment is referenced.
+    recycler: Option<Arc<dyn Recycler>>,
     label: Label,
 }
 
@@ -66,7 +73,7 @@ impl Header {
         self.index
     }
 
-    /// Links are ordered by the head of the list they are on.
+    /// Relaxed is enough, because the list's head orders every access to its links.
     #[inline]
     pub(super) fn next(&self) -> u32 {
         self.next.load(Relaxed)
@@ -77,7 +84,7 @@ impl Header {
         self.next.store(next, Relaxed);
     }
 
-    /// The label that the segment came home with.
+    /// The label that the segment was taken with.
     ///
     /// # Safety
     /// The caller has the segment to itself, unreferenced.
@@ -101,7 +108,7 @@ impl Header {
     }
 }
 
-/// One counted reference to a segment. The last one sends it home.
+/// One counted reference to a segment. The last one recycles it.
 pub(super) struct Reference(NonNull<Header>);
 
 // SAFETY: it is a `&Header` that keeps its own target alive, and `Header` is `Sync`.
@@ -110,16 +117,20 @@ unsafe impl Send for Reference {}
 unsafe impl Sync for Reference {}
 
 impl Reference {
-    /// The first reference to a segment of `home`'s arena.
+    /// The first reference to a segment.
     ///
     /// # Safety
     /// The caller has the segment to itself, unreferenced and on no list, and gives it up.
+    /// `recycler` keeps the header's arena alive.
     #[inline]
-    pub(super) unsafe fn first(home: &Arc<Home>, index: u32, label: Label) -> Reference {
-        let header = &home.arena.headers()[index as usize];
-        let home = Some(Arc::clone(home));
+    pub(super) unsafe fn first(
+        header: &Header,
+        recycler: Arc<dyn Recycler>,
+        label: Label,
+    ) -> Reference {
+        let recycler = Some(recycler);
         // SAFETY: nobody else has the segment.
-        (header.owner).with_mut(|owner| unsafe { *owner = Owner { home, label } });
+        (header.owner).with_mut(|owner| unsafe { *owner = Owner { recycler, label } });
         header.references.store(1, Relaxed);
         Reference(NonNull::from(header))
     }
@@ -167,7 +178,7 @@ impl Reference {
                 // SAFETY: the headers differ. Both are referenced, so only a trade reaches their
                 // owners, and this is the only trade of either.
                 let (ours, theirs) = unsafe { (&mut *ours, &mut *theirs) };
-                let arena = |owner: &Owner| Some(owner.home.as_ref()?.arena.base());
+                let arena = |owner: &Owner| Some(owner.recycler.as_ref()?.arena_base());
                 if arena(ours) == arena(theirs) {
                     std::mem::swap(ours, theirs);
                 }
@@ -179,14 +190,16 @@ impl Reference {
 
     /// # Safety
     /// This was the last reference, and it is not used again.
-    unsafe fn send_home(&mut self) {
+    unsafe fn recycle(&mut self) {
         fence(Acquire);
         let header = self.header();
         let index = header.index;
         // SAFETY: with no reference left, nobody else has the segment.
-        let home = (header.owner).with_mut(|owner| unsafe { (*owner).home.take() });
-        // Dropping `home` may free the header, which is why nothing borrows it from here on.
-        home.expect("a referenced segment has a home").accept(index);
+        let recycler = (header.owner).with_mut(|owner| unsafe { (*owner).recycler.take() });
+        // Nothing may borrow the header from here on, since dropping `recycler` can free it.
+        recycler
+            .expect("a referenced segment has one")
+            .recycle(index);
     }
 }
 
@@ -203,7 +216,7 @@ impl Drop for Reference {
     fn drop(&mut self) {
         if self.header().references.fetch_sub(1, Release) == 1 {
             // SAFETY: the count has reached zero.
-            unsafe { self.send_home() };
+            unsafe { self.recycle() };
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use super::home::{Home, News};
+use super::signals::{Signal, Signals};
 
 /// The arena cannot promise that many segments. Nothing was changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,7 +21,7 @@ pub struct Insufficient {
     pub available: usize,
 }
 
-/// One pool's line in the ledger.
+/// One pool's entry in the ledger.
 #[derive(Clone, Copy)]
 pub(super) struct Demand {
     /// The key that [`Ledger::join`] gave the pool's core.
@@ -39,7 +39,7 @@ pub(super) struct Ledger {
     /// The sum of all `extra`, each of which can be `usize::MAX`.
     extra: u128,
     demands: Slab<Demand>,
-    cores: Slab<Arc<Home>>,
+    cores: Slab<Arc<Signals>>,
 }
 
 impl Ledger {
@@ -66,15 +66,15 @@ impl Ledger {
         self.extra <= self.spare() as u128
     }
 
-    pub(super) fn join(&mut self, home: Arc<Home>) -> usize {
-        self.cores.insert(home)
+    pub(super) fn join(&mut self, core: Arc<Signals>) -> usize {
+        self.cores.insert(core)
     }
 
     pub(super) fn leave(&mut self, core: usize) {
         self.cores.remove(core);
     }
 
-    /// Enters a demand, and gives the key of its line.
+    /// Enters a demand, and returns its key.
     pub(super) fn add(&mut self, demand: Demand) -> Result<usize, Insufficient> {
         self.check(demand.required)?;
         let nothing = Demand {
@@ -82,31 +82,31 @@ impl Ledger {
             extra: 0,
             ..demand
         };
-        let line = self.demands.insert(nothing);
-        self.rewrite(line, demand.required, demand.extra);
-        Ok(line)
+        let key = self.demands.insert(nothing);
+        self.rewrite(key, demand.required, demand.extra);
+        Ok(key)
     }
 
     pub(super) fn change(
         &mut self,
-        line: usize,
+        key: usize,
         required: usize,
         extra: usize,
     ) -> Result<(), Insufficient> {
-        self.check(required.saturating_sub(self.demands[line].required))?;
-        self.rewrite(line, required, extra);
+        self.check(required.saturating_sub(self.demands[key].required))?;
+        self.rewrite(key, required, extra);
         Ok(())
     }
 
-    pub(super) fn remove(&mut self, line: usize) {
-        self.rewrite(line, 0, 0);
-        self.demands.remove(line);
+    pub(super) fn remove(&mut self, key: usize) {
+        self.rewrite(key, 0, 0);
+        self.demands.remove(key);
     }
 
-    /// Has every core look at the ledger again.
-    pub(super) fn tell_cores(&self) {
-        for (_, home) in &self.cores {
-            home.tell(News::Ledger);
+    /// Makes every core read the ledger again.
+    pub(super) fn notify_cores(&self) {
+        for (_, core) in &self.cores {
+            core.notify(Signal::Ledger);
         }
     }
 
@@ -142,14 +142,14 @@ impl Ledger {
         Ok(())
     }
 
-    fn rewrite(&mut self, line: usize, required: usize, extra: usize) {
+    fn rewrite(&mut self, key: usize, required: usize, extra: usize) {
         let was_ample = self.is_ample();
-        let demand = &mut self.demands[line];
+        let demand = &mut self.demands[key];
         self.promised = self.promised - demand.required + required;
         self.extra = self.extra - demand.extra as u128 + extra as u128;
         (demand.required, demand.extra) = (required, extra);
         if !(was_ample && self.is_ample()) {
-            self.tell_cores();
+            self.notify_cores();
         }
     }
 }

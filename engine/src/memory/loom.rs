@@ -86,18 +86,18 @@ fn was_signalled(waker: &Waker) -> bool {
 }
 
 #[test]
-fn an_overtaken_draw_neither_repeats_nor_loses_a_segment() {
+fn an_overtaken_allocation_neither_repeats_nor_loses_a_segment() {
     model(|| {
         let arena = arena(3);
         let shared = arena.clone();
-        let other = thread::spawn(move || shared.draw(0).unwrap());
+        let other = thread::spawn(move || shared.allocate(0).unwrap());
 
-        let (first, kept) = (arena.draw(0).unwrap(), arena.draw(0).unwrap());
-        arena.give_back([first]);
+        let (first, kept) = (arena.allocate(0).unwrap(), arena.allocate(0).unwrap());
+        arena.release([first]);
 
         let mut all = vec![kept, other.join().unwrap()];
         assert_eq!(arena.free(), 1);
-        all.extend(iter::from_fn(|| arena.draw(0)).take(3));
+        all.extend(iter::from_fn(|| arena.allocate(0)).take(3));
         all.sort_unstable();
         assert_eq!(all, [0, 1, 2]);
     });
@@ -108,9 +108,9 @@ fn a_segment_passes_through_the_free_list_without_a_race() {
     model(|| {
         let (arena, bytes) = (arena(1), Bytes::new());
         let user = move || {
-            if let Some(index) = arena.draw(0) {
+            if let Some(index) = arena.allocate(0) {
                 bytes.write();
-                arena.give_back([index]);
+                arena.release([index]);
             }
         };
         let other = thread::spawn(user.clone());
@@ -120,7 +120,7 @@ fn a_segment_passes_through_the_free_list_without_a_race() {
 }
 
 #[test]
-fn the_last_reader_sends_a_segment_home_once_and_after_every_read() {
+fn the_last_reader_returns_a_segment_once_and_after_every_read() {
     model(|| {
         let (mut core, bytes) = (Core::new(&arena(1), 1, 1), Bytes::new());
         let slice = core.take(7).freeze();
@@ -159,7 +159,7 @@ fn a_rewind_comes_after_every_read() {
 }
 
 #[test]
-fn segments_dropped_at_once_all_come_home() {
+fn segments_dropped_at_once_all_return() {
     model(|| {
         let mut core = Core::new(&arena(2), 2, 2);
         let droppers = [core.take(1), core.take(2)].map(|it| thread::spawn(move || drop(it)));
@@ -240,7 +240,7 @@ fn a_segment_dropped_as_its_core_goes_to_sleep_wakes_it() {
 }
 
 #[test]
-fn a_refused_core_hears_of_a_segment_freed_at_that_moment() {
+fn a_refused_core_is_woken_for_a_segment_freed_at_that_moment() {
     model(|| {
         let arena = arena(1);
         let segment = Core::new(&arena, 1, 1).take(0);

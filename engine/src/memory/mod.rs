@@ -4,7 +4,7 @@
 //!
 //! ```text
 //!                reserve               take               last drop
-//!  free list ───────────▶ core's stack ─────▶ referenced ───────────▶ return list
+//!  free list ───────────▶ core's cache ─────▶ referenced ───────────▶ return list
 //!      ▲                    │      ▲                                       │
 //!      └────── excess ──────┘      └──────────── next_returned ────────────┘
 //! ```
@@ -13,18 +13,19 @@ mod appender;
 mod arena;
 mod free_list;
 mod header;
-mod home;
 mod ledger;
+mod local_cache;
 #[cfg(all(test, loom))]
 mod loom;
 mod mapping;
 mod pool;
 mod pools;
 mod return_list;
+mod return_queue;
 mod segment;
+mod signals;
 mod slice;
 mod slot;
-mod stock;
 mod stripes;
 mod waiters;
 

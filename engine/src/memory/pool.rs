@@ -1,4 +1,4 @@
-//! One local pool. It is only counts: the segments themselves are on its core's stack.
+//! One local pool. It is only counts: the segments themselves are on its core's cache.
 
 /// Names a pool among the [`Pools`](crate::Pools) that created it, until it is destroyed.
 #[derive(Copy, Clone, Eq, PartialEq, Debug, Hash)]
@@ -42,8 +42,8 @@ impl PoolCounts {
 
     /// How many it may keep. What is borrowed is due back while another pool waits for its promise.
     #[inline]
-    pub(super) fn allowance(&self, is_arena_in_debt: bool) -> usize {
-        if is_arena_in_debt {
+    pub(super) fn allowance(&self, is_any_pool_short: bool) -> usize {
+        if is_any_pool_short {
             self.required
         } else {
             self.size
@@ -52,8 +52,10 @@ impl PoolCounts {
 
     /// The idle segments that it must give up.
     #[inline]
-    pub(super) fn excess(&self, is_arena_in_debt: bool) -> usize {
-        let over = self.held().saturating_sub(self.allowance(is_arena_in_debt));
+    pub(super) fn excess(&self, is_any_pool_short: bool) -> usize {
+        let over = self
+            .held()
+            .saturating_sub(self.allowance(is_any_pool_short));
         over.min(self.idle)
     }
 }
@@ -61,13 +63,13 @@ impl PoolCounts {
 pub(super) struct Pool {
     pub(super) counts: PoolCounts,
     pub(super) generation: u32,
-    /// Its line in the ledger. A destroyed pool has none, and lingers while segments are in use.
-    pub(super) line: Option<usize>,
+    /// `None` once the pool is destroyed. It is then kept until its segments have returned.
+    pub(super) ledger_key: Option<usize>,
 }
 
 impl Pool {
     #[inline]
     pub(super) fn is_named_by(&self, id: PoolId) -> bool {
-        self.generation == id.generation && self.line.is_some()
+        self.generation == id.generation && self.ledger_key.is_some()
     }
 }

@@ -8,16 +8,16 @@ use slab::Slab;
 
 use super::arena::Arena;
 use super::header::Label;
-use super::home::{Home, News};
 use super::ledger::{Demand, Insufficient, Ledger};
+use super::local_cache::LocalCache;
 use super::pool::{Pool, PoolCounts, PoolId};
 use super::segment::Segment;
-use super::stock::Stock;
+use super::signals::{Signal, Signals};
 use crate::Waker;
 
 /// One core's local pools.
 ///
-/// Pools are counts. Their free segments are on one stack, so that [`take`](Self::take) gives the
+/// Pools are counts. Their free segments are on one stack, so that [`take`](Self::take) returns the
 /// one that is warmest in cache. Every method that is given a destroyed pool panics.
 ///
 /// ```
@@ -36,10 +36,11 @@ use crate::Waker;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Pools {
-    home: Arc<Home>,
+    arena: Arena,
+    signals: Arc<Signals>,
     /// This core's key in the ledger.
     core: usize,
-    stock: Stock,
+    cache: LocalCache,
     pools: Slab<Pool>,
     generation: u32,
     /// The pools that wait for promised segments, in order of arrival.
@@ -57,11 +58,12 @@ impl Pools {
     ///
     /// They prefer segments on the calling thread's NUMA node, so pin the thread first.
     pub fn new(arena: &Arena, waker: Waker) -> Pools {
-        let home = Arc::new(Home::new(arena.clone(), waker));
+        let signals = Arc::new(Signals::new(waker.clone()));
         Pools {
-            core: arena.ledger().join(Arc::clone(&home)),
-            stock: Stock::new(Arc::clone(&home)),
-            home,
+            core: arena.ledger().join(Arc::clone(&signals)),
+            cache: LocalCache::new(arena, waker),
+            arena: arena.clone(),
+            signals,
             pools: Slab::new(),
             generation: 0,
             short: VecDeque::new(),
@@ -73,7 +75,7 @@ impl Pools {
 
     /// Creates a pool that is promised `required` segments and may borrow up to `max` in all.
     ///
-    /// It draws the promised ones now if they are free, else as they come back: see
+    /// It allocates the promised ones now if they are free, else as they come back: see
     /// [`is_ready`](Self::is_ready). A `max` under `required` counts as `required`.
     pub fn create(&mut self, required: usize, max: usize) -> Result<PoolId, Insufficient> {
         let demand = Demand {
@@ -83,16 +85,16 @@ impl Pools {
             extra: max.saturating_sub(required),
         };
         let index = u32::try_from(demand.pool).expect("a core has fewer than 2^32 pools");
-        let arena = &self.home.arena;
-        let (line, is_ample) =
-            arena.amend(|ledger| Ok((ledger.add(demand)?, ledger.is_ample())))?;
+        let arena = &self.arena;
+        let (ledger_key, is_ample) =
+            arena.update_ledger(|ledger| Ok((ledger.add(demand)?, ledger.is_ample())))?;
 
         let generation = self.generation;
         self.generation = generation.wrapping_add(1);
         self.pools.insert(Pool {
             counts: PoolCounts::default(),
             generation,
-            line: Some(line),
+            ledger_key: Some(ledger_key),
         });
         self.set_limits(demand.pool, required, max, is_ample);
         Ok(PoolId { index, generation })
@@ -107,23 +109,23 @@ impl Pools {
         required: usize,
         max: usize,
     ) -> Result<(), Insufficient> {
-        let (index, line) = (self.index(pool), self.line(pool));
-        let is_ample = self.home.arena.amend(|ledger| {
-            ledger.change(line, required, max.saturating_sub(required))?;
+        let (index, ledger_key) = (self.index(pool), self.ledger_key(pool));
+        let is_ample = self.arena.update_ledger(|ledger| {
+            ledger.change(ledger_key, required, max.saturating_sub(required))?;
             Ok(ledger.is_ample())
         })?;
         self.set_limits(index, required, max, is_ample);
         Ok(())
     }
 
-    /// Destroys a pool. Its free segments go to the arena now. Those in use follow as they come
-    /// home, and [`next_returned`](Self::next_returned) does not report them.
+    /// Destroys a pool. Its free segments go to the arena now. Those in use follow as they
+    /// return, and [`next_returned`](Self::next_returned) does not report them.
     pub fn destroy(&mut self, pool: PoolId) {
-        let (index, line) = (self.index(pool), self.line(pool));
-        self.home.arena.amend(|ledger| ledger.remove(line));
-        self.pools[index].line = None;
+        let (index, ledger_key) = (self.index(pool), self.ledger_key(pool));
+        self.arena.update_ledger(|ledger| ledger.remove(ledger_key));
+        self.pools[index].ledger_key = None;
         let counts = self.pools[index].counts;
-        self.stock.give_back(counts.idle + counts.reserved);
+        self.cache.release(counts.idle + counts.reserved);
         if counts.is_short() {
             self.stop_waiting(index);
         }
@@ -138,11 +140,11 @@ impl Pools {
         !self.counts(pool).is_short()
     }
 
-    /// Sets one segment aside, drawing it from the arena if need be.
+    /// Sets one segment aside, allocating it from the arena if need be.
     ///
     /// False if the pool is at its size, or the arena has none for it; in the second case the core
     /// is woken, and [`refresh`](Self::refresh) is true, when that may have changed. While any pool
-    /// waits for promised segments, none draws beyond its `required`.
+    /// waits for promised segments, none allocates beyond its `required`.
     #[inline]
     pub fn reserve(&mut self, pool: PoolId) -> bool {
         let index = self.index(pool);
@@ -150,7 +152,7 @@ impl Pools {
         if counts.busy() >= counts.size && !self.has_grown(index) {
             return false;
         }
-        if self.pools[index].counts.idle == 0 && !self.draw_or_wait(index) {
+        if self.pools[index].counts.idle == 0 && !self.allocate_or_wait(index) {
             self.was_refused = true;
             return false;
         }
@@ -171,7 +173,7 @@ impl Pools {
         assert!(n <= counts.reserved, "fewer segments are reserved");
         counts.reserved -= n;
         counts.idle += n;
-        shed(counts, &mut self.stock, &self.home.arena);
+        release_excess(counts, &mut self.cache, &self.arena);
     }
 
     /// Takes a reserved segment, whole and with nothing filled. Its old bytes are still in it.
@@ -186,28 +188,28 @@ impl Pools {
         counts.reserved -= 1;
         counts.in_use += 1;
         let pool = pool.index;
-        self.stock.take(Label { pool, tag })
+        self.cache.take(Label { pool, tag })
     }
 
-    /// The tag of the next segment that has come home. It is *reserved* again in its pool.
+    /// The tag of the next segment that has returned. It is *reserved* again in its pool.
     #[inline]
     pub fn next_returned(&mut self) -> Option<u32> {
         loop {
-            let label = self.stock.restock()?;
+            let label = self.cache.reclaim()?;
             let pool = &mut self.pools[label.pool as usize];
             pool.counts.in_use -= 1;
-            if pool.line.is_some() {
+            if pool.ledger_key.is_some() {
                 pool.counts.reserved += 1;
                 return Some(label.tag);
             }
             if pool.counts.in_use == 0 {
                 self.pools.remove(label.pool as usize);
             }
-            self.stock.give_back(1);
+            self.cache.release(1);
         }
     }
 
-    /// Takes up new sizes, gives idle excess to the arena and draws promised segments. Call it on
+    /// Takes up new sizes, gives idle excess to the arena and allocates promised segments. Call it on
     /// each poll: it is two loads when nothing has changed, and never waits for another core.
     ///
     /// True if it is worth asking again: a size changed, a pool began or ceased to wait for its
@@ -215,12 +217,12 @@ impl Pools {
     /// them.
     #[inline]
     pub fn refresh(&mut self) -> bool {
-        if self.home.hear(News::Ledger) {
-            self.follow_ledger();
+        if self.signals.take(Signal::Ledger) {
+            self.read_ledger();
         }
-        if self.home.hear(News::Supply) {
+        if self.signals.take(Signal::Supply) {
             self.has_changed |= mem::take(&mut self.was_refused);
-            self.keep_promises();
+            self.fill_short_pools();
         }
         mem::take(&mut self.has_changed)
     }
@@ -236,15 +238,15 @@ impl Pools {
     #[inline]
     pub fn is_wanted_back(&self, pool: PoolId) -> bool {
         let counts = self.counts(pool);
-        counts.busy() > counts.allowance(self.home.arena.is_in_debt())
+        counts.busy() > counts.allowance(self.arena.has_short_pool())
     }
 
     /// The free segments on this core: the sum of its pools' idle and reserved ones.
     pub fn stocked(&self) -> usize {
-        self.stock.len()
+        self.cache.len()
     }
 
-    /// The segments that were taken and have not come home, those of destroyed pools included.
+    /// The segments that were taken and have not returned, those of destroyed pools included.
     pub fn in_use(&self) -> usize {
         self.pools.iter().map(|(_, pool)| pool.counts.in_use).sum()
     }
@@ -257,9 +259,9 @@ impl Pools {
         id.index as usize
     }
 
-    fn line(&self, id: PoolId) -> usize {
+    fn ledger_key(&self, id: PoolId) -> usize {
         let pool = &self.pools[self.index(id)];
-        pool.line.expect("a live pool is in the ledger")
+        pool.ledger_key.expect("a live pool is in the ledger")
     }
 
     /// Applies limits that the ledger has accepted.
@@ -273,7 +275,7 @@ impl Pools {
         self.has_changed |= counts.size != old_size;
 
         // A pool that waits already keeps its place in the queue, and is served from there.
-        while !was_short && counts.is_short() && self.stock.draw() {
+        while !was_short && counts.is_short() && self.cache.allocate() {
             counts.idle += 1;
         }
         match (was_short, counts.is_short()) {
@@ -282,45 +284,45 @@ impl Pools {
             _ => {}
         }
         let counts = &mut self.pools[index].counts;
-        shed(counts, &mut self.stock, &self.home.arena);
+        release_excess(counts, &mut self.cache, &self.arena);
     }
 
     fn start_waiting(&mut self, index: usize) {
         self.short.push_back(index);
-        self.home.arena.add_short_pool();
-        self.home.arena.ledger().tell_cores();
-        self.keep_promises();
+        self.arena.add_short_pool();
+        self.arena.ledger().notify_cores();
+        self.fill_short_pools();
     }
 
     fn stop_waiting(&mut self, index: usize) {
         let place = self.short.iter().position(|&short| short == index);
         self.short.remove(place.expect("a short pool is queued"));
-        self.home.arena.remove_short_pool();
+        self.arena.remove_short_pool();
         self.has_changed = true;
     }
 
-    fn keep_promises(&mut self) {
+    fn fill_short_pools(&mut self) {
         while self
             .short
             .front()
             .copied()
-            .is_some_and(|index| self.draw_or_wait(index))
+            .is_some_and(|index| self.allocate_or_wait(index))
         {}
     }
 
-    /// Adds an idle segment to a pool, or else arranges to hear when to try again.
-    fn draw_or_wait(&mut self, index: usize) -> bool {
-        self.draw(index) || {
-            self.home.arena.waiters().enlist(&self.home);
-            self.draw(index)
+    /// Adds an idle segment to a pool, or else registers to be woken when one is free.
+    fn allocate_or_wait(&mut self, index: usize) -> bool {
+        self.allocate(index) || {
+            self.arena.waiters().register(&self.signals);
+            self.allocate(index)
         }
     }
 
-    fn draw(&mut self, index: usize) -> bool {
+    fn allocate(&mut self, index: usize) -> bool {
         let counts = &mut self.pools[index].counts;
         let was_short = counts.is_short();
-        let may_draw = was_short || !self.home.arena.is_in_debt();
-        if !(may_draw && self.stock.draw()) {
+        let may_allocate = was_short || !self.arena.has_short_pool();
+        if !(may_allocate && self.cache.allocate()) {
             return false;
         }
         counts.idle += 1;
@@ -338,30 +340,30 @@ impl Pools {
         if !self.has_stale_sizes || counts.busy() >= counts.max {
             return false;
         }
-        let home = Arc::clone(&self.home);
-        self.adopt_sizes(&home.arena.ledger());
+        let arena = self.arena.clone();
+        self.apply_sizes(&arena.ledger());
         counts.busy() < self.pools[index].counts.size
     }
 
     #[cold]
-    fn follow_ledger(&mut self) {
-        let home = Arc::clone(&self.home);
-        match home.arena.try_ledger() {
-            Some(ledger) => self.adopt_sizes(&ledger),
+    fn read_ledger(&mut self) {
+        let arena = self.arena.clone();
+        match arena.try_ledger() {
+            Some(ledger) => self.apply_sizes(&ledger),
             // Rather than wait for the core that has it, try again on the next poll.
-            None => return home.tell(News::Ledger),
+            None => return self.signals.notify(Signal::Ledger),
         }
-        self.has_changed |= home.arena.is_in_debt();
+        self.has_changed |= arena.has_short_pool();
         for (_, pool) in self
             .pools
             .iter_mut()
-            .filter(|(_, pool)| pool.line.is_some())
+            .filter(|(_, pool)| pool.ledger_key.is_some())
         {
-            shed(&mut pool.counts, &mut self.stock, &home.arena);
+            release_excess(&mut pool.counts, &mut self.cache, &arena);
         }
     }
 
-    fn adopt_sizes(&mut self, ledger: &Ledger) {
+    fn apply_sizes(&mut self, ledger: &Ledger) {
         for (index, size) in ledger.sizes(self.core) {
             self.has_changed |= mem::replace(&mut self.pools[index].counts.size, size) != size;
         }
@@ -371,19 +373,19 @@ impl Pools {
 
 /// Gives the arena the idle segments that a pool may not keep.
 #[inline]
-fn shed(counts: &mut PoolCounts, stock: &mut Stock, arena: &Arena) {
-    let excess = counts.excess(arena.is_in_debt());
+fn release_excess(counts: &mut PoolCounts, cache: &mut LocalCache, arena: &Arena) {
+    let excess = counts.excess(arena.has_short_pool());
     counts.idle -= excess;
-    stock.give_back(excess);
+    cache.release(excess);
 }
 
 impl Drop for Pools {
     fn drop(&mut self) {
-        let arena = &self.home.arena;
-        arena.amend(|ledger| {
+        let arena = &self.arena;
+        arena.update_ledger(|ledger| {
             ledger.leave(self.core);
-            let lines = self.pools.iter().filter_map(|(_, pool)| pool.line);
-            lines.for_each(|line| ledger.remove(line));
+            let keys = self.pools.iter().filter_map(|(_, pool)| pool.ledger_key);
+            keys.for_each(|ledger_key| ledger.remove(ledger_key));
         });
         self.short.drain(..).for_each(|_| arena.remove_short_pool());
     }
@@ -391,7 +393,10 @@ impl Drop for Pools {
 
 impl fmt::Debug for Pools {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let live = self.pools.iter().filter(|(_, pool)| pool.line.is_some());
+        let live = self
+            .pools
+            .iter()
+            .filter(|(_, pool)| pool.ledger_key.is_some());
         let counts = live.map(|(index, pool)| (index, pool.counts));
         f.debug_map().entries(counts).finish()
     }

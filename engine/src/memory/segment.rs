@@ -138,7 +138,7 @@ impl Segment {
         self.reference.is_some()
     }
 
-    /// Carves off the first `n` spare bytes for another writer.
+    /// Splits off the first `n` spare bytes for another writer.
     ///
     /// # Panics
     /// If fewer are spare, or anything is filled.
@@ -171,7 +171,7 @@ impl Segment {
     }
 
     /// If no other view of the segment is left, becomes the whole of it with nothing filled, and
-    /// is true. The bytes are untouched.
+    /// returns true. The bytes are untouched.
     #[inline]
     pub fn rewind(&mut self) -> bool {
         let Some(only) = self.reference.take_if(|reference| reference.is_unique()) else {
@@ -181,10 +181,10 @@ impl Segment {
         true
     }
 
-    /// Swaps the core, pool and tag that the two segments come home to, then drops this view.
+    /// Swaps the core, pool and tag that the two segments return to, then drops this view.
     ///
-    /// So a receiver pays for a segment that was handed over with an empty one of its own. Nothing
-    /// is swapped unless both are of one arena.
+    /// A receiver uses it to exchange an empty segment of its own for a full one of the sender's.
+    /// Nothing is swapped unless both are of one arena.
     #[inline]
     pub fn trade_owner(self, other: &Slice) {
         if let (Some(ours), Some(theirs)) = (&self.reference, other.reference()) {

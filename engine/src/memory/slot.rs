@@ -116,8 +116,8 @@ impl Slot<'_> {
             }
         }
         self.segment.advance(self.next);
-        // A writer of many channels is back here only later, and no hardware prefetcher follows
-        // that many streams. A small record may cross a line, and the next large one spans many.
+        // Prefetch where the next record will go, because no hardware prefetcher follows a writer
+        // of many channels. That is two lines for a small record, and the length of a large one.
         self.segment.prefetch_spare(PREFETCH_BYTES - LINE_BYTES);
         self.segment.prefetch_spare(PREFETCH_BYTES);
         if self.start > 0 && self.next > 2 * LINE_BYTES {

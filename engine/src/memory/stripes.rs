@@ -1,4 +1,4 @@
-//! The arena in one stripe for each NUMA node, with a free list each, so that a core draws nearby
+//! The arena in one stripe for each NUMA node, with a free list each, so that a core gets nearby
 //! memory while there is any.
 
 use crossbeam_utils::CachePadded;
@@ -51,7 +51,7 @@ impl Stripes {
         Stripes { striping, free }
     }
 
-    /// The stripe that a core on `node` should draw from first.
+    /// The stripe that a core on `node` should allocate from first.
     pub(super) fn nearest(&self, node: Option<usize>) -> usize {
         let mut nodes = self.striping.nodes.iter().take(self.free.len());
         nodes.position(|&n| Some(n) == node).unwrap_or(0)
@@ -102,7 +102,7 @@ mod tests {
     }
 
     #[test]
-    fn a_core_draws_from_its_own_node_first_and_then_from_any() {
+    fn a_core_allocates_from_its_own_node_first_and_then_from_any() {
         let header = |index| Header::new(index, NonNull::dangling(), 0);
         let headers: Vec<Header> = (0..4).map(header).collect();
         let stripes = Stripes::new(Striping::new(vec![3, 5, 6], MIB, 4), &headers);

@@ -3,28 +3,16 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use super::alarm::Alarm;
-use super::driver::Choice;
+use super::driver::{Choice, Driver};
 use super::epoll::Epoll;
+use super::error::DriverError;
+use super::options::Mode;
 use super::socket::Socket;
 use super::sockets::Sockets;
+use super::timer::Timer;
 use super::uring::Uring;
-use super::{Driver, DriverError, Mode};
+use super::wait::{Pace, Wait};
 use crate::Waker;
-
-/// Whether the caller will poll again at once, or may go to sleep.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Pace {
-    Spinning,
-    Sleeping,
-}
-
-/// Whether a driver sleeps until something happens. The alarm sets the limit.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Wait {
-    Block,
-    No,
-}
 
 pub(super) enum Backend {
     Uring(Box<Uring>),
@@ -35,13 +23,13 @@ impl Backend {
     pub(super) fn new(
         driver: &Driver,
         waker: &Waker,
-        alarm: &Alarm,
+        timer: &Timer,
         choice: &mut Choice,
     ) -> Result<Self, DriverError> {
         let backend = match Self::uring(driver, waker, choice)? {
             Some(uring) => Self::Uring(Box::new(uring)),
             None => Self::Epoll(
-                Epoll::new(waker, alarm).map_err(|error| DriverError::no_descriptor(&error))?,
+                Epoll::new(waker, timer).map_err(|error| DriverError::no_descriptor(&error))?,
             ),
         };
         if let Some(time) = driver.options.busy_poll {
@@ -91,7 +79,7 @@ impl Backend {
         }
     }
 
-    /// Sets the due operations going. `collect` or `wait` must follow.
+    /// Starts the due operations. `collect` or `wait` must follow.
     #[inline]
     pub(super) fn start(&mut self, sockets: &mut Sockets, pace: Pace) -> io::Result<()> {
         match self {
@@ -148,10 +136,10 @@ impl Backend {
         }
     }
 
-    /// Gives back now what closing would give back only later.
-    pub(super) fn wind_up(&mut self) {
+    /// Frees the ring's locked memory now, since closing the ring frees it only later.
+    pub(super) fn unregister_buffers(&mut self) {
         if let Self::Uring(uring) = self {
-            uring.wind_up();
+            uring.unregister_buffers();
         }
     }
 }

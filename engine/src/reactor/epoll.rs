@@ -3,24 +3,25 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::{io, mem};
 
-use super::alarm::Alarm;
-use super::backend::Wait;
+use super::completion::SocketId;
 use super::socket::{Input, Op, Stage};
 use super::sockets::{Attempt, Sockets};
-use super::{Pace, SocketId, sys};
+use super::sys;
+use super::timer::Timer;
+use super::wait::{Pace, Wait};
 use crate::Waker;
 
 const EVENTS_PER_WAIT: usize = 256;
 
-/// A turn that has made calls of its own need not ask for readiness too, but only this many in a
-/// row, or one busy socket would starve the rest.
-const TURNS_WITHOUT_ASKING: u32 = 8;
+/// How many turns in a row may skip `epoll_wait` because they made calls of their own. Without a
+/// limit, one busy socket would starve the rest.
+const MAX_SKIPPED_WAITS: u32 = 8;
 
 const WAKER: u64 = u64::MAX;
-const ALARM: u64 = u64::MAX - 1;
+const TIMER: u64 = u64::MAX - 1;
 
-const TROUBLE: i32 = libc::EPOLLERR | libc::EPOLLHUP;
-const STOPS_A_READ: i32 = TROUBLE | libc::EPOLLRDHUP | libc::EPOLLPRI;
+const FAILURE: i32 = libc::EPOLLERR | libc::EPOLLHUP;
+const STOPS_A_READ: i32 = FAILURE | libc::EPOLLRDHUP | libc::EPOLLPRI;
 
 /// `_IOW(0x8A, 0x01, struct epoll_params)`.
 const SET_PARAMETERS: u32 = 0x4008_8A01;
@@ -32,11 +33,11 @@ pub(super) struct Epoll {
     ready: usize,
     pace: Pace,
     made_calls: bool,
-    turns_without_asking: u32,
+    skipped_waits: u32,
 }
 
 impl Epoll {
-    pub(super) fn new(waker: &Waker, alarm: &Alarm) -> io::Result<Self> {
+    pub(super) fn new(waker: &Waker, timer: &Timer) -> io::Result<Self> {
         let epoll = Self {
             // SAFETY: the call takes no pointer and opens a descriptor.
             fd: unsafe { sys::descriptor(libc::epoll_create1(libc::EPOLL_CLOEXEC)) }?,
@@ -44,11 +45,11 @@ impl Epoll {
             ready: 0,
             pace: Pace::Sleeping,
             made_calls: false,
-            turns_without_asking: 0,
+            skipped_waits: 0,
         };
         // Each write to an eventfd is an edge, so it never has to be read.
         epoll.control(libc::EPOLL_CTL_ADD, waker.fd(), libc::EPOLLIN, WAKER)?;
-        epoll.control(libc::EPOLL_CTL_ADD, alarm.as_fd(), libc::EPOLLIN, ALARM)?;
+        epoll.control(libc::EPOLL_CTL_ADD, timer.as_fd(), libc::EPOLLIN, TIMER)?;
         Ok(epoll)
     }
 
@@ -68,7 +69,7 @@ impl Epoll {
         self.control(libc::EPOLL_CTL_ADD, fd, events, id.index() as u64)
     }
 
-    /// Closing is not enough: epoll watches a socket for as long as any process has it open.
+    /// Must precede a close, because epoll watches a socket for as long as any process has it open.
     pub(super) fn unwatch(&self, fd: BorrowedFd<'_>) {
         // This fails only for a socket that was never watched.
         let _ = self.control(libc::EPOLL_CTL_DEL, fd, 0, 0);
@@ -111,8 +112,8 @@ impl Epoll {
 
     /// Serves what is ready, without waiting.
     pub(super) fn collect(&mut self, sockets: &mut Sockets) -> io::Result<()> {
-        if self.made_calls && self.turns_without_asking < TURNS_WITHOUT_ASKING {
-            self.turns_without_asking += 1;
+        if self.made_calls && self.skipped_waits < MAX_SKIPPED_WAITS {
+            self.skipped_waits += 1;
             return Ok(());
         }
         self.wait(sockets, Wait::No)?;
@@ -121,7 +122,7 @@ impl Epoll {
     }
 
     pub(super) fn wait(&mut self, sockets: &mut Sockets, wait: Wait) -> io::Result<()> {
-        self.turns_without_asking = 0;
+        self.skipped_waits = 0;
         sockets.counts.syscalls += 1;
         self.ready = match self.fetch_events(wait) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
@@ -136,7 +137,7 @@ impl Epoll {
         for event in &self.events[..ready] {
             match event.u64 {
                 WAKER => {}
-                ALARM => sockets.on_alarm(),
+                TIMER => sockets.on_timer(),
                 index => note_readiness(sockets, index as usize, event.events as i32),
             }
         }
@@ -145,7 +146,8 @@ impl Epoll {
         }
     }
 
-    /// An outer loop may be edge-triggered itself, so no event may be left behind.
+    /// Returns whether every event was fetched. None may be left, as the outer loop may be
+    /// edge-triggered too.
     pub(super) fn begin_outer_wait(&mut self, sockets: &mut Sockets) -> io::Result<bool> {
         self.wait(sockets, Wait::No)?;
         let has_every_event = self.ready < EVENTS_PER_WAIT;
@@ -154,7 +156,7 @@ impl Epoll {
     }
 
     pub(super) fn end_outer_wait(&mut self) {
-        self.turns_without_asking = TURNS_WITHOUT_ASKING;
+        self.skipped_waits = MAX_SKIPPED_WAITS;
     }
 
     fn fetch_events(&mut self, wait: Wait) -> io::Result<usize> {
@@ -174,11 +176,11 @@ fn note_readiness(sockets: &mut Sockets, index: usize, events: i32) {
     if events & (libc::EPOLLIN | STOPS_A_READ) != 0 {
         socket.expect_input(match events & STOPS_A_READ {
             0 => Input::Likely,
-            _ => Input::Unbounded,
+            _ => Input::Exceptional,
         });
         sockets.unpark(id, Op::Receive);
     }
-    if events & (libc::EPOLLOUT | TROUBLE) != 0 {
+    if events & (libc::EPOLLOUT | FAILURE) != 0 {
         sockets.unpark(id, Op::Send);
     }
     sockets.unpark(id, Op::Establish);

@@ -4,14 +4,14 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use super::completion::{Completion, SocketId};
 use super::socket::{Op, Role, Stage};
 use super::sockets::{Attempt, Sockets};
-use super::{Completion, SocketId};
 
 /// Keeps a flood of connections from delaying the established ones.
 const ACCEPTS_PER_TURN: usize = 16;
 
-/// Nothing announces that descriptors are to be had again, so a listener has to look.
+/// How long a listener waits after running out of descriptors. No event says when one is free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 impl Sockets {
@@ -38,7 +38,7 @@ impl Sockets {
                     return Attempt::WouldBlock;
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(_) if self.alarm.ring_within(ACCEPT_PAUSE, Instant::now()).is_ok() => {
+                Err(_) if self.timer.fire_within(ACCEPT_PAUSE, Instant::now()).is_ok() => {
                     self[listener][Op::Establish] = Stage::Parked;
                     if !self.paused_listeners.contains(&listener) {
                         self.paused_listeners.push(listener);
@@ -52,8 +52,8 @@ impl Sockets {
         Attempt::Made
     }
 
-    pub(super) fn on_alarm(&mut self) {
-        self.alarm.on_rung();
+    pub(super) fn on_timer(&mut self) {
+        self.timer.on_fired();
         while let Some(listener) = self.paused_listeners.pop() {
             self.unpark(listener, Op::Establish);
         }
@@ -68,14 +68,5 @@ impl Sockets {
         };
         self.finish_connect(id, result);
         Attempt::Made
-    }
-
-    pub(super) fn finish_connect(&mut self, id: SocketId, result: io::Result<()>) {
-        let socket = &mut self[id];
-        socket[Op::Establish] = Stage::Idle;
-        socket.role = Role::Stream;
-        let result = result.and_then(|()| socket.fd.set_nonblocking(false));
-        self.completions
-            .push_back(Completion::Connected { socket: id, result });
     }
 }

@@ -3,19 +3,22 @@
 //! This file holds the interface and the rules of waiting. `sockets` holds what both drivers
 //! share, and `uring` and `epoll` hold how each talks to the kernel.
 
-mod alarm;
 mod backend;
 mod completion;
-mod conversation;
+mod direct_calls;
 mod driver;
 mod epoll;
+mod error;
 mod establish;
-mod loans;
+mod options;
 mod socket;
 mod sockets;
 mod sys;
+mod timer;
 mod transfer;
 mod uring;
+mod wait;
+mod zero_copy_pins;
 
 use std::io;
 use std::marker::PhantomData;
@@ -23,20 +26,23 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use alarm::Alarm;
-use backend::{Backend, Pace, Wait};
+use backend::Backend;
 pub use completion::{Completion, IoCounts, SocketId};
 use driver::Choice;
-pub use driver::{Driver, DriverError, Mode, ReactorOptions, ZeroCopy};
+pub use driver::Driver;
+pub use error::DriverError;
+pub use options::{Mode, ReactorOptions, ZeroCopy};
 use socket::{Op, Role};
 use sockets::Sockets;
+use timer::Timer;
 use transfer::{Sink, Source};
+use wait::{Pace, Wait};
 
 use crate::process::Process;
 use crate::{Segment, Slice, Waker};
 
-/// Keeps a deadline within what a clock can hold. A longer wait sets the alarm again.
-const LONGEST_ALARM: Duration = Duration::from_secs(24 * 60 * 60);
+/// Keeps a deadline within what a clock can hold. A longer wait sets the timer again.
+const LONGEST_TIMER: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// How long a dropped reactor lets zero-copy sends reach their peers before it resets them.
 const DROP_GRACE: Duration = Duration::from_millis(250);
@@ -59,7 +65,7 @@ pub struct Reactor {
     choice: Choice,
     is_in_outer_wait: bool,
     process: Process,
-    /// A ring answers only to the thread that made it.
+    /// Only the thread that made a ring may enter it.
     not_send: PhantomData<*const ()>,
 }
 
@@ -68,10 +74,10 @@ impl Reactor {
     pub fn new(driver: &Driver, waker: Waker) -> Result<Self, DriverError> {
         DriverError::unless_current(driver.process)?;
         let mut choice = driver.choice.clone();
-        let alarm = Alarm::new().map_err(|error| DriverError::no_descriptor(&error))?;
+        let timer = Timer::new().map_err(|error| DriverError::no_descriptor(&error))?;
         Ok(Self {
-            backend: Backend::new(driver, &waker, &alarm, &mut choice)?,
-            sockets: Sockets::new(alarm),
+            backend: Backend::new(driver, &waker, &timer, &mut choice)?,
+            sockets: Sockets::new(timer),
             waker,
             choice,
             is_in_outer_wait: false,
@@ -133,8 +139,8 @@ impl Reactor {
         self.backend.watch(&self.sockets[socket])
     }
 
-    /// A forked child shares the ring. An entry that it queued would have the kernel write to the
-    /// child's addresses in the parent.
+    /// Fails in a forked child. It shares the ring, so the kernel would run its entries against the
+    /// parent's memory.
     #[inline]
     fn check_process(&self) -> io::Result<()> {
         DriverError::unless_current(self.process).map_err(io::Error::other)
@@ -222,7 +228,7 @@ impl Reactor {
         }
     }
 
-    /// Has the alarm end the next wait at `limit` after `since`. False if that time has come.
+    /// Sets the timer to end the next wait at `limit` after `since`. False if that time has come.
     fn limit_wait(
         &mut self,
         limit: Option<Duration>,
@@ -233,8 +239,8 @@ impl Reactor {
         let left = limit.saturating_sub(now - *since.get_or_insert(now));
         if !left.is_zero() {
             self.sockets
-                .alarm
-                .ring_within(left.min(LONGEST_ALARM), now)?;
+                .timer
+                .fire_within(left.min(LONGEST_TIMER), now)?;
         }
         Ok(!left.is_zero())
     }
@@ -246,7 +252,8 @@ impl Reactor {
             Wait::Block
         };
         let waited = self.backend.wait(&mut self.sockets, wait);
-        // Gathering sends segments home, and each would signal a core that still seemed asleep.
+        // End the sleep first: gathering returns segments, and each would write to the eventfd of a
+        // core that seemed asleep.
         self.waker.end_sleep();
         self.backend.gather(&mut self.sockets);
         waited
@@ -311,13 +318,13 @@ impl Reactor {
 impl Drop for Reactor {
     fn drop(&mut self) {
         if !self.process.is_current() {
-            // The kernel works on the parent's buffers, never on these copies.
+            // Free the buffers at once: the kernel works on the parent's, never on these copies.
             return self.sockets.discard();
         }
         self.end_outer_wait();
         let mut is_drained = |abort, limit| self.drain(abort, limit).unwrap_or(false);
         if is_drained(false, DROP_GRACE) || is_drained(true, DROP_LIMIT) {
-            self.backend.wind_up();
+            self.backend.unregister_buffers();
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::SocketId;
-use super::loans::LoanId;
+use super::completion::SocketId;
 use super::transfer::{Incoming, Outgoing};
+use super::zero_copy_pins::PinId;
 
 /// What a socket can have in flight, one of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub(super) enum Stage {
     Idle,
     /// Queued for the driver's next turn.
     Due,
-    /// Waiting for epoll or the alarm. The kernel holds no buffer.
+    /// Waiting for epoll or the timer. The kernel holds no buffer.
     Parked,
     /// The kernel's, buffers and all, until its completion is reaped.
     InRing {
@@ -45,8 +45,8 @@ pub(super) enum Input {
     Likely,
     /// The last read came up short, so another would be wasted.
     Drained,
-    /// An end, an error or urgent data is queued, and a short read may have stopped before it.
-    Unbounded,
+    /// Always read: an end, an error or urgent data is queued, and a short read may stop before it.
+    Exceptional,
 }
 
 pub(super) struct Socket {
@@ -61,12 +61,12 @@ pub(super) struct Socket {
     pub(super) incoming: Incoming,
     pub(super) input: Input,
     /// Spinning polls left in which the receive may be tried directly.
-    pub(super) patience: u32,
+    pub(super) spin_budget: u32,
     /// Whether zero-copy sends are worth it; `None` until the first large send.
     pub(super) zero_copy: Option<bool>,
-    /// The loan of the send in flight.
-    pub(super) loan: Option<LoanId>,
-    pub(super) open_loans: u32,
+    /// The pin of the send in flight.
+    pub(super) pin: Option<PinId>,
+    pub(super) open_pins: u32,
 }
 
 impl Socket {
@@ -80,10 +80,10 @@ impl Socket {
             outgoing: Outgoing::default(),
             incoming: Incoming::default(),
             input: Input::Likely,
-            patience: 0,
+            spin_budget: 0,
             zero_copy: None,
-            loan: None,
-            open_loans: 0,
+            pin: None,
+            open_pins: 0,
         }
     }
 
@@ -92,7 +92,7 @@ impl Socket {
     }
 
     pub(super) fn expect_input(&mut self, input: Input) {
-        if self.input != Input::Unbounded {
+        if self.input != Input::Exceptional {
             self.input = input;
         }
     }

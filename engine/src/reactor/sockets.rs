@@ -13,16 +13,17 @@ use std::{io, mem};
 
 use slab::Slab;
 
-use super::alarm::Alarm;
-use super::completion::Path;
-use super::conversation::{Conversation, PATIENCE_POLLS};
-use super::loans::{LoanId, Loans};
+use super::completion::{Completion, IoCounts, Path, SocketId};
+use super::direct_calls::{DirectCallPolicy, SPIN_BUDGET_POLLS};
 use super::socket::{Input, Op, Role, Socket, Stage};
+use super::sys;
+use super::timer::Timer;
 use super::transfer::{Sink, Source};
-use super::{Completion, IoCounts, Pace, SocketId, sys};
+use super::wait::Pace;
+use super::zero_copy_pins::{PinId, ZeroCopyPins};
 
-/// How long a peer that has stopped reading may keep a closed socket's slices on loan.
-const LOAN_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a peer that has stopped reading may keep a closed socket's slices pinned.
+const PIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How a direct call went.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,27 +36,27 @@ pub(super) struct Sockets {
     table: Slab<Socket>,
     generation: u32,
     due: [VecDeque<SocketId>; 3],
-    conversation: Conversation,
+    direct_calls: DirectCallPolicy,
     /// Operations of closed sockets that the ring has yet to be told to cancel.
     pub(super) cancellations: Vec<(SocketId, Op)>,
     pub(super) paused_listeners: Vec<SocketId>,
-    pub(super) alarm: Alarm,
-    pub(super) loans: Loans,
+    pub(super) timer: Timer,
+    pub(super) pins: ZeroCopyPins,
     pub(super) completions: VecDeque<Completion>,
     pub(super) counts: IoCounts,
 }
 
 impl Sockets {
-    pub(super) fn new(alarm: Alarm) -> Self {
+    pub(super) fn new(timer: Timer) -> Self {
         Self {
             table: Slab::new(),
             generation: 0,
             due: Default::default(),
-            conversation: Conversation::default(),
+            direct_calls: DirectCallPolicy::default(),
             cancellations: Vec::new(),
             paused_listeners: Vec::new(),
-            alarm,
-            loans: Loans::default(),
+            timer,
+            pins: ZeroCopyPins::default(),
             completions: VecDeque::new(),
             counts: IoCounts::default(),
         }
@@ -97,13 +98,13 @@ impl Sockets {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.table.is_empty() && self.loans.is_empty()
+        self.table.is_empty() && self.pins.is_empty()
     }
 
     /// Frees every buffer and descriptor, in flight or not. Only a forked child may.
     pub(super) fn discard(&mut self) {
         self.table.clear();
-        self.loans = Loans::default();
+        self.pins = ZeroCopyPins::default();
     }
 
     pub(super) fn make_due(&mut self, id: SocketId, op: Op) {
@@ -120,7 +121,8 @@ impl Sockets {
         }
     }
 
-    /// A driver takes no more than this in a turn, as an operation can become due again at once.
+    /// How many operations are due. A driver takes no more in a turn, as one can become due again
+    /// at once.
     pub(super) fn due(&self, op: Op) -> usize {
         self.due[op as usize].len()
     }
@@ -149,8 +151,8 @@ impl Sockets {
         }
     }
 
-    pub(super) fn is_send_conversational(&self, id: SocketId, pace: Pace) -> bool {
-        self.conversation
+    pub(super) fn should_send_directly(&self, id: SocketId, pace: Pace) -> bool {
+        self.direct_calls
             .includes(id, self[id].outgoing.vectors.bytes(), pace)
     }
 
@@ -170,7 +172,7 @@ impl Sockets {
             Ok(0) => self.finish_send(id, Err(io::ErrorKind::WriteZero.into())),
             Ok(bytes) => {
                 self.counts.add(path, bytes);
-                self.conversation.record(id, bytes);
+                self.direct_calls.record(id, bytes);
                 let vectors = &mut self[id].outgoing.vectors;
                 vectors.advance(bytes);
                 match vectors.bytes() {
@@ -187,30 +189,30 @@ impl Sockets {
         let socket = &mut self[id];
         socket[Op::Send] = Stage::Idle;
         let mut source = socket.outgoing.finish();
-        if let (Some(loan), Source::Slices(slices)) = (socket.loan.take(), &mut source) {
-            self.loans.keep(loan, slices);
-            self.release_loan(loan);
+        if let (Some(pin), Source::Slices(slices)) = (socket.pin.take(), &mut source) {
+            self.pins.keep(pin, slices);
+            self.release_pin(pin);
         }
         self.completions.push_back(source.complete(id, result));
     }
 
-    /// Puts the send's slices on loan for one more zero-copy call.
-    pub(super) fn claim_loan(&mut self, id: SocketId) -> LoanId {
+    /// Pins the send's slices for one more zero-copy call.
+    pub(super) fn pin_send(&mut self, id: SocketId) -> PinId {
         let socket = &mut self.table[id.index()];
-        let loan = *socket.loan.get_or_insert_with(|| {
-            socket.open_loans += 1;
-            self.loans.open(id)
+        let pin = *socket.pin.get_or_insert_with(|| {
+            socket.open_pins += 1;
+            self.pins.open(id)
         });
-        self.loans.claim(loan);
-        loan
+        self.pins.retain(pin);
+        pin
     }
 
-    pub(super) fn release_loan(&mut self, loan: LoanId) {
-        let id = self.loans.socket(loan);
-        if self.loans.release(loan)
+    pub(super) fn release_pin(&mut self, pin: PinId) {
+        let id = self.pins.socket(pin);
+        if self.pins.release(pin)
             && let Some(socket) = self.get(id)
         {
-            socket.open_loans -= 1;
+            socket.open_pins -= 1;
         }
     }
 
@@ -219,7 +221,7 @@ impl Sockets {
             Err(error) => self.completions.push_back(sink.complete(id, Err(error))),
             Ok(socket) => {
                 socket.incoming.begin(sink);
-                socket.patience = PATIENCE_POLLS;
+                socket.spin_budget = SPIN_BUDGET_POLLS;
                 match socket.incoming.vectors.bytes() {
                     // Reading nothing would look like the end of the stream.
                     0 => self.finish_receive(id, Err(io::ErrorKind::InvalidInput.into())),
@@ -229,18 +231,18 @@ impl Sockets {
         }
     }
 
-    /// Serves a receive for one spinning poll by asking the socket itself, if it is part of a
-    /// conversation. False if the driver has to see to it.
+    /// Tries a receive directly for one spinning poll, if the policy allows. Returns false if the
+    /// driver has to start it.
     pub(super) fn spin_on_receive(&mut self, id: SocketId) -> bool {
         let socket = &mut self.table[id.index()];
-        if socket.patience == 0
+        if socket.spin_budget == 0
             || !self
-                .conversation
+                .direct_calls
                 .includes(id, socket.incoming.vectors.bytes(), Pace::Spinning)
         {
             return false;
         }
-        socket.patience -= 1;
+        socket.spin_budget -= 1;
         if self.receive_directly(id) == Attempt::WouldBlock {
             self.make_due(id, Op::Receive);
         }
@@ -264,7 +266,7 @@ impl Sockets {
         match result {
             Ok(bytes) => {
                 self.counts.add(path, bytes);
-                self.conversation.record(id, bytes);
+                self.direct_calls.record(id, bytes);
                 let socket = &mut self[id];
                 let is_short = (1..socket.incoming.vectors.window_bytes()).contains(&bytes);
                 socket.expect_input(if is_short {
@@ -276,7 +278,7 @@ impl Sockets {
             }
             Err(error) if is_transient(&error) => self.repeat(id, Op::Receive),
             Err(error) => {
-                self[id].input = Input::Unbounded;
+                self[id].input = Input::Exceptional;
                 self.finish_receive(id, Err(error));
             }
         }
@@ -287,6 +289,15 @@ impl Sockets {
         socket[Op::Receive] = Stage::Idle;
         let sink = socket.incoming.finish(*result.as_ref().unwrap_or(&0));
         self.completions.push_back(sink.complete(id, result));
+    }
+
+    pub(super) fn finish_connect(&mut self, id: SocketId, result: io::Result<()>) {
+        let socket = &mut self[id];
+        socket[Op::Establish] = Stage::Idle;
+        socket.role = Role::Stream;
+        let result = result.and_then(|()| socket.fd.set_nonblocking(false));
+        self.completions
+            .push_back(Completion::Connected { socket: id, result });
     }
 
     /// Goes on with an operation that the kernel has handed back unfinished.
@@ -314,10 +325,10 @@ impl Sockets {
         if abort && socket.role != Role::Listener {
             sys::reset(&socket.fd);
         }
-        if socket.open_loans > 0 {
-            // A reset may have been refused. Without the limit the loans last longer, and nothing
-            // worse.
-            let _ = socket.fd.set_tcp_user_timeout(Some(LOAN_TIMEOUT));
+        if socket.open_pins > 0 {
+            // Bound the pins by time too, since a sandbox may have refused the reset. If this fails,
+            // they only last longer.
+            let _ = socket.fd.set_tcp_user_timeout(Some(PIN_TIMEOUT));
         }
         for op in Op::ALL {
             match self[id][op] {
@@ -330,7 +341,7 @@ impl Sockets {
     }
 
     /// Ends a closed socket's stream once nothing is in flight, and its descriptor once nothing is
-    /// on loan either: until then a reset may be needed to get the slices back.
+    /// pinned either: until then a reset may be needed to get the slices back.
     pub(super) fn retire_if_drained(&mut self, id: SocketId) {
         let Some(socket) = self
             .get(id)
@@ -339,23 +350,23 @@ impl Sockets {
             return;
         };
         if socket.role == Role::Stream {
-            // Closing alone would tell the peer nothing while a forked child has the socket too.
+            // Shut down first, because a close sends no FIN while a forked child has the socket too.
             // This fails only if the connection is gone already.
             let _ = socket.fd.shutdown(Shutdown::Write);
         }
-        if socket.open_loans == 0 {
+        if socket.open_pins == 0 {
             self.remove(id);
         }
     }
 }
 
 impl Drop for Sockets {
-    /// Whatever is left was not drained, because of an error, a panic or a kernel that took too
-    /// long. The kernel may still touch it, so it is given up for ever.
+    /// Leaks whatever an error, a panic or a slow kernel left undrained, since the kernel may still
+    /// touch it.
     fn drop(&mut self) {
         if !self.is_empty() {
             mem::forget(mem::take(&mut self.table));
-            mem::forget(mem::take(&mut self.loans));
+            mem::forget(mem::take(&mut self.pins));
         }
     }
 }

@@ -22,14 +22,19 @@ pub(super) unsafe fn descriptor(returned: libc::c_int) -> io::Result<OwnedFd> {
 
 /// Resets a connection and drops its unsent bytes now, even if a forked child has the socket too.
 pub(super) fn reset(socket: &socket2::Socket) {
-    let nowhere = libc::sockaddr {
+    let unspecified = libc::sockaddr {
         sa_family: libc::AF_UNSPEC as _,
         sa_data: [0; 14],
     };
     // SAFETY: the address is as long as stated.
-    let dissolved =
-        unsafe { libc::connect(socket.as_raw_fd(), &nowhere, size_of_val(&nowhere) as _) };
-    if dissolved != 0 {
+    let status = unsafe {
+        libc::connect(
+            socket.as_raw_fd(),
+            &unspecified,
+            size_of_val(&unspecified) as _,
+        )
+    };
+    if status != 0 {
         // A sandbox may refuse that; the reset then waits for the close.
         let _ = socket.set_linger(Some(Duration::ZERO));
     }

@@ -6,7 +6,8 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{io, mem};
 
-use super::{Completion, SocketId, sys};
+use super::completion::{Completion, SocketId};
+use super::sys;
 use crate::{Segment, Slice};
 
 /// The kernel's `UIO_MAXIOV`.

@@ -41,7 +41,7 @@ fn it_connects_to_its_own_listener(setup: Setup) {
         rig.expect_nothing();
         let dialled = dial(&mut rig, address);
 
-        let (mut far, mut is_connected) = (None, false);
+        let (mut peer, mut is_connected) = (None, false);
         for _ in 0..2 {
             match rig.next() {
                 Completion::Connected {
@@ -51,17 +51,17 @@ fn it_connects_to_its_own_listener(setup: Setup) {
                 Completion::Accepted {
                     listener,
                     stream,
-                    peer,
+                    peer: from,
                 } => {
-                    assert_eq!((listener, peer), (listening, stream.peer_addr().unwrap()));
-                    far = Some(stream);
+                    assert_eq!((listener, from), (listening, stream.peer_addr().unwrap()));
+                    peer = Some(stream);
                 }
                 other => panic!("{other:?}"),
             }
         }
 
         assert!(is_connected);
-        rig.echo(dialled, &far.unwrap());
+        rig.echo(dialled, &peer.unwrap());
     }
 }
 
@@ -127,15 +127,15 @@ fn a_closed_listener_frees_its_port(setup: Setup) {
 
 fn a_stream_moves_to_another_reactor(setup: Setup) {
     let (mut first, mut second) = (setup.rig(), setup.rig());
-    let (socket, mut far) = first.pair();
+    let (socket, mut peer) = first.pair();
     first.start_receive(socket);
     assert_eq!(
         first.reactor.detach(socket).unwrap_err().kind(),
         ErrorKind::ResourceBusy
     );
-    far.write_all(b"hello").unwrap();
+    peer.write_all(b"hello").unwrap();
     first.received().0.unwrap();
-    far.write_all(b"early").unwrap();
+    peer.write_all(b"early").unwrap();
 
     let moved = second
         .reactor
@@ -144,27 +144,27 @@ fn a_stream_moves_to_another_reactor(setup: Setup) {
     drop(first);
 
     assert_eq!(second.receive(moved).unwrap(), b"early");
-    second.echo(moved, &far);
+    second.echo(moved, &peer);
 }
 
 fn a_close_is_an_end_and_an_abort_a_reset(setup: Setup) {
     let mut rig = setup.rig();
     for (abort, expected) in [(false, Ok(vec![])), (true, Err(ErrorKind::ConnectionReset))] {
-        let (socket, far) = rig.pair();
+        let (socket, peer) = rig.pair();
         rig.start_receive(socket);
         rig.expect_nothing();
 
         rig.reactor.close(socket, abort);
 
         rig.received().0.unwrap_err();
-        assert_eq!(read_to_end(&far).map_err(|error| error.kind()), expected);
+        assert_eq!(read_to_end(&peer).map_err(|error| error.kind()), expected);
     }
 }
 
 fn closing_completes_each_operation_once(setup: Setup) {
     for (abort, is_submitted) in [(false, false), (false, true), (true, false), (true, true)] {
         let mut rig = setup.rig();
-        let (socket, far) = rig.blocked_pair();
+        let (socket, peer) = rig.blocked_pair();
         rig.start_receive(socket);
         if is_submitted {
             rig.expect_nothing();
@@ -186,9 +186,9 @@ fn closing_completes_each_operation_once(setup: Setup) {
         assert_eq!(ended, ["receive", "send"]);
         rig.expect_nothing();
         if !abort {
-            read_to_end(&far).unwrap();
+            read_to_end(&peer).unwrap();
         }
-        rig.poll_until_segments_are_home();
+        rig.poll_until_segments_return();
     }
 }
 

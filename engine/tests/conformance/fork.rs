@@ -9,7 +9,7 @@ use ringweir_engine::{Completion, Driver, Reactor, Waker};
 use crate::child;
 use crate::connections::listen;
 use crate::host::assert_works;
-use crate::rig::{self, LOOPBACKS, Rig, SPIN, Setup, Stock};
+use crate::rig::{self, LOOPBACKS, Memory, Rig, SPIN, Setup};
 
 on_every_setup!(
     a_close_reaches_the_peer_while_a_child_has_the_socket,
@@ -96,12 +96,12 @@ fn a_childs_own_arena_outlives_the_inherited_one(setup: Setup) {
         return;
     }
     let mut rig = setup.rig();
-    let inherited_address = rig.stock.segment().filled().as_ptr();
+    let inherited_address = rig.memory.segment().filled().as_ptr();
 
     Forked::run(&mut rig, |inherited| {
         // Nothing of the child's is at that address, so one of its next mappings will be.
         let own: Vec<_> = (0..64)
-            .map(|_| Stock::new(&rig::arena()).slice(b"own"))
+            .map(|_| Memory::new(&rig::arena()).slice(b"own"))
             .collect();
         if own.iter().all(|slice| slice.as_ptr() != inherited_address) {
             child::skip(setup, "the child's arenas all went elsewhere");

@@ -8,7 +8,7 @@ use ringweir_engine::{Arena, Completion, Driver, Mode, ReactorOptions};
 
 use crate::child;
 use crate::connections::listen;
-use crate::rig::{self, LOOPBACKS, MOMENT, PATIENCE, Rig, SEGMENT_BYTES, SPIN, Setup, pattern};
+use crate::rig::{self, LOOPBACKS, MOMENT, Rig, SEGMENT_BYTES, SPIN, Setup, TIMEOUT, pattern};
 use crate::waiting::is_readable_within;
 
 on_every_setup!(
@@ -33,9 +33,9 @@ fn arena_of(mebibytes: usize) -> Arena {
 }
 
 pub fn assert_works(rig: &mut Rig) {
-    let (socket, far) = rig.pair();
-    rig.echo(socket, &far);
-    let reader = rig::read_in_background(far);
+    let (socket, peer) = rig.pair();
+    rig.echo(socket, &peer);
+    let reader = rig::read_in_background(peer);
     rig.send(socket, &pattern(40_000)).unwrap();
     rig.reactor.close(socket, false);
     assert!(reader.join().unwrap() == pattern(40_000));
@@ -51,11 +51,11 @@ fn a_write_to_a_closed_socket_raises_no_signal(setup: Setup) {
 
     // Direct, single and vectored calls each have their own way to hold the signal back.
     for (warm_up, len) in [(10, 4), (0, 4), (0, 8000), (0, 3 * SEGMENT_BYTES)] {
-        let (socket, far) = rig.pair();
-        (0..warm_up).for_each(|_| rig.echo(socket, &far));
-        drop(far);
+        let (socket, peer) = rig.pair();
+        (0..warm_up).for_each(|_| rig.echo(socket, &peer));
+        drop(peer);
         let is_broken = (0..1000).any(|_| {
-            rig.poll_until_segments_are_home();
+            rig.poll_until_segments_return();
             rig.send(socket, &pattern(len))
                 .is_err_and(|error| error.kind() == ErrorKind::BrokenPipe)
         });
@@ -84,7 +84,7 @@ fn accepting_pauses_while_descriptors_are_out(setup: Setup) {
 
     while !rig.reactor.prepare_to_wait().unwrap() {}
     child::set_limit(libc::RLIMIT_NOFILE as _, usual);
-    assert!(is_readable_within(&rig, PATIENCE));
+    assert!(is_readable_within(&rig, TIMEOUT));
     assert!(matches!(rig.next(), Completion::Accepted { .. }));
 }
 
@@ -168,8 +168,8 @@ fn an_ordinary_user_can_restart_in_a_tight_loop(setup: Setup) {
 
     for _ in 0..20 {
         let mut rig = Rig::new(&arena_of(5), setup.options());
-        let (socket, far) = rig.pair();
-        rig.echo(socket, &far);
+        let (socket, peer) = rig.pair();
+        rig.echo(socket, &peer);
         rig.start_receive(socket);
         rig.reactor.poll(SPIN).unwrap();
         assert_eq!(rig.reactor.mode(), setup.mode);

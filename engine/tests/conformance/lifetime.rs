@@ -21,27 +21,27 @@ on_every_setup!(
     no_descriptor_outlives_its_reactor,
 );
 
-/// Leaves a blocked send, a receive and a listener in flight, and gives the peer.
+/// Leaves a blocked send, a receive and a listener in flight, and returns the peer.
 fn busy(rig: &mut Rig) -> TcpStream {
-    let (socket, far) = rig.blocked_pair();
+    let (socket, peer) = rig.blocked_pair();
     rig.start_receive(socket);
     listen(rig, LOOPBACKS[0]);
     rig.expect_nothing();
-    far
+    peer
 }
 
 fn a_drop_takes_everything_back_from_the_kernel(setup: Setup) {
     let mut rig = setup.rig();
-    let mut far = busy(&mut rig);
+    let mut peer = busy(&mut rig);
 
     drop(rig.reactor);
 
-    assert_eq!(rig.stock.in_use(), 0);
-    let mut segments: Vec<_> = (0..SEGMENTS).map(|_| rig.stock.segment()).collect();
+    assert_eq!(rig.memory.in_use(), 0);
+    let mut segments: Vec<_> = (0..SEGMENTS).map(|_| rig.memory.segment()).collect();
     segments
         .iter_mut()
         .for_each(|segment| segment.extend_from_slice(&[0; SEGMENT_BYTES]));
-    let _ = far.write_all(b"too late");
+    let _ = peer.write_all(b"too late");
     thread::sleep(MOMENT);
     assert!(
         segments
@@ -53,12 +53,12 @@ fn a_drop_takes_everything_back_from_the_kernel(setup: Setup) {
 fn a_panic_takes_everything_back_from_the_kernel(setup: Setup) {
     let mut rig = setup.rig();
     let (socket, _far) = rig.blocked_pair();
-    let second = rig.stock.slices(b"one send too many");
+    let second = rig.memory.slices(b"one send too many");
     let mut reactor = rig.reactor;
 
     panic::catch_unwind(AssertUnwindSafe(move || reactor.send(socket, second))).unwrap_err();
 
-    assert_eq!(rig.stock.in_use(), 0);
+    assert_eq!(rig.memory.in_use(), 0);
 }
 
 fn a_forgotten_reactor_keeps_what_the_kernel_has(setup: Setup) {
@@ -67,15 +67,15 @@ fn a_forgotten_reactor_keeps_what_the_kernel_has(setup: Setup) {
         return;
     }
     let mut rig = setup.rig();
-    let mut far = busy(&mut rig);
+    let mut peer = busy(&mut rig);
 
     mem::forget(rig.reactor);
 
-    assert_eq!(rig.stock.in_use(), 2);
-    drop(rig.stock);
-    far.write_all(b"still welcome").unwrap();
+    assert_eq!(rig.memory.in_use(), 2);
+    drop(rig.memory);
+    peer.write_all(b"still welcome").unwrap();
     let mut sent = vec![0; SEGMENT_BYTES];
-    far.read_exact(&mut sent).unwrap();
+    peer.read_exact(&mut sent).unwrap();
     assert!(sent == pattern(SEGMENT_BYTES));
 }
 
@@ -92,19 +92,19 @@ fn buffers_are_forgotten_if_the_kernel_cannot_be_asked(setup: Setup) {
     drop(rig.reactor);
 
     let kept = usize::from(setup.mode != Mode::Epoll);
-    assert_eq!(rig.stock.in_use(), kept);
+    assert_eq!(rig.memory.in_use(), kept);
 }
 
 fn a_late_notification_never_reaches_the_slots_new_socket(setup: Setup) {
     let mut rig = setup.rig();
     let (old, old_far, message) = sent_but_unread(&mut rig);
     drop(rig.reactor.detach(old).unwrap());
-    assert_eq!(rig.stock.in_use() > 0, setup.zero_copy == ZeroCopy::Always);
+    assert_eq!(rig.memory.in_use() > 0, setup.zero_copy == ZeroCopy::Always);
     let (new, new_far) = rig.pair();
     assert_eq!(new.index(), old.index());
 
     assert!(rig::read_to_end(&old_far).unwrap() == message);
-    rig.poll_until_segments_are_home();
+    rig.poll_until_segments_return();
 
     rig.expect_nothing();
     rig.echo(new, &new_far);
@@ -112,33 +112,33 @@ fn a_late_notification_never_reaches_the_slots_new_socket(setup: Setup) {
 
 /// Completes a send of more than the peer's window, so that the rest waits in the sender's queue.
 fn sent_but_unread(rig: &mut Rig) -> (SocketId, TcpStream, Vec<u8>) {
-    let (near, far) = rig::streams(LOOPBACKS[0]);
-    socket2::SockRef::from(&near)
+    let (local, peer) = rig::streams(LOOPBACKS[0]);
+    socket2::SockRef::from(&local)
         .set_send_buffer_size(1 << 20)
         .unwrap();
-    socket2::SockRef::from(&far)
+    socket2::SockRef::from(&peer)
         .set_recv_buffer_size(64 * 1024)
         .unwrap();
-    let socket = rig.reactor.attach(near).unwrap();
+    let socket = rig.reactor.attach(local).unwrap();
     let message = pattern(200_000);
     rig.send(socket, &message).unwrap();
-    (socket, far, message)
+    (socket, peer, message)
 }
 
 fn sent_bytes_survive_the_reuse_of_their_segment(setup: Setup) {
     let mut rig = setup.rig();
-    let (socket, far, message) = sent_but_unread(&mut rig);
+    let (socket, peer, message) = sent_but_unread(&mut rig);
 
-    let free = SEGMENTS - rig.stock.in_use();
-    let mut segments: Vec<_> = (0..free).map(|_| rig.stock.segment()).collect();
+    let free = SEGMENTS - rig.memory.in_use();
+    let mut segments: Vec<_> = (0..free).map(|_| rig.memory.segment()).collect();
     segments
         .iter_mut()
         .for_each(|segment| segment.extend_from_slice(&[0; SEGMENT_BYTES]));
     drop(segments);
     rig.reactor.close(socket, false);
 
-    assert!(rig::read_to_end(&far).unwrap() == message);
-    rig.poll_until_segments_are_home();
+    assert!(rig::read_to_end(&peer).unwrap() == message);
+    rig.poll_until_segments_return();
 }
 
 fn no_descriptor_outlives_its_reactor(setup: Setup) {
@@ -157,10 +157,10 @@ fn no_descriptor_outlives_its_reactor(setup: Setup) {
         rig.reactor.close(socket, round % 2 == 0);
         rig.received().0.unwrap_err();
     }
-    rig.poll_until_segments_are_home();
+    rig.poll_until_segments_return();
     assert_eq!(child::open_descriptors(), when_empty);
 
-    let far = busy(&mut rig);
-    drop((rig, far));
+    let peer = busy(&mut rig);
+    drop((rig, peer));
     assert_eq!(child::open_descriptors(), at_start);
 }

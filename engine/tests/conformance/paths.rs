@@ -14,9 +14,9 @@ use crate::rig::{self, SEGMENT_BYTES, SPIN, Setup, pattern};
 on_every_setup!(
     each_byte_counts_under_its_own_path,
     zero_copy_stops_once_the_kernel_has_copied,
-    a_conversation_goes_direct_and_then_falls_silent,
-    a_conversation_does_not_starve_other_sockets,
-    forced_zero_copy_outranks_a_conversation,
+    a_ping_pong_goes_direct_and_then_makes_no_calls,
+    a_ping_pong_does_not_starve_other_sockets,
+    forced_zero_copy_outranks_direct_calls,
     many_sockets_share_their_system_calls,
     a_sleeping_exchange_costs_no_more_calls_than_needed,
     the_steady_state_allocates_nothing,
@@ -25,12 +25,12 @@ on_every_setup!(
 
 fn each_byte_counts_under_its_own_path(setup: Setup) {
     let mut rig = setup.rig();
-    let (socket, mut far) = rig.pair();
-    let whole = rig.stock.slice(&pattern(SEGMENT_BYTES));
+    let (socket, mut peer) = rig.pair();
+    let whole = rig.memory.slice(&pattern(SEGMENT_BYTES));
 
     rig.reactor.send(socket, vec![whole.clone(), whole]);
     rig.sent().unwrap();
-    far.write_all(b"seven b").unwrap();
+    peer.write_all(b"seven b").unwrap();
     rig.receive(socket).unwrap();
 
     let sent = 2 * SEGMENT_BYTES as u64;
@@ -76,16 +76,16 @@ fn zero_copy_stops_once_the_kernel_has_copied(setup: Setup) {
         return child::skip(setup, "a network namespace needs root and the ip command");
     }
     let mut rig = setup.rig();
-    let (near, mut far) = rig::streams("198.51.100.1:0");
-    let socket = rig.reactor.attach(near).unwrap();
+    let (local, mut peer) = rig::streams("198.51.100.1:0");
+    let socket = rig.reactor.attach(local).unwrap();
     let message = pattern(2 * SEGMENT_BYTES);
 
     for _ in 0..3 {
         rig.send(socket, &message).unwrap();
         let mut arrived = vec![0; message.len()];
-        far.read_exact(&mut arrived).unwrap();
+        peer.read_exact(&mut arrived).unwrap();
         assert!(arrived == message);
-        rig.poll_until_segments_are_home();
+        rig.poll_until_segments_return();
     }
 
     let sends = match (setup.mode, setup.zero_copy) {
@@ -99,12 +99,12 @@ fn zero_copy_stops_once_the_kernel_has_copied(setup: Setup) {
     );
 }
 
-fn a_conversation_goes_direct_and_then_falls_silent(setup: Setup) {
+fn a_ping_pong_goes_direct_and_then_makes_no_calls(setup: Setup) {
     let mut rig = setup.rig();
     rig.wait = SPIN;
-    let (socket, mut far) = rig.pair();
+    let (socket, mut peer) = rig.pair();
 
-    (0..50).for_each(|_| rig.echo(socket, &far));
+    (0..50).for_each(|_| rig.echo(socket, &peer));
     assert!(rig.reactor.counts().direct_bytes >= 40 * 8);
 
     rig.start_receive(socket);
@@ -114,11 +114,11 @@ fn a_conversation_goes_direct_and_then_falls_silent(setup: Setup) {
     let calls = rig.reactor.counts().syscalls - before;
     assert_eq!(calls, if setup.mode == Mode::Epoll { 1000 } else { 0 });
 
-    far.write_all(b"again").unwrap();
+    peer.write_all(b"again").unwrap();
     assert_eq!(rig.received().0.unwrap(), 5);
 }
 
-fn a_conversation_does_not_starve_other_sockets(setup: Setup) {
+fn a_ping_pong_does_not_starve_other_sockets(setup: Setup) {
     for wait in [SPIN, None] {
         let mut rig = setup.rig();
         let ((busy, busy_far), (quiet, mut quiet_far)) = (rig.pair(), rig.pair());
@@ -139,10 +139,10 @@ fn a_conversation_does_not_starve_other_sockets(setup: Setup) {
     }
 }
 
-fn forced_zero_copy_outranks_a_conversation(setup: Setup) {
+fn forced_zero_copy_outranks_direct_calls(setup: Setup) {
     let mut rig = setup.rig();
-    let (socket, far) = rig.pair();
-    (0..10).for_each(|_| rig.echo(socket, &far));
+    let (socket, peer) = rig.pair();
+    (0..10).for_each(|_| rig.echo(socket, &peer));
     let before = rig.reactor.counts().direct_bytes;
 
     rig.send(socket, &pattern(8000)).unwrap();
@@ -161,7 +161,7 @@ fn forced_zero_copy_outranks_a_conversation(setup: Setup) {
 fn many_sockets_share_their_system_calls(setup: Setup) {
     let mut rig = setup.rig();
     let pairs: Vec<_> = (0..128).map(|_| rig.pair()).collect();
-    let slice = rig.stock.slice(b"ping");
+    let slice = rig.memory.slice(b"ping");
 
     pairs
         .iter()
@@ -174,16 +174,16 @@ fn many_sockets_share_their_system_calls(setup: Setup) {
 
 fn a_sleeping_exchange_costs_no_more_calls_than_needed(setup: Setup) {
     let mut rig = setup.rig();
-    let (socket, mut far) = rig.pair();
-    (0..10).for_each(|_| rig.echo(socket, &far));
+    let (socket, mut peer) = rig.pair();
+    (0..10).for_each(|_| rig.echo(socket, &peer));
     rig.expect_nothing();
     let before = rig.reactor.counts().syscalls;
 
     for _ in 0..20 {
         rig.start_receive(socket);
         rig.send(socket, b"ping").unwrap();
-        far.read_exact(&mut [0; 4]).unwrap();
-        far.write_all(b"pong").unwrap();
+        peer.read_exact(&mut [0; 4]).unwrap();
+        peer.write_all(b"pong").unwrap();
         rig.received().0.unwrap();
     }
 
@@ -214,10 +214,10 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 fn the_steady_state_allocates_nothing(setup: Setup) {
     let mut rig = setup.rig();
-    let (socket, mut far) = rig.pair();
+    let (socket, mut peer) = rig.pair();
     let (mut slices, mut targets, message) = (Vec::new(), Vec::new(), pattern(2000));
     let mut round = || {
-        slices.extend([rig.stock.slice(&message), rig.stock.slice(&message)]);
+        slices.extend([rig.memory.slice(&message), rig.memory.slice(&message)]);
         rig.reactor.send(socket, std::mem::take(&mut slices));
         let Completion::Sent {
             slices: emptied, ..
@@ -226,13 +226,13 @@ fn the_steady_state_allocates_nothing(setup: Setup) {
             panic!("not a send")
         };
         slices = emptied;
-        far.read_exact(&mut [0; 4000]).unwrap();
-        far.write_all(b"thanks").unwrap();
-        targets.extend([rig.stock.segment(), rig.stock.segment()]);
+        peer.read_exact(&mut [0; 4000]).unwrap();
+        peer.write_all(b"thanks").unwrap();
+        targets.extend([rig.memory.segment(), rig.memory.segment()]);
         rig.reactor.receive(socket, std::mem::take(&mut targets));
         targets = rig.received().1;
         targets.clear();
-        rig.poll_until_segments_are_home();
+        rig.poll_until_segments_return();
     };
     (0..10).for_each(|_| round());
 
@@ -256,6 +256,6 @@ fn busy_polling_works_or_says_why_not(setup: Setup) {
         return child::skip(setup, "this kernel cannot busy-poll");
     }
     let mut rig = setup.rig_with(options);
-    let (socket, far) = rig.pair();
-    rig.echo(socket, &far);
+    let (socket, peer) = rig.pair();
+    rig.echo(socket, &peer);
 }

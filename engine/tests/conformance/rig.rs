@@ -17,7 +17,7 @@ pub const SEGMENTS: usize = 64;
 pub const LOOPBACKS: [&str; 2] = ["127.0.0.1:0", "[::1]:0"];
 
 /// Longer than anything should take, on any machine.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 pub const MOMENT: Duration = Duration::from_millis(20);
 pub const SPIN: Option<Duration> = Some(Duration::ZERO);
 
@@ -64,7 +64,7 @@ pub fn arena() -> Arena {
 pub struct Rig {
     pub reactor: Reactor,
     pub waker: Waker,
-    pub stock: Stock,
+    pub memory: Memory,
     /// How `next` polls.
     pub wait: Option<Duration>,
 }
@@ -80,28 +80,28 @@ impl Rig {
         Self {
             reactor,
             waker,
-            stock: Stock::new(arena),
-            wait: Some(PATIENCE),
+            memory: Memory::new(arena),
+            wait: Some(TIMEOUT),
         }
     }
 
     /// A socket of the reactor, and its peer.
     pub fn pair(&mut self) -> (SocketId, TcpStream) {
-        let (near, far) = streams(LOOPBACKS[0]);
-        (self.reactor.attach(near).unwrap(), far)
+        let (local, peer) = streams(LOOPBACKS[0]);
+        (self.reactor.attach(local).unwrap(), peer)
     }
 
     /// A pair with a send in flight that cannot finish until the peer reads.
     pub fn blocked_pair(&mut self) -> (SocketId, TcpStream) {
-        let (near, far) = streams(LOOPBACKS[0]);
-        SockRef::from(&near)
+        let (local, peer) = streams(LOOPBACKS[0]);
+        SockRef::from(&local)
             .set_send_buffer_size(64 * 1024)
             .unwrap();
-        let socket = self.reactor.attach(near).unwrap();
-        let slice = self.stock.slice(&pattern(SEGMENT_BYTES));
+        let socket = self.reactor.attach(local).unwrap();
+        let slice = self.memory.slice(&pattern(SEGMENT_BYTES));
         self.reactor.send(socket, vec![slice; 1024]);
         self.expect_nothing();
-        (socket, far)
+        (socket, peer)
     }
 
     pub fn next(&mut self) -> Completion {
@@ -111,7 +111,7 @@ impl Rig {
                 return completion;
             }
             self.reactor.poll(self.wait).unwrap();
-            assert!(start.elapsed() < PATIENCE, "no completion came in time");
+            assert!(start.elapsed() < TIMEOUT, "no completion came in time");
         }
     }
 
@@ -139,12 +139,12 @@ impl Rig {
     }
 
     pub fn send(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<()> {
-        self.reactor.send(socket, self.stock.slices(bytes));
+        self.reactor.send(socket, self.memory.slices(bytes));
         self.sent()
     }
 
     pub fn start_receive(&mut self, socket: SocketId) {
-        let mut target = self.stock.segment();
+        let mut target = self.memory.segment();
         target.limit(512);
         self.reactor.receive(socket, vec![target]);
     }
@@ -156,28 +156,28 @@ impl Rig {
     }
 
     /// Sends a message out and has the peer send it back.
-    pub fn echo(&mut self, socket: SocketId, mut far: &TcpStream) {
+    pub fn echo(&mut self, socket: SocketId, mut peer: &TcpStream) {
         self.send(socket, b"ping").unwrap();
-        io::copy(&mut far.take(4), &mut far).unwrap();
+        io::copy(&mut peer.take(4), &mut peer).unwrap();
         assert_eq!(self.receive(socket).unwrap(), b"ping");
     }
 
-    pub fn poll_until_segments_are_home(&mut self) {
+    pub fn poll_until_segments_return(&mut self) {
         let start = Instant::now();
-        while self.stock.in_use() > 0 {
-            assert!(start.elapsed() < PATIENCE, "segments never came home");
+        while self.memory.in_use() > 0 {
+            assert!(start.elapsed() < TIMEOUT, "segments never returned");
             self.reactor.poll(Some(Duration::from_millis(1))).unwrap();
         }
     }
 }
 
 /// One pool with a whole arena.
-pub struct Stock {
+pub struct Memory {
     pools: Pools,
     pool: PoolId,
 }
 
-impl Stock {
+impl Memory {
     pub fn new(arena: &Arena) -> Self {
         Self::waking(arena, Waker::new().unwrap())
     }
@@ -219,12 +219,12 @@ impl Stock {
 
 pub fn streams(address: &str) -> (TcpStream, TcpStream) {
     let listener = TcpListener::bind(address).unwrap();
-    let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    let (far, _) = listener.accept().unwrap();
-    near.set_nodelay(true).unwrap();
-    far.set_nodelay(true).unwrap();
-    far.set_read_timeout(Some(PATIENCE)).unwrap();
-    (near, far)
+    let local = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let (peer, _) = listener.accept().unwrap();
+    local.set_nodelay(true).unwrap();
+    peer.set_nodelay(true).unwrap();
+    peer.set_read_timeout(Some(TIMEOUT)).unwrap();
+    (local, peer)
 }
 
 /// Bytes whose period is prime, so that a misplaced run shows.

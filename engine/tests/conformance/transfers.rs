@@ -8,7 +8,7 @@ use ringweir_engine::{Completion, ReactorOptions, Segment, Slice};
 use socket2::SockRef;
 
 use crate::rig::{
-    self, LOOPBACKS, SEGMENT_BYTES, SPIN, Setup, Stock, pattern, read_in_background, streams,
+    self, LOOPBACKS, Memory, SEGMENT_BYTES, SPIN, Setup, pattern, read_in_background, streams,
 };
 
 on_every_setup!(
@@ -19,33 +19,33 @@ on_every_setup!(
     a_receive_without_room_is_not_taken_for_the_end,
     the_end_is_seen_behind_a_short_read,
     heap_buffers_are_sent_and_appended_to,
-    both_directions_flow_across_registered_pieces,
+    both_directions_flow_across_registered_buffers,
     more_operations_than_the_ring_holds_all_complete,
 );
 
 fn a_send_goes_on_through_short_writes(setup: Setup) {
     for address in LOOPBACKS {
         let mut rig = setup.rig();
-        let (near, far) = streams(address);
-        SockRef::from(&near).set_send_buffer_size(100_000).unwrap();
-        let socket = rig.reactor.attach(near).unwrap();
-        let reader = read_in_background(far);
+        let (local, peer) = streams(address);
+        SockRef::from(&local).set_send_buffer_size(100_000).unwrap();
+        let socket = rig.reactor.attach(local).unwrap();
+        let reader = read_in_background(peer);
 
         rig.send(socket, &pattern(1_000_000)).unwrap();
         rig.reactor.close(socket, false);
 
-        rig.poll_until_segments_are_home();
+        rig.poll_until_segments_return();
         assert!(reader.join().unwrap() == pattern(1_000_000));
     }
 }
 
 fn a_send_takes_more_slices_than_one_call_does(setup: Setup) {
     let mut rig = setup.rig();
-    let (socket, far) = rig.pair();
-    let whole = rig.stock.slice(&pattern(SEGMENT_BYTES));
+    let (socket, peer) = rig.pair();
+    let whole = rig.memory.slice(&pattern(SEGMENT_BYTES));
     let slices: Vec<_> = (0..3000).map(|n| whole.slice(n * 5..n * 5 + 3)).collect();
     let expected: Vec<u8> = slices.iter().flat_map(|slice| slice.to_vec()).collect();
-    let reader = read_in_background(far);
+    let reader = read_in_background(peer);
 
     rig.reactor.send(socket, slices);
     rig.sent().unwrap();
@@ -56,9 +56,9 @@ fn a_send_takes_more_slices_than_one_call_does(setup: Setup) {
 
 fn a_send_takes_empty_adjacent_and_foreign_slices(setup: Setup) {
     let mut rig = setup.rig();
-    let (socket, far) = rig.pair();
-    let own = rig.stock.slice(b"one two ");
-    let foreign = Stock::new(&rig::arena()).slice(&pattern(2000));
+    let (socket, peer) = rig.pair();
+    let own = rig.memory.slice(b"one two ");
+    let foreign = Memory::new(&rig::arena()).slice(&pattern(2000));
 
     for slices in [
         vec![],
@@ -78,21 +78,21 @@ fn a_send_takes_empty_adjacent_and_foreign_slices(setup: Setup) {
     rig.reactor.close(socket, false);
 
     let expected = [b"two one one ".to_vec(), pattern(2000), pattern(2000)].concat();
-    assert_eq!(rig::read_to_end(&far).unwrap(), expected);
+    assert_eq!(rig::read_to_end(&peer).unwrap(), expected);
 }
 
 fn a_receive_scatters_in_order_and_returns_every_target(setup: Setup) {
     let mut rig = setup.rig();
-    let (socket, mut far) = rig.pair();
+    let (socket, mut peer) = rig.pair();
     let mut targets = Vec::from([3, 0, 2, 9, 9].map(|spare| {
-        let mut target = rig.stock.segment();
+        let mut target = rig.memory.segment();
         target.extend_from_slice(b">");
         target.limit(spare);
         target
     }));
     targets.insert(0, Segment::default());
 
-    far.write_all(b"abcdefg").unwrap();
+    peer.write_all(b"abcdefg").unwrap();
     rig.reactor.receive(socket, targets);
     let (result, targets) = rig.received();
 
@@ -118,9 +118,9 @@ fn a_receive_without_room_is_not_taken_for_the_end(setup: Setup) {
 
 fn the_end_is_seen_behind_a_short_read(setup: Setup) {
     let mut rig = setup.rig();
-    let (socket, mut far) = rig.pair();
-    far.write_all(b"last").unwrap();
-    far.shutdown(Shutdown::Write).unwrap();
+    let (socket, mut peer) = rig.pair();
+    peer.write_all(b"last").unwrap();
+    peer.shutdown(Shutdown::Write).unwrap();
     rig.expect_nothing();
 
     assert_eq!(rig.receive(socket).unwrap(), b"last");
@@ -130,12 +130,12 @@ fn the_end_is_seen_behind_a_short_read(setup: Setup) {
 
 fn heap_buffers_are_sent_and_appended_to(setup: Setup) {
     let mut rig = setup.rig();
-    let (near, far) = streams(LOOPBACKS[1]);
-    let [near, far] = [near, far].map(|stream| rig.reactor.attach(stream).unwrap());
+    let (local, peer) = streams(LOOPBACKS[1]);
+    let [local, peer] = [local, peer].map(|stream| rig.reactor.attach(stream).unwrap());
 
-    rig.reactor.send_bytes(near, b"world, and more".to_vec());
+    rig.reactor.send_bytes(local, b"world, and more".to_vec());
     rig.sent().unwrap();
-    rig.reactor.receive_bytes(far, b"hello ".to_vec(), 5);
+    rig.reactor.receive_bytes(peer, b"hello ".to_vec(), 5);
 
     let Completion::ReceivedBytes {
         socket,
@@ -147,23 +147,23 @@ fn heap_buffers_are_sent_and_appended_to(setup: Setup) {
     };
     assert_eq!(
         (socket, result.unwrap(), &bytes[..]),
-        (far, 5, &b"hello world"[..])
+        (peer, 5, &b"hello world"[..])
     );
 }
 
-fn both_directions_flow_across_registered_pieces(setup: Setup) {
+fn both_directions_flow_across_registered_buffers(setup: Setup) {
     let mut rig = setup.rig_with(ReactorOptions {
-        piece_bytes: 3 * SEGMENT_BYTES + 1,
+        buffer_bytes: 3 * SEGMENT_BYTES + 1,
         ..setup.options()
     });
-    let (socket, far) = rig.pair();
-    let echo = thread::spawn(move || std::io::copy(&mut &far, &mut &far).unwrap());
+    let (socket, peer) = rig.pair();
+    let echo = thread::spawn(move || std::io::copy(&mut &peer, &mut &peer).unwrap());
     let message = pattern(20 * SEGMENT_BYTES);
-    let mut segments: Vec<_> = (0..20).map(|_| rig.stock.segment()).collect();
+    let mut segments: Vec<_> = (0..20).map(|_| rig.memory.segment()).collect();
     for (segment, chunk) in segments.iter_mut().zip(message.chunks(SEGMENT_BYTES)) {
         segment.extend_from_slice(chunk);
     }
-    // Batches of one to five whole segments fall both within pieces and across them.
+    // Batches of one to five whole segments fall both within buffers and across them.
     let mut slices = segments.into_iter().map(Segment::freeze);
     let mut batches = [1, 2, 2, 5, 3, 1, 4, 2]
         .into_iter()
@@ -171,7 +171,7 @@ fn both_directions_flow_across_registered_pieces(setup: Setup) {
     let mut echoed = Vec::new();
 
     rig.reactor.send(socket, batches.next().unwrap());
-    rig.reactor.receive(socket, vec![rig.stock.segment()]);
+    rig.reactor.receive(socket, vec![rig.memory.segment()]);
     while echoed.len() < message.len() {
         match rig.next() {
             Completion::Sent { result, .. } => {
@@ -188,7 +188,7 @@ fn both_directions_flow_across_registered_pieces(setup: Setup) {
                     .iter()
                     .for_each(|target| echoed.extend_from_slice(target.filled()));
                 rig.reactor
-                    .receive(socket, vec![rig.stock.segment(), rig.stock.segment()]);
+                    .receive(socket, vec![rig.memory.segment(), rig.memory.segment()]);
             }
             other => panic!("{other:?}"),
         }
@@ -200,21 +200,21 @@ fn both_directions_flow_across_registered_pieces(setup: Setup) {
 }
 
 fn more_operations_than_the_ring_holds_all_complete(setup: Setup) {
-    for wait in [SPIN, Some(rig::PATIENCE)] {
+    for wait in [SPIN, Some(rig::TIMEOUT)] {
         let mut rig = setup.rig_with(ReactorOptions {
             ring_entries: 2,
             ..setup.options()
         });
         rig.wait = wait;
         let mut pairs: Vec<_> = (0..100).map(|_| rig.pair()).collect();
-        let slice = rig.stock.slice(&pattern(2000));
+        let slice = rig.memory.slice(&pattern(2000));
         for (socket, _) in &pairs {
             rig.reactor.receive_bytes(*socket, Vec::new(), 8);
         }
         rig.expect_nothing();
 
-        for (socket, far) in &mut pairs {
-            far.write_all(&socket.index().to_be_bytes()).unwrap();
+        for (socket, peer) in &mut pairs {
+            peer.write_all(&socket.index().to_be_bytes()).unwrap();
             rig.reactor.send(*socket, vec![slice.clone()]);
         }
 

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::child;
-use crate::rig::{self, MOMENT, PATIENCE, Rig, SPIN, Setup, Stock};
+use crate::rig::{self, MOMENT, Memory, Rig, SPIN, Setup, TIMEOUT};
 
 on_every_setup!(
     a_timeout_is_slept_through,
@@ -33,14 +33,14 @@ fn a_timeout_is_slept_through(setup: Setup) {
 
 fn an_earlier_wait_does_not_move_a_timeout(setup: Setup) {
     let mut rig = setup.rig();
-    let (socket, far) = rig.pair();
+    let (socket, peer) = rig.pair();
 
-    for earlier in [MOMENT / 2, 2 * PATIENCE] {
+    for earlier in [MOMENT / 2, 2 * TIMEOUT] {
         rig.wait = Some(earlier);
-        rig.echo(socket, &far);
+        rig.echo(socket, &peer);
         let start = Instant::now();
         rig.expect_nothing();
-        assert!((MOMENT..PATIENCE).contains(&start.elapsed()));
+        assert!((MOMENT..TIMEOUT).contains(&start.elapsed()));
     }
 }
 
@@ -68,17 +68,17 @@ fn no_wake_is_lost(setup: Setup) {
 
 fn a_core_does_not_signal_itself(setup: Setup) {
     let mut rig = setup.rig();
-    rig.stock = Stock::waking(&rig::arena(), rig.waker.clone());
-    let (socket, far) = rig.pair();
-    let slice = rig.stock.slice(&rig::pattern(rig::SEGMENT_BYTES));
+    rig.memory = Memory::waking(&rig::arena(), rig.waker.clone());
+    let (socket, peer) = rig.pair();
+    let slice = rig.memory.slice(&rig::pattern(rig::SEGMENT_BYTES));
     // More than a socket holds, so that the last reference goes after a sleep.
     rig.reactor.send(socket, vec![slice; 1024]);
-    let reader = rig::read_in_background(far);
+    let reader = rig::read_in_background(peer);
     rig.waker.take();
     let before = writes_by_this_thread();
 
     rig.sent().unwrap();
-    rig.poll_until_segments_are_home();
+    rig.poll_until_segments_return();
 
     assert!(rig.waker.take());
     match before {
@@ -103,16 +103,16 @@ fn nothing_sleeps_on_a_completion_or_a_wake(setup: Setup) {
     let start = Instant::now();
 
     rig.waker.wake();
-    rig.reactor.poll(Some(PATIENCE)).unwrap();
+    rig.reactor.poll(Some(TIMEOUT)).unwrap();
     assert!(!rig.reactor.prepare_to_wait().unwrap());
     assert!(rig.waker.take());
 
     rig.reactor.send_bytes(socket, b"done at once".to_vec());
-    rig.reactor.poll(Some(PATIENCE)).unwrap();
-    rig.reactor.poll(Some(PATIENCE)).unwrap();
+    rig.reactor.poll(Some(TIMEOUT)).unwrap();
+    rig.reactor.poll(Some(TIMEOUT)).unwrap();
     assert!(!rig.reactor.prepare_to_wait().unwrap());
 
-    assert!(start.elapsed() < PATIENCE);
+    assert!(start.elapsed() < TIMEOUT);
 }
 
 fn signals_neither_shorten_nor_stretch_a_wait(setup: Setup) {
@@ -135,7 +135,7 @@ fn signals_neither_shorten_nor_stretch_a_wait(setup: Setup) {
     thread::scope(|scope| {
         // A wait that began anew at each signal would last as long as they do.
         scope.spawn(|| {
-            while !is_over.load(SeqCst) && start.elapsed() < PATIENCE {
+            while !is_over.load(SeqCst) && start.elapsed() < TIMEOUT {
                 // SAFETY: the sleeping thread outlives the scope.
                 unsafe { libc::pthread_kill(sleeper as _, libc::SIGUSR1) };
                 thread::sleep(Duration::from_millis(1));
@@ -145,7 +145,7 @@ fn signals_neither_shorten_nor_stretch_a_wait(setup: Setup) {
         is_over.store(true, SeqCst);
     });
 
-    assert!((wait..PATIENCE).contains(&start.elapsed()));
+    assert!((wait..TIMEOUT).contains(&start.elapsed()));
     assert!(SIGNALS.load(SeqCst) > 0);
 }
 
@@ -166,25 +166,25 @@ pub fn is_readable_within(rig: &Rig, time: Duration) -> bool {
 
 fn an_outer_loop_hears_of_data_and_wakes(setup: Setup) {
     let mut rig = setup.rig();
-    let (socket, mut far) = rig.pair();
+    let (socket, mut peer) = rig.pair();
     let settle = |rig: &mut Rig| {
         assert!((0..4).any(|_| rig.reactor.prepare_to_wait().unwrap()));
         assert!(!is_readable_within(rig, Duration::from_millis(2)));
     };
 
-    // Enough rounds for the exchange to be taken for a conversation.
+    // Enough rounds for the exchange to go direct.
     for _ in 0..12 {
         rig.start_receive(socket);
         rig.reactor.poll(SPIN).unwrap();
         settle(&mut rig);
-        far.write_all(b"data").unwrap();
-        assert!(is_readable_within(&rig, PATIENCE));
+        peer.write_all(b"data").unwrap();
+        assert!(is_readable_within(&rig, TIMEOUT));
         rig.reactor.poll(SPIN).unwrap();
         assert!(rig.reactor.next_completion().is_some());
 
         settle(&mut rig);
         rig.waker.wake();
-        assert!(is_readable_within(&rig, PATIENCE));
+        assert!(is_readable_within(&rig, TIMEOUT));
         rig.reactor.poll(SPIN).unwrap();
         assert!(rig.waker.take());
     }

@@ -130,7 +130,7 @@ impl World {
         }
     }
 
-    /// Segments on their way home are seen by nobody, so this first collects them.
+    /// Segments in a return queue are seen by nobody, so this first collects them.
     fn check_conservation(&mut self) {
         self.cores.iter_mut().for_each(Core::collect);
         let stocked: usize = self.cores.iter().map(|core| core.pools.stocked()).sum();

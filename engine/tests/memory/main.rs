@@ -38,7 +38,7 @@ fn returned(pools: &mut Pools) -> Vec<u32> {
     iter::from_fn(|| pools.next_returned()).collect()
 }
 
-/// Lets go of all that has come home, which must all be `pool`'s.
+/// Lets go of all that has returned, which must all be `pool`'s.
 fn recycle(pools: &mut Pools, pool: PoolId) {
     while pools.next_returned().is_some() {
         pools.unreserve(pool, 1);

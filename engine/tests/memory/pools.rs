@@ -48,7 +48,7 @@ fn a_raised_max_serves_the_very_next_reserve() {
 }
 
 #[test]
-fn segments_come_home_reserved_and_in_order_and_wake_their_core() {
+fn segments_return_reserved_and_in_order_and_wake_their_core() {
     let (mut pools, waker) = core(&arena(4));
     let pool = pools.create(3, 3).unwrap();
     let [a, b, c] = [1, 2, 3].map(|tag| take(&mut pools, pool, tag));
@@ -62,7 +62,7 @@ fn segments_come_home_reserved_and_in_order_and_wake_their_core() {
 }
 
 #[test]
-fn any_pool_takes_the_segment_that_came_home_last() {
+fn any_pool_takes_the_segment_that_returned_last() {
     let (mut pools, _) = core(&arena(4));
     let (first, second) = (pools.create(2, 2).unwrap(), pools.create(0, 1).unwrap());
     let (cool, mut warm) = (take(&mut pools, first, 0), take(&mut pools, first, 0));
@@ -98,7 +98,7 @@ fn a_newcomer_gets_its_promise_as_borrowed_segments_come_back() {
 }
 
 #[test]
-fn nobody_borrows_while_a_promise_is_unmet_and_borrowers_hear_when_it_is_met() {
+fn nobody_borrows_while_a_promise_is_unmet_and_borrowers_are_woken_when_it_is_met() {
     let arena = arena(4);
     let mut held = {
         let (mut gone, _) = core(&arena);

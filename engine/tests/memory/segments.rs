@@ -6,7 +6,7 @@ use ringweir_engine::{Arena, Pools, Segment, Slice};
 
 use crate::{SEGMENT_BYTES, arena, core, returned, take};
 
-/// A segment tagged `tag`, and the pools that it goes home to.
+/// A segment tagged `tag`, and the pools that it returns to.
 fn taken(arena: &Arena, tag: u32) -> (Segment, Pools) {
     let (mut pools, _) = core(arena);
     let pool = pools.create(1, 1).unwrap();
@@ -98,7 +98,7 @@ fn slices_do_not_join_across_a_gap_or_a_segments_edge() {
 }
 
 #[test]
-fn only_the_last_view_sends_a_segment_home() {
+fn only_the_last_view_returns_a_segment() {
     let (mut segment, mut pools) = taken(&arena(1), 7);
     let slice = segment.split_filled();
     let last = slice.slice(0..0);

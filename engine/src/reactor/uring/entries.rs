@@ -1,34 +1,47 @@
 //! Picks the best operation that the kernel has for a transfer, and builds its ring entry.
 //!
-//! `piece` is the registered buffer that holds every one of the vectors, if there is one.
+//! `buf_index` is the registered buffer that holds every one of the vectors, if there is one.
 
 use io_uring::opcode;
 use io_uring::squeue::Entry;
 use io_uring::types::Fd;
 
-use super::Features;
 use crate::reactor::completion::Path;
 use crate::reactor::transfer::Vectors;
 
 const FIXED_BUFFER: u16 = 1 << 2;
 const REPORT_USAGE: u16 = 1 << 3;
 
-/// A write without it raises SIGPIPE, so a kernel that lacks it gets plain sends.
+/// Required for a fixed write, which would raise SIGPIPE. A kernel that lacks it gets plain sends.
 const RWF_NOSIGNAL: i32 = 0x100;
+
+/// The operations that not every kernel from 6.1 on has.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::reactor) struct Features {
+    pub(super) fixed_send: bool,
+    pub(super) fixed_receive: bool,
+    pub(super) fixed_writev: bool,
+    pub(super) fixed_readv: bool,
+    pub(super) zero_copy_report: bool,
+    pub(super) fixed_zero_copy_vectors: bool,
+}
 
 pub(super) fn send(
     fd: Fd,
     vectors: &mut Vectors,
-    piece: Option<u16>,
+    buf_index: Option<u16>,
     features: Features,
 ) -> (Entry, Path) {
-    match (vectors.window(), piece) {
-        ([only], Some(piece)) if features.fixed_send => {
-            let send = single_send(fd, only).ioprio(FIXED_BUFFER).buf_group(piece);
+    match (vectors.window(), buf_index) {
+        ([only], Some(buf_index)) if features.fixed_send => {
+            let send = single_send(fd, only)
+                .ioprio(FIXED_BUFFER)
+                .buf_group(buf_index);
             (send.build(), Path::Fixed)
         }
-        (window, Some(piece)) if features.fixed_writev => {
-            let write = opcode::WritevFixed::new(fd, window.as_ptr(), window.len() as u32, piece);
+        (window, Some(buf_index)) if features.fixed_writev => {
+            let write =
+                opcode::WritevFixed::new(fd, window.as_ptr(), window.len() as u32, buf_index);
             (write.rw_flags(RWF_NOSIGNAL).build(), Path::Fixed)
         }
         ([only], _) => (single_send(fd, only).build(), Path::Ring),
@@ -46,7 +59,7 @@ fn single_send(fd: Fd, vector: &libc::iovec) -> opcode::Send {
 pub(super) fn send_zero_copy(
     fd: Fd,
     vectors: &mut Vectors,
-    piece: Option<u16>,
+    buf_index: Option<u16>,
     features: Features,
 ) -> Entry {
     let report = if features.zero_copy_report {
@@ -56,12 +69,12 @@ pub(super) fn send_zero_copy(
     };
     match vectors.window() {
         [only] => opcode::SendZc::new(fd, only.iov_base.cast(), only.iov_len as u32)
-            .buf_index(piece)
+            .buf_index(buf_index)
             .zc_flags(report)
             .flags(libc::MSG_NOSIGNAL)
             .build(),
         _ => opcode::SendMsgZc::new(fd, vectors.header())
-            .buf_index(piece.filter(|_| features.fixed_zero_copy_vectors))
+            .buf_index(buf_index.filter(|_| features.fixed_zero_copy_vectors))
             .ioprio(report)
             .flags(libc::MSG_NOSIGNAL as u32)
             .build(),
@@ -71,22 +84,23 @@ pub(super) fn send_zero_copy(
 pub(super) fn receive(
     fd: Fd,
     vectors: &mut Vectors,
-    piece: Option<u16>,
+    buf_index: Option<u16>,
     features: Features,
 ) -> (Entry, Path) {
-    match (vectors.window(), piece) {
-        ([only], Some(piece)) if features.fixed_receive => {
+    match (vectors.window(), buf_index) {
+        ([only], Some(buf_index)) if features.fixed_receive => {
             let receive = single_receive(fd, only)
                 .ioprio(FIXED_BUFFER)
-                .buf_group(piece);
+                .buf_group(buf_index);
             (receive.build(), Path::Fixed)
         }
-        ([only], Some(piece)) => {
-            let read = opcode::ReadFixed::new(fd, only.iov_base.cast(), only.iov_len as u32, piece);
+        ([only], Some(buf_index)) => {
+            let read =
+                opcode::ReadFixed::new(fd, only.iov_base.cast(), only.iov_len as u32, buf_index);
             (read.build(), Path::Fixed)
         }
-        (window, Some(piece)) if features.fixed_readv => {
-            let read = opcode::ReadvFixed::new(fd, window.as_ptr(), window.len() as u32, piece);
+        (window, Some(buf_index)) if features.fixed_readv => {
+            let read = opcode::ReadvFixed::new(fd, window.as_ptr(), window.len() as u32, buf_index);
             (read.build(), Path::Fixed)
         }
         ([only], _) => (single_receive(fd, only).build(), Path::Ring),

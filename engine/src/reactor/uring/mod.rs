@@ -2,7 +2,7 @@
 //! and brings back what has finished.
 
 mod entries;
-mod features;
+mod probe;
 mod registration;
 mod ring;
 mod token;
@@ -12,19 +12,22 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::{io, mem};
 
-pub(super) use features::Features;
+pub(super) use entries::Features;
 use io_uring::types::{Fd, Napi};
 use io_uring::{cqueue, opcode, squeue};
+pub(super) use probe::probe;
 pub(super) use registration::Registration;
 use ring::Ring;
 use token::Token;
 use zero_copy::ZeroCopyPolicy;
 
-use super::backend::Wait;
+use super::completion::SocketId;
+use super::error::DriverError;
+use super::options::ReactorOptions;
 use super::socket::{Op, Role, Stage};
 use super::sockets::{Attempt, Sockets};
 use super::transfer::Vectors;
-use super::{DriverError, Pace, ReactorOptions, SocketId};
+use super::wait::{Pace, Wait};
 use crate::Waker;
 
 pub(super) struct Uring {
@@ -33,12 +36,13 @@ pub(super) struct Uring {
     registration: Option<Arc<Registration>>,
     zero_copy: ZeroCopyPolicy,
     waker: Waker,
-    /// The waker and the alarm, while the ring is not watching them.
+    /// The waker and the timer, while the ring is not watching them.
     unwatched: Vec<Token>,
-    /// The turn's sends were all direct, so the caller will be back before it sleeps, and the
-    /// receives can be submitted by the call that waits for them.
-    may_put_off: bool,
-    has_put_off: bool,
+    /// This turn may leave its entries unsubmitted. Its sends were all direct and have completed,
+    /// so the caller polls again, and the call that then waits submits the receives.
+    may_defer_submit: bool,
+    /// The last turn did so. Two in a row may not.
+    has_deferred_submit: bool,
 }
 
 impl Uring {
@@ -53,9 +57,9 @@ impl Uring {
             registration: None,
             zero_copy: ZeroCopyPolicy::new(options.zero_copy, features),
             waker: waker.clone(),
-            unwatched: vec![Token::Waker, Token::Alarm],
-            may_put_off: false,
-            has_put_off: false,
+            unwatched: vec![Token::Waker, Token::Timer],
+            may_defer_submit: false,
+            has_deferred_submit: false,
         })
     }
 
@@ -70,7 +74,7 @@ impl Uring {
         self.ring.io.submitter().register_napi(&mut napi)
     }
 
-    pub(super) fn wind_up(&mut self) {
+    pub(super) fn unregister_buffers(&mut self) {
         if self.registration.is_some() {
             registration::unregister(&self.ring.io);
         }
@@ -109,7 +113,7 @@ impl Uring {
                 }
             }
             if op == Op::Send {
-                self.may_put_off = pace == Pace::Sleeping
+                self.may_defer_submit = pace == Pace::Sleeping
                     && sockets.completions.len() > finished
                     && !self.ring.has_submissions();
             }
@@ -131,7 +135,7 @@ impl Uring {
         };
         let fd = match token {
             Token::Waker => self.waker.fd(),
-            _ => sockets.alarm.as_fd(),
+            _ => sockets.timer.as_fd(),
         };
         // It completes at every write or expiry, so neither descriptor ever has to be read.
         let watch = opcode::PollAdd::new(Fd(fd.as_raw_fd()), libc::POLLIN as u32).multi(true);
@@ -157,19 +161,19 @@ impl Uring {
     fn start_send(&mut self, sockets: &mut Sockets, id: SocketId, pace: Pace) {
         let is_zero_copy = self.zero_copy.suits(&mut sockets[id]);
         if !is_zero_copy
-            && sockets.is_send_conversational(id, pace)
+            && sockets.should_send_directly(id, pace)
             && sockets.send_directly(id) == Attempt::Made
         {
             return;
         }
         let socket = &mut sockets[id];
         let (fd, vectors) = (Fd(socket.fd.as_raw_fd()), &mut socket.outgoing.vectors);
-        let piece = self.piece_of(vectors);
+        let buf_index = self.buf_index_of(vectors);
         let (entry, token) = if is_zero_copy {
-            let entry = entries::send_zero_copy(fd, vectors, piece, self.features);
-            (entry, Token::ZeroCopy(sockets.claim_loan(id)))
+            let entry = entries::send_zero_copy(fd, vectors, buf_index, self.features);
+            (entry, Token::ZeroCopy(sockets.pin_send(id)))
         } else {
-            let (entry, path) = entries::send(fd, vectors, piece, self.features);
+            let (entry, path) = entries::send(fd, vectors, buf_index, self.features);
             (
                 entry,
                 Token::Send {
@@ -178,23 +182,24 @@ impl Uring {
                 },
             )
         };
-        self.hand_over(&mut sockets[id][Op::Send], entry, token);
+        self.queue_entry(&mut sockets[id][Op::Send], entry, token);
     }
 
     fn start_receive(&mut self, sockets: &mut Sockets, id: SocketId, pace: Pace) {
-        // A direct call would delay the entries that are waiting, and their call can take this too.
+        // No direct call while entries are queued: it would delay them, and their submission can
+        // take this receive too.
         if pace == Pace::Spinning && !self.ring.has_submissions() && sockets.spin_on_receive(id) {
             return;
         }
         let socket = &mut sockets[id];
         let (fd, vectors) = (Fd(socket.fd.as_raw_fd()), &mut socket.incoming.vectors);
-        let piece = self.piece_of(vectors);
-        let (entry, path) = entries::receive(fd, vectors, piece, self.features);
+        let buf_index = self.buf_index_of(vectors);
+        let (entry, path) = entries::receive(fd, vectors, buf_index, self.features);
         let token = Token::Receive {
             slot: id.index() as u32,
             path,
         };
-        self.hand_over(&mut socket[Op::Receive], entry, token);
+        self.queue_entry(&mut socket[Op::Receive], entry, token);
     }
 
     fn start_establish(&mut self, sockets: &mut Sockets, id: SocketId) {
@@ -211,20 +216,20 @@ impl Uring {
         let token = Token::Establish {
             slot: id.index() as u32,
         };
-        self.hand_over(&mut socket[Op::Establish], entry, token);
+        self.queue_entry(&mut socket[Op::Establish], entry, token);
     }
 
-    fn piece_of(&self, vectors: &Vectors) -> Option<u16> {
-        self.registration.as_ref()?.piece_of(vectors.window())
+    fn buf_index_of(&self, vectors: &Vectors) -> Option<u16> {
+        self.registration.as_ref()?.buf_index_of(vectors.window())
     }
 
     /// `entry` must be built from the operation that `stage` belongs to.
-    fn hand_over(&mut self, stage: &mut Stage, entry: squeue::Entry, token: Token) {
+    fn queue_entry(&mut self, stage: &mut Stage, entry: squeue::Entry, token: Token) {
         *stage = Stage::InRing {
             user_data: token.into(),
         };
         // SAFETY: an operation in the ring keeps its descriptor, vectors and buffers, all on the
-        // heap, until its completion is reaped, and a loan keeps slices until their notification.
+        // heap, until its completion is reaped, and a pin keeps slices until their notification.
         // A dropped reactor waits for both, or leaks them.
         unsafe { self.ring.push(entry, token) };
     }
@@ -232,8 +237,10 @@ impl Uring {
     /// Submits and reaps, entering the kernel only if there is a reason to.
     #[inline]
     pub(super) fn collect(&mut self, sockets: &mut Sockets) -> io::Result<()> {
-        self.has_put_off = mem::take(&mut self.may_put_off) && !self.has_put_off;
-        if self.ring.has_completions() || (self.ring.has_submissions() && !self.has_put_off) {
+        self.has_deferred_submit =
+            mem::take(&mut self.may_defer_submit) && !self.has_deferred_submit;
+        if self.ring.has_completions() || (self.ring.has_submissions() && !self.has_deferred_submit)
+        {
             return self.turn(sockets);
         }
         Ok(())
@@ -247,8 +254,8 @@ impl Uring {
 
     /// Submits and waits in one call.
     pub(super) fn wait(&mut self, sockets: &mut Sockets, wait: Wait) -> io::Result<()> {
-        (self.may_put_off, self.has_put_off) = (false, false);
-        // Asleep, it would not hear of a wake or the alarm that it has yet to watch.
+        (self.may_defer_submit, self.has_deferred_submit) = (false, false);
+        // Never block while the waker or the timer is unwatched, since it could not end the wait.
         let wait = if self.unwatched.is_empty() {
             wait
         } else {
@@ -270,7 +277,7 @@ impl Uring {
             usize::try_from(completion.result())
                 .map_err(|_| io::Error::from_raw_os_error(-completion.result()))
         };
-        let mut occupant = |slot: u32| {
+        let mut socket_at = |slot: u32| {
             sockets
                 .at(slot as usize)
                 .expect("the ring holds the slot")
@@ -278,25 +285,25 @@ impl Uring {
         };
         let id = match Token::from(completion.user_data()) {
             Token::Send { slot, path } => {
-                let id = occupant(slot);
+                let id = socket_at(slot);
                 sockets.on_sent(id, result(), path);
                 id
             }
             Token::Receive { slot, path } => {
-                let id = occupant(slot);
+                let id = socket_at(slot);
                 sockets.on_received(id, result(), path);
                 id
             }
             Token::Establish { slot } => {
-                let id = occupant(slot);
+                let id = socket_at(slot);
                 sockets.repeat(id, Op::Establish);
                 id
             }
-            Token::ZeroCopy(loan) => self.zero_copy.reap(sockets, loan, completion),
+            Token::ZeroCopy(pin) => self.zero_copy.reap(sockets, pin, completion),
             Token::Cancellation => return,
-            watched @ (Token::Waker | Token::Alarm) => {
-                if matches!(watched, Token::Alarm) {
-                    sockets.on_alarm();
+            watched @ (Token::Waker | Token::Timer) => {
+                if matches!(watched, Token::Timer) {
+                    sockets.on_timer();
                 }
                 if !cqueue::more(completion.flags()) {
                     self.unwatched.push(watched);
@@ -308,20 +315,20 @@ impl Uring {
     }
 
     pub(super) fn fd(&self) -> BorrowedFd<'_> {
-        self.ring.doorbell()
+        self.ring.eventfd()
     }
 
     pub(super) fn begin_outer_wait(&mut self, sockets: &mut Sockets) -> io::Result<bool> {
-        self.may_put_off = false;
+        self.may_defer_submit = false;
         self.collect(sockets)?;
         sockets.counts.syscalls += 1;
-        self.ring.arm_doorbell()?;
+        self.ring.enable_eventfd()?;
         Ok(!self.ring.has_completions()
             && !self.ring.has_submissions()
             && self.unwatched.is_empty())
     }
 
     pub(super) fn end_outer_wait(&mut self) {
-        self.ring.disarm_doorbell();
+        self.ring.disable_eventfd();
     }
 }

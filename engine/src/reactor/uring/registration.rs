@@ -6,18 +6,18 @@ use std::{io, thread};
 
 use io_uring::IoUring;
 
-use crate::reactor::DriverError;
+use crate::reactor::error::DriverError;
 use crate::{Arena, host};
 
 /// The largest buffer that every kernel takes.
-const PORTABLE_PIECE_BYTES: usize = 1 << 30;
+const PORTABLE_BUFFER_BYTES: usize = 1 << 30;
 
 /// How long a closed ring's locked memory is waited for.
 const RELEASE_LIMIT: Duration = Duration::from_millis(500);
 
 /// Repeats an `attempt` to lock `bytes` that fails although the limit has room for them. The kernel
 /// frees a closed ring's share only some time later, which a quick restart would run into.
-pub(super) fn despite_late_release<T>(
+pub(super) fn retry_on_memlock<T>(
     bytes: usize,
     mut attempt: impl FnMut() -> io::Result<T>,
 ) -> io::Result<T> {
@@ -41,23 +41,23 @@ pub(super) fn despite_late_release<T>(
 pub(in crate::reactor) struct Registration {
     /// Never entered. It has no single issuer, so that any thread may clone its buffers.
     holder: IoUring,
-    pieces: Pieces,
+    buffers: Buffers,
 }
 
 /// The arena, cut into buffers of whole segments.
-struct Pieces {
+struct Buffers {
     arena: Arena,
-    piece_bytes: usize,
+    buffer_bytes: usize,
 }
 
-impl Pieces {
+impl Buffers {
     fn new(arena: &Arena, at_most_bytes: usize) -> Self {
         let segments = (at_most_bytes / arena.segment_bytes())
             .min(arena.segments())
             .max(1);
         Self {
             arena: arena.clone(),
-            piece_bytes: segments * arena.segment_bytes(),
+            buffer_bytes: segments * arena.segment_bytes(),
         }
     }
 
@@ -68,14 +68,14 @@ impl Pieces {
     fn register_with(&self, ring: &IoUring) -> io::Result<()> {
         let total = self.total_bytes();
         let buffers: Vec<_> = (0..total)
-            .step_by(self.piece_bytes)
+            .step_by(self.buffer_bytes)
             .map(|offset| libc::iovec {
                 iov_base: self.arena.base().wrapping_add(offset).cast(),
-                iov_len: self.piece_bytes.min(total - offset),
+                iov_len: self.buffer_bytes.min(total - offset),
             })
             .collect();
         // SAFETY: whoever operates on these buffers holds the registration, and so the arena.
-        despite_late_release(total, || unsafe {
+        retry_on_memlock(total, || unsafe {
             ring.submitter().register_buffers(&buffers)
         })
     }
@@ -86,18 +86,18 @@ impl Pieces {
 }
 
 impl Registration {
-    /// Uses as few pieces as the kernel allows, because a fixed operation can name only one.
-    pub(in crate::reactor) fn new(arena: &Arena, piece_bytes: usize) -> Result<Self, DriverError> {
-        let mut pieces = Pieces::new(arena, piece_bytes);
+    /// Uses as few buffers as the kernel allows, because a fixed operation can name only one.
+    pub(in crate::reactor) fn new(arena: &Arena, buffer_bytes: usize) -> Result<Self, DriverError> {
+        let mut buffers = Buffers::new(arena, buffer_bytes);
         let holder =
-            despite_late_release(0, || IoUring::new(1)).map_err(|error| pieces.refusal(&error))?;
-        let mut registered = pieces.register_with(&holder);
-        if registered.is_err() && pieces.piece_bytes > PORTABLE_PIECE_BYTES {
-            pieces = Pieces::new(arena, PORTABLE_PIECE_BYTES);
-            registered = pieces.register_with(&holder);
+            retry_on_memlock(0, || IoUring::new(1)).map_err(|error| buffers.refusal(&error))?;
+        let mut registered = buffers.register_with(&holder);
+        if registered.is_err() && buffers.buffer_bytes > PORTABLE_BUFFER_BYTES {
+            buffers = Buffers::new(arena, PORTABLE_BUFFER_BYTES);
+            registered = buffers.register_with(&holder);
         }
-        registered.map_err(|error| pieces.refusal(&error))?;
-        Ok(Self { holder, pieces })
+        registered.map_err(|error| buffers.refusal(&error))?;
+        Ok(Self { holder, buffers })
     }
 
     pub(super) fn share_with(&self, ring: &IoUring) -> Result<(), DriverError> {
@@ -108,27 +108,30 @@ impl Registration {
         {
             return Ok(());
         }
-        // Without cloning each ring is charged for the arena, so the holder's share is wasted.
+        // Free the holder's copy: without cloning, each ring is charged for the arena anew.
         unregister(&self.holder);
-        self.pieces
+        self.buffers
             .register_with(ring)
-            .map_err(|error| self.pieces.refusal(&error))
+            .map_err(|error| self.buffers.refusal(&error))
     }
 
     /// The one buffer that holds all of `vectors`, if there is one.
-    pub(super) fn piece_of(&self, vectors: &[libc::iovec]) -> Option<u16> {
-        let Pieces { arena, piece_bytes } = &self.pieces;
+    pub(super) fn buf_index_of(&self, vectors: &[libc::iovec]) -> Option<u16> {
+        let Buffers {
+            arena,
+            buffer_bytes,
+        } = &self.buffers;
         let offset =
             |vector: &libc::iovec| vector.iov_base.addr().wrapping_sub(arena.base().addr());
-        let piece = offset(vectors.first()?) / piece_bytes;
-        let start = piece * piece_bytes;
+        let buf_index = offset(vectors.first()?) / buffer_bytes;
+        let start = buf_index * buffer_bytes;
         let end = start
-            .saturating_add(*piece_bytes)
-            .min(self.pieces.total_bytes());
+            .saturating_add(*buffer_bytes)
+            .min(self.buffers.total_bytes());
         let is_inside = |vector| {
             (start..end).contains(&offset(vector)) && vector.iov_len <= end - offset(vector)
         };
-        vectors.iter().all(is_inside).then_some(piece as u16)
+        vectors.iter().all(is_inside).then_some(buf_index as u16)
     }
 }
 
@@ -140,7 +143,7 @@ pub(super) fn unregister(ring: &IoUring) {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        if self.pieces.arena.process().is_current() {
+        if self.buffers.arena.process().is_current() {
             unregister(&self.holder);
         }
     }

@@ -8,16 +8,16 @@ use std::sync::atomic::{Ordering, fence};
 use io_uring::squeue::Entry;
 use io_uring::{EnterFlags, IoUring};
 
-use super::registration::despite_late_release;
+use super::registration::retry_on_memlock;
 use super::token::Token;
-use crate::reactor::backend::Wait;
 use crate::reactor::sys;
+use crate::reactor::wait::Wait;
 
 /// Completions are made only when the thread asks for them, so the kernel never interrupts it. A
 /// flag in shared memory says when there are some to ask for.
 pub(super) fn open(entries: u32) -> io::Result<IoUring> {
     let entries = entries.clamp(2, 1 << 15);
-    despite_late_release(0, || {
+    retry_on_memlock(0, || {
         IoUring::builder()
             .setup_single_issuer()
             .setup_defer_taskrun()
@@ -33,24 +33,24 @@ pub(super) struct Ring {
     pub(super) io: IoUring,
     enter_flags: EnterFlags,
     /// The ring's own descriptor does not become readable for deferred completions; this does.
-    doorbell: File,
-    is_doorbell_registered: bool,
+    eventfd: File,
+    is_eventfd_registered: bool,
 }
 
 impl Ring {
     pub(super) fn new(entries: u32) -> io::Result<Self> {
         let io = open(entries)?;
         let mut enter_flags = EnterFlags::GETEVENTS;
-        // Waiting for a peer is idleness, and must not show as a wait for a disk.
+        // Do not count the wait as iowait, which operators read as a slow disk.
         enter_flags.set(EnterFlags::NO_IOWAIT, io.params().is_feature_no_iowait());
         // SAFETY: the call takes no pointer and opens a descriptor.
-        let doorbell =
+        let eventfd =
             unsafe { sys::descriptor(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) }?;
         Ok(Self {
             io,
             enter_flags,
-            doorbell: doorbell.into(),
-            is_doorbell_registered: false,
+            eventfd: eventfd.into(),
+            is_eventfd_registered: false,
         })
     }
 
@@ -98,28 +98,28 @@ impl Ring {
         }
     }
 
-    pub(super) fn doorbell(&self) -> BorrowedFd<'_> {
-        self.doorbell.as_fd()
+    pub(super) fn eventfd(&self) -> BorrowedFd<'_> {
+        self.eventfd.as_fd()
     }
 
-    /// Has the doorbell ring for whatever happens from now on.
-    pub(super) fn arm_doorbell(&mut self) -> io::Result<()> {
-        if !self.is_doorbell_registered {
+    /// Makes the eventfd readable at whatever happens from now on.
+    pub(super) fn enable_eventfd(&mut self) -> io::Result<()> {
+        if !self.is_eventfd_registered {
             self.io
                 .submitter()
-                .register_eventfd(self.doorbell.as_raw_fd())?;
-            self.is_doorbell_registered = true;
+                .register_eventfd(self.eventfd.as_raw_fd())?;
+            self.is_eventfd_registered = true;
         }
-        match self.doorbell.read(&mut [0; 8]) {
+        match self.eventfd.read(&mut [0; 8]) {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             _ => self.io.completion().enable_eventfd(),
         }
-        // Either the kernel sees the doorbell armed, or the caller sees what it has withheld.
+        // Either the kernel sees the eventfd armed, or the caller sees what it has withheld.
         fence(Ordering::SeqCst);
         Ok(())
     }
 
-    pub(super) fn disarm_doorbell(&mut self) {
+    pub(super) fn disable_eventfd(&mut self) {
         self.io.completion().disable_eventfd();
     }
 }

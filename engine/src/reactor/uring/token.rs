@@ -1,7 +1,7 @@
 //! What a ring entry's `user_data` says about the operation it belongs to.
 
 use crate::reactor::completion::Path;
-use crate::reactor::loans::LoanId;
+use crate::reactor::zero_copy_pins::PinId;
 
 /// A socket is named by its slot alone, since a slot is not reused while the ring has an operation
 /// of it, and a cancellation is submitted before anything that could take the slot over.
@@ -10,9 +10,9 @@ pub(super) enum Token {
     Send { slot: u32, path: Path },
     Receive { slot: u32, path: Path },
     Establish { slot: u32 },
-    ZeroCopy(LoanId),
+    ZeroCopy(PinId),
     Waker,
-    Alarm,
+    Timer,
     Cancellation,
 }
 
@@ -30,9 +30,9 @@ impl From<Token> for u64 {
             } => (2, slot),
             Token::Receive { slot, .. } => (3, slot),
             Token::Establish { slot } => (4, slot),
-            Token::ZeroCopy(loan) => (5, loan.0),
+            Token::ZeroCopy(pin) => (5, pin.0),
             Token::Waker => (6, 0),
-            Token::Alarm => (7, 0),
+            Token::Timer => (7, 0),
             Token::Cancellation => (8, 0),
         };
         kind << 32 | u64::from(index)
@@ -60,9 +60,9 @@ impl From<u64> for Token {
                 path: Path::Ring,
             },
             4 => Self::Establish { slot },
-            5 => Self::ZeroCopy(LoanId(slot)),
+            5 => Self::ZeroCopy(PinId(slot)),
             6 => Self::Waker,
-            7 => Self::Alarm,
+            7 => Self::Timer,
             _ => Self::Cancellation,
         }
     }

@@ -4,17 +4,18 @@ use std::io;
 
 use io_uring::cqueue;
 
-use super::Features;
-use crate::reactor::completion::Path;
-use crate::reactor::loans::LoanId;
+use super::entries::Features;
+use crate::reactor::completion::{Path, SocketId};
+use crate::reactor::options::ZeroCopy;
 use crate::reactor::socket::{Op, Socket};
 use crate::reactor::sockets::Sockets;
-use crate::reactor::{SocketId, ZeroCopy};
+use crate::reactor::zero_copy_pins::PinId;
 
 /// Below this a copy is cheaper than pinning pages and reaping a notification.
 const PAYS_FROM_BYTES: usize = 16 * 1024;
 
-/// Even when forced, a bare head is not kept waiting for the peer's delayed acknowledgement.
+/// Smaller sends are copied even when forced, so that a bare head is not pinned until the peer's
+/// delayed acknowledgement.
 const FORCED_FROM_BYTES: usize = 1024;
 
 /// In a notification's result.
@@ -25,7 +26,7 @@ pub(super) struct ZeroCopyPolicy(ZeroCopy);
 impl ZeroCopyPolicy {
     pub(super) fn new(setting: ZeroCopy, features: Features) -> Self {
         Self(match setting {
-            // There would be no telling when it only costs.
+            // `Auto` needs the report, to stop when the kernel copies anyway.
             ZeroCopy::Auto if !features.zero_copy_report => ZeroCopy::Never,
             setting => setting,
         })
@@ -45,14 +46,14 @@ impl ZeroCopyPolicy {
                 .get_or_insert_with(|| self.0 == ZeroCopy::Always || !is_on_loopback(&socket.fd))
     }
 
-    /// Takes a send's result or its notification, and gives the socket that it concerns.
+    /// Takes a send's result or its notification, and returns the socket that it concerns.
     pub(super) fn reap(
         &self,
         sockets: &mut Sockets,
-        loan: LoanId,
+        pin: PinId,
         completion: &cqueue::Entry,
     ) -> SocketId {
-        let id = sockets.loans.socket(loan);
+        let id = sockets.pins.socket(pin);
         let (result, flags) = (completion.result(), completion.flags());
         if cqueue::notif(flags) {
             if result & WAS_COPIED != 0
@@ -71,7 +72,7 @@ impl ZeroCopyPolicy {
         }
         // A result announces its notification, if one is to come, even when it is an error.
         if !cqueue::more(flags) {
-            sockets.release_loan(loan);
+            sockets.release_pin(pin);
         }
         id
     }

@@ -1,34 +1,35 @@
 //! Decides when an ordinary system call beats the ring.
 //!
 //! The ring costs more than a plain call for one operation and less for many. So plain calls serve
-//! only a conversation: a run of small transfers on very few sockets. Any other traffic ends it.
+//! only a streak of small transfers on very few sockets. Any other traffic ends the streak.
 
-use super::{Pace, SocketId};
+use super::completion::SocketId;
+use super::wait::Pace;
 
 /// Above this, a transfer is traffic to be batched rather than a message that someone waits for.
 const SMALL_BYTES: usize = 16 * 1024;
 
-/// Longer than the runs that occur by chance among many busy sockets.
-const RUN_TRANSFERS: u32 = 8;
+/// Longer than the streaks that occur by chance among many busy sockets.
+const STREAK_TRANSFERS: u32 = 8;
 
-/// A core that sleeps enters the kernel anyway, and that call can take its sends along. Two, so that
-/// a relay has a conversation.
+/// Two, which covers a relay. No more, because a core that sleeps enters the ring anyway, and that
+/// call can submit its sends too.
 const SOCKETS_WHILE_SLEEPING: usize = 2;
 
-/// Each poll asks every one of them, so more would delay the one that has a message.
+/// Four, because each poll reads every one of them, and more would delay the one with a message.
 const SOCKETS_WHILE_SPINNING: usize = 4;
 
-/// How many spinning polls ask the socket itself for the next message. That outlasts a round trip
-/// within a rack, and then an idle core makes no more system calls.
-pub(super) const PATIENCE_POLLS: u32 = 512;
+/// How many spinning polls try a receive directly. That outlasts a round trip within a rack, and
+/// after it an idle core makes no more system calls.
+pub(super) const SPIN_BUDGET_POLLS: u32 = 512;
 
 #[derive(Default)]
-pub(super) struct Conversation {
-    sleeping: Run<SOCKETS_WHILE_SLEEPING>,
-    spinning: Run<SOCKETS_WHILE_SPINNING>,
+pub(super) struct DirectCallPolicy {
+    sleeping: Streak<SOCKETS_WHILE_SLEEPING>,
+    spinning: Streak<SOCKETS_WHILE_SPINNING>,
 }
 
-impl Conversation {
+impl DirectCallPolicy {
     pub(super) fn record(&mut self, socket: SocketId, bytes: usize) {
         if bytes > SMALL_BYTES {
             (self.sleeping.transfers, self.spinning.transfers) = (0, 0);
@@ -38,7 +39,7 @@ impl Conversation {
         }
     }
 
-    /// Whether a transfer of `bytes` on `socket` would carry the conversation on.
+    /// Whether a transfer of `bytes` on `socket` should be a direct call.
     pub(super) fn includes(&self, socket: SocketId, bytes: usize, pace: Pace) -> bool {
         bytes <= SMALL_BYTES
             && match pace {
@@ -49,12 +50,12 @@ impl Conversation {
 }
 
 /// The last `N` sockets to join, and the transfers since the last of them did.
-struct Run<const N: usize> {
+struct Streak<const N: usize> {
     sockets: [Option<SocketId>; N],
     transfers: u32,
 }
 
-impl<const N: usize> Default for Run<N> {
+impl<const N: usize> Default for Streak<N> {
     fn default() -> Self {
         Self {
             sockets: [None; N],
@@ -63,7 +64,7 @@ impl<const N: usize> Default for Run<N> {
     }
 }
 
-impl<const N: usize> Run<N> {
+impl<const N: usize> Streak<N> {
     fn record(&mut self, socket: SocketId) {
         if self.sockets.contains(&Some(socket)) {
             self.transfers = self.transfers.saturating_add(1);
@@ -75,7 +76,7 @@ impl<const N: usize> Run<N> {
     }
 
     fn includes(&self, socket: SocketId) -> bool {
-        self.transfers >= RUN_TRANSFERS && self.sockets.contains(&Some(socket))
+        self.transfers >= STREAK_TRANSFERS && self.sockets.contains(&Some(socket))
     }
 }
 
@@ -83,16 +84,16 @@ impl<const N: usize> Run<N> {
 mod tests {
     use super::*;
 
-    fn small_transfers_among(sockets: u32) -> Conversation {
-        let mut conversation = Conversation::default();
+    fn small_transfers_among(sockets: u32) -> DirectCallPolicy {
+        let mut policy = DirectCallPolicy::default();
         for turn in 0..120 {
-            conversation.record(SocketId::new(turn / 2 % sockets, 0), 64);
+            policy.record(SocketId::new(turn / 2 % sockets, 0), 64);
         }
-        conversation
+        policy
     }
 
     #[test]
-    fn two_sockets_converse_while_sleeping_and_four_while_spinning() {
+    fn two_sockets_go_direct_while_sleeping_and_four_while_spinning() {
         let socket = SocketId::new(1, 0);
         for (pace, most) in [(Pace::Sleeping, 2), (Pace::Spinning, 4)] {
             assert!(small_transfers_among(most).includes(socket, 64, pace));
@@ -101,14 +102,14 @@ mod tests {
     }
 
     #[test]
-    fn a_large_transfer_is_left_out_and_ends_it() {
+    fn a_large_transfer_is_left_out_and_ends_the_streak() {
         let socket = SocketId::new(0, 0);
         for pace in [Pace::Sleeping, Pace::Spinning] {
-            let mut conversation = small_transfers_among(1);
-            assert!(conversation.includes(socket, SMALL_BYTES, pace));
-            assert!(!conversation.includes(socket, SMALL_BYTES + 1, pace));
-            conversation.record(socket, SMALL_BYTES + 1);
-            assert!(!conversation.includes(socket, 64, pace));
+            let mut policy = small_transfers_among(1);
+            assert!(policy.includes(socket, SMALL_BYTES, pace));
+            assert!(!policy.includes(socket, SMALL_BYTES + 1, pace));
+            policy.record(socket, SMALL_BYTES + 1);
+            assert!(!policy.includes(socket, 64, pace));
         }
     }
 }

@@ -1,8 +1,8 @@
 //! One timer that stays set across waits, watched by the driver like any other descriptor.
 //!
 //! A wait's own timeout is started and cancelled by every sleep, which adds to each wake-up's
-//! latency. The alarm is only ever moved earlier, so a busy core with a distant deadline leaves it
-//! alone. It may ring early for that reason, and whoever needs it then sets it again.
+//! latency. The timer is only ever moved earlier, so a busy core with a distant deadline leaves it
+//! alone. It may fire early for that reason, and whoever needs it then sets it again.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
@@ -10,23 +10,23 @@ use std::{io, ptr};
 
 use super::sys;
 
-pub(super) struct Alarm {
+pub(super) struct Timer {
     fd: OwnedFd,
-    rings_at: Option<Instant>,
+    fires_at: Option<Instant>,
 }
 
-impl Alarm {
+impl Timer {
     pub(super) fn new() -> io::Result<Self> {
         let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
         // SAFETY: the call takes no pointer and opens a descriptor.
         let fd = unsafe { sys::descriptor(libc::timerfd_create(libc::CLOCK_MONOTONIC, flags)) }?;
-        Ok(Self { fd, rings_at: None })
+        Ok(Self { fd, fires_at: None })
     }
 
-    /// Makes sure that it rings no later than `time`, which is not zero, after `now`.
-    pub(super) fn ring_within(&mut self, time: Duration, now: Instant) -> io::Result<()> {
+    /// Makes sure that it fires no later than `time`, which is not zero, after `now`.
+    pub(super) fn fire_within(&mut self, time: Duration, now: Instant) -> io::Result<()> {
         let deadline = now + time;
-        if self.rings_at.is_some_and(|at| at <= deadline) {
+        if self.fires_at.is_some_and(|at| at <= deadline) {
             return Ok(());
         }
         let timespec = |time: Duration| libc::timespec {
@@ -41,16 +41,16 @@ impl Alarm {
         sys::status(unsafe {
             libc::timerfd_settime(self.fd.as_raw_fd(), 0, &once, ptr::null_mut())
         })?;
-        self.rings_at = Some(deadline);
+        self.fires_at = Some(deadline);
         Ok(())
     }
 
-    pub(super) fn on_rung(&mut self) {
-        self.rings_at = None;
+    pub(super) fn on_fired(&mut self) {
+        self.fires_at = None;
     }
 }
 
-impl AsFd for Alarm {
+impl AsFd for Timer {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
