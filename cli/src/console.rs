@@ -12,8 +12,8 @@ use tracing_subscriber::registry::LookupSpan;
 
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
 
-/// Has later messages make way for `bar`.
-pub(crate) fn keep_clear_of(bar: &ProgressBar) {
+/// Later messages are printed above `bar`.
+pub(crate) fn set_progress_bar(bar: &ProgressBar) {
     BAR.get_or_init(|| bar.clone());
 }
 

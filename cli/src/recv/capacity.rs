@@ -10,10 +10,10 @@ use crate::node::check_fit;
 use crate::transfer::descriptors_for_files;
 
 /// Each open file has a thread, whose memory lies outside the arena.
-const MOST_FILES: usize = 512;
+const MAX_FILES: usize = 512;
 
 pub(super) struct Capacity {
-    pub(super) most_senders: usize,
+    pub(super) max_senders: usize,
     free_senders: AtomicUsize,
     free_files: AtomicUsize,
 }
@@ -30,15 +30,15 @@ impl Capacity {
         let files = (arena - senders * per_sender) / per_file;
 
         let descriptors = descriptors_for_files();
-        let most_senders = if once {
+        let max_senders = if once {
             1
         } else {
             (senders as usize).min(descriptors.div_ceil(2))
         };
         Ok(Self {
-            most_senders,
-            free_senders: most_senders.into(),
-            free_files: (files as usize).min(MOST_FILES).min(descriptors).into(),
+            max_senders,
+            free_senders: max_senders.into(),
+            free_files: (files as usize).min(MAX_FILES).min(descriptors).into(),
         })
     }
 

@@ -6,12 +6,12 @@ use std::time::Instant;
 
 use ringweir::{Core, Error, ErrorKind, Gate, Item, LinkId};
 
-use super::pace::Pace;
+use super::rate_limit::RateLimit;
 use super::writer::Job;
 use crate::transfer::protocol::Fingerprint;
 
-/// Credit bounds the segments that a writer holds, but a segment can carry thousands of records.
-const MOST_RECORDS_HELD: usize = 128;
+/// The most records that a writer holds. Credit bounds only segments, which can carry thousands.
+const MAX_RECORDS_HELD: usize = 128;
 
 pub(super) struct Incoming {
     pub(super) link: LinkId,
@@ -21,7 +21,7 @@ pub(super) struct Incoming {
     writer: mpsc::Sender<Job>,
     records_held: usize,
     trailer: Option<Fingerprint>,
-    pace: Pace,
+    rate_limit: RateLimit,
 }
 
 impl Incoming {
@@ -30,7 +30,7 @@ impl Incoming {
         name: Arc<str>,
         gate: Gate,
         writer: mpsc::Sender<Job>,
-        pace: Pace,
+        rate_limit: RateLimit,
     ) -> Self {
         Self {
             link,
@@ -39,7 +39,7 @@ impl Incoming {
             writer,
             records_held: 0,
             trailer: None,
-            pace,
+            rate_limit,
         }
     }
 
@@ -47,8 +47,8 @@ impl Incoming {
         self.records_held -= records;
     }
 
-    /// Hands the writer all that it and the pace allow. Returns the time to come back, if the pace
-    /// stands in the way.
+    /// Hands the writer all that it can take. If the rate limit stops that, returns when to call
+    /// this again.
     pub(super) fn advance(&mut self, core: &mut Core) -> Result<Option<Instant>, Error> {
         let Some(gate) = &mut self.gate else {
             return Ok(None);
@@ -56,8 +56,8 @@ impl Incoming {
         let now = Instant::now();
         let (mut records, mut last_job) = (Vec::new(), None);
         while last_job.is_none()
-            && self.records_held < MOST_RECORDS_HELD
-            && self.pace.allows(now)
+            && self.records_held < MAX_RECORDS_HELD
+            && self.rate_limit.allows(now)
             && let Some(item) = gate.read(core)?
         {
             let record = match item {
@@ -79,32 +79,32 @@ impl Incoming {
                     continue;
                 }
             };
-            self.pace.on_read(record.len(), now);
+            self.rate_limit.on_read(record.len(), now);
             self.records_held += 1;
             records.push(record);
         }
         if !records.is_empty() {
-            self.give(Job::Write(records));
+            self.send_job(Job::Write(records));
         }
         if let Some(job) = last_job {
             self.end_with(job);
         }
-        Ok(self.pace.due_after(now))
+        Ok(self.rate_limit.due_after(now))
     }
 
-    /// A file that has wholly arrived is stored all the same.
+    /// Fails the file, unless all of it has arrived already.
     pub(super) fn abandon(&mut self, cause: &str) {
         self.end_with(Job::Abandon(cause.into()));
     }
 
     fn end_with(&mut self, job: Job) {
         if self.gate.take().is_some() {
-            self.give(job);
+            self.send_job(job);
         }
     }
 
-    fn give(&self, job: Job) {
-        // A writer that has gone has left a note that says why.
+    fn send_job(&self, job: Job) {
+        // A writer that has gone has reported why, so the error is ignored.
         let _ = self.writer.send(job);
     }
 }

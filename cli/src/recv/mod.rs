@@ -2,12 +2,12 @@
 
 mod capacity;
 mod incoming;
-mod pace;
 mod peer;
+mod rate_limit;
 mod receiver;
+mod shared;
 mod writer;
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -19,11 +19,12 @@ use ringweir::Node;
 
 use self::capacity::Capacity;
 use self::receiver::Receiver;
+use self::shared::Shared;
 use self::writer::Directory;
 use crate::console;
 use crate::failure::Failure;
 use crate::node::{NodeFlags, Started};
-use crate::transfer::{Stop, Tally, WorkersHome, host_and_port};
+use crate::transfer::{Progress, Stop, WorkerCpus, host_and_port};
 
 #[derive(clap::Args)]
 #[group(id = "recv")]
@@ -59,28 +60,6 @@ fn name_and_rate(text: &str) -> Result<(String, u64), &'static str> {
         .ok_or("write NAME=RATE with the rate in bytes a second, such as big.iso=1mb or big.iso=0")
 }
 
-/// What the cores share.
-struct Shared {
-    directory: Arc<Directory>,
-    /// Bytes a second, by name.
-    limits: HashMap<String, u64>,
-    once: bool,
-    capacity: Capacity,
-    stop: Arc<Stop>,
-    tally: Tally,
-    home: WorkersHome,
-    /// Whether a sender's link broke in a way that decides the exit status.
-    broken: AtomicBool,
-}
-
-impl Shared {
-    /// One core's failure ends them all.
-    fn stop_for(&self, error: &ringweir::Error) {
-        self.stop
-            .request(format!("`ringweir recv` failed: {error}"));
-    }
-}
-
 pub(crate) fn run(args: &Args) -> Result<(), Failure> {
     let Started {
         node,
@@ -94,17 +73,17 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
         limits: args.limit.iter().cloned().collect(),
         once: args.once,
         stop: Stop::on_signals("recv")?,
-        tally: Tally::new(None),
-        home: WorkersHome::here(),
+        progress: Progress::new(None),
+        worker_cpus: WorkerCpus::current(),
         broken: AtomicBool::new(false),
     };
     serve(&node, &shared, &args.listen, tls)?;
 
-    let tally = &shared.tally;
-    tally.summarise(&node, "received", args.node.common.json)?;
+    let progress = &shared.progress;
+    progress.summarise(&node, "received", args.node.common.json)?;
     let broken = shared.broken.load(Ordering::Relaxed);
-    if tally.failed() > 0 && (args.once || broken) {
-        let (failed, all) = (tally.failed(), tally.failed() + tally.files());
+    if progress.failed() > 0 && (args.once || broken) {
+        let (failed, all) = (progress.failed(), progress.failed() + progress.files());
         Err(Failure::Failed(format!(
             "{failed} of {all} files that were offered did not get through"
         )))
@@ -112,7 +91,7 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
         Err(Failure::Failed(
             "a sender's link broke, so it may have had more files".into(),
         ))
-    } else if args.once && !tally.has_begun() {
+    } else if args.once && !progress.has_begun() {
         Err(Failure::Failed("stopped before a sender came".into()))
     } else {
         Ok(())

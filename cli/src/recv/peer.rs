@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ringweir::{Core, Error, LinkId, Partition};
 
-use crate::transfer::protocol::{RECEIPTS, Receipt, Verdict};
+use crate::transfer::protocol::{RECEIPTS, Receipt, Status};
 
 pub(super) struct Peer {
     pub(super) address: SocketAddr,
@@ -19,7 +19,7 @@ pub(super) struct Peer {
 }
 
 impl Peer {
-    pub(super) fn greet(core: &mut Core, link: LinkId, address: SocketAddr) -> Result<Self, Error> {
+    pub(super) fn open(core: &mut Core, link: LinkId, address: SocketAddr) -> Result<Self, Error> {
         Ok(Self {
             address,
             offers: VecDeque::new(),
@@ -34,7 +34,7 @@ impl Peer {
     }
 
     /// A sender that does not read its receipts gets no more files, so that they cannot pile up.
-    pub(super) fn wants_a_turn(&self) -> bool {
+    pub(super) fn can_open_file(&self) -> bool {
         !self.offers.is_empty() && self.unsent.is_empty()
     }
 
@@ -44,9 +44,9 @@ impl Peer {
     }
 
     /// Returns whether anything was written.
-    pub(super) fn tell(&mut self, core: &mut Core, name: &str, verdict: Verdict) -> bool {
+    pub(super) fn send_receipt(&mut self, core: &mut Core, name: &str, status: Status) -> bool {
         let name = name.to_owned();
-        self.unsent.push_back(Receipt { name, verdict }.encode());
+        self.unsent.push_back(Receipt { name, status }.encode());
         self.send_receipts(core)
     }
 

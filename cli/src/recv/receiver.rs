@@ -7,14 +7,14 @@ use std::time::Instant;
 
 use ringweir::{Core, Error, Event, GateId, LinkId, Wait};
 
-use super::Shared;
 use super::incoming::Incoming;
-use super::pace::Pace;
 use super::peer::Peer;
-use super::writer::Note;
+use super::rate_limit::RateLimit;
+use super::shared::Shared;
+use super::writer::Report;
 use crate::console;
-use crate::transfer::protocol::{Fingerprint, Verdict, check_name};
-use crate::transfer::{Workers, mention};
+use crate::transfer::protocol::{Fingerprint, Status, check_name};
+use crate::transfer::{Workers, log_event};
 
 pub(super) struct Receiver<'a> {
     core: Core,
@@ -23,22 +23,22 @@ pub(super) struct Receiver<'a> {
     /// Each file has a gate of its own, so leaving one unread holds back that file alone.
     files: HashMap<GateId, Incoming>,
     /// The files that wait for their `--limit`, and until when.
-    paced: HashMap<GateId, Instant>,
-    writers: Workers<(GateId, Note)>,
+    throttled: HashMap<GateId, Instant>,
+    writers: Workers<(GateId, Report)>,
     has_written: bool,
 }
 
 impl<'a> Receiver<'a> {
     /// Serves until there is a request to stop, and leaves no temporary file behind.
     pub(super) fn run(core: Core, shared: &'a Shared) -> Result<(), Error> {
-        shared.stop.enrol(core.waker());
+        shared.stop.register(core.waker());
         let mut receiver = Self {
-            writers: Workers::new(&core, shared.home),
+            writers: Workers::new(&core, shared.worker_cpus),
             core,
             shared,
             peers: HashMap::new(),
             files: HashMap::new(),
-            paced: HashMap::new(),
+            throttled: HashMap::new(),
             has_written: false,
         };
         let outcome = receiver.serve().inspect_err(|error| shared.stop_for(error));
@@ -61,12 +61,12 @@ impl<'a> Receiver<'a> {
             while let Some(event) = self.core.next_event() {
                 self.on_event(event)?;
             }
-            while let Some((gate, note)) = self.writers.next_note() {
-                self.on_note(gate, note)?;
+            while let Some((gate, report)) = self.writers.next_report() {
+                self.on_report(gate, report)?;
             }
-            self.advance_paced()?;
+            self.advance_throttled()?;
             self.admit_files();
-            self.dismiss_peers();
+            self.remove_closed_peers();
             // A sender waits for its receipts, so they must not wait for a buffer timeout.
             if std::mem::take(&mut self.has_written) {
                 self.core.flush()?;
@@ -76,7 +76,7 @@ impl<'a> Receiver<'a> {
 
     /// It sleeps and never spins: the writers have better use for the CPU.
     fn wait(&mut self) -> Result<(), Error> {
-        match self.paced.values().min() {
+        match self.throttled.values().min() {
             Some(due) => {
                 let left = due.saturating_duration_since(Instant::now());
                 self.core.poll_timeout(Wait::Sleep, left)
@@ -106,7 +106,7 @@ impl<'a> Receiver<'a> {
             Event::Closed { link, result, .. } => self.on_closed(link, result),
             Event::Resumed { link, .. } | Event::Stalled { link, .. } => {
                 if let Some(peer) = self.peers.get(&link) {
-                    mention(&event, peer.address);
+                    log_event(&event, peer.address);
                 }
             }
             _ => {}
@@ -119,8 +119,8 @@ impl<'a> Receiver<'a> {
             return Ok(());
         };
         let capacity = &self.shared.capacity;
-        let greeted = if capacity.take_sender() {
-            Peer::greet(&mut self.core, link, address)
+        let opened = if capacity.take_sender() {
+            Peer::open(&mut self.core, link, address)
                 .map_err(|error| error.to_string())
                 .inspect_err(|_| capacity.return_sender())
         } else if self.shared.once {
@@ -129,12 +129,12 @@ impl<'a> Receiver<'a> {
             Err(format!(
                 "`ringweir recv` has {} senders, which is all that it has room for. Try again \
                  later, or raise its taskmanager.memory.network.min",
-                capacity.most_senders
+                capacity.max_senders
             ))
         };
-        match greeted {
+        match opened {
             Ok(peer) => {
-                self.shared.tally.begin();
+                self.shared.progress.begin();
                 self.peers.insert(link, peer);
                 Ok(())
             }
@@ -155,15 +155,15 @@ impl<'a> Receiver<'a> {
                 self.shared.broken.store(true, Ordering::Relaxed);
             }
         }
-        self.shared.tally.files_failed(peer.offers.len());
+        self.shared.progress.files_failed(peer.offers.len());
         peer.on_closed();
         for file in self.files.values_mut().filter(|file| file.link == link) {
             file.abandon("its link ended before it was whole");
         }
     }
 
-    /// Lets go of the senders whose links are over and whose writers have ended.
-    fn dismiss_peers(&mut self) {
+    /// Removes the senders whose links are over and whose writers have ended.
+    fn remove_closed_peers(&mut self) {
         let is_gone = |_: &LinkId, peer: &mut Peer| !peer.is_linked() && peer.open_files == 0;
         for _ in self.peers.extract_if(is_gone) {
             if self.shared.once {
@@ -178,17 +178,17 @@ impl<'a> Receiver<'a> {
     fn admit_files(&mut self) {
         while let Some((link, name)) = self.next_offer() {
             if let Err(cause) = self.open(link, &name) {
-                self.settle(link, &name, Err(cause));
+                self.end_file(link, &name, Err(cause));
             }
         }
     }
 
-    /// Takes room for the oldest offer of the sender that has the fewest files open.
+    /// Reserves a slot for the oldest offer of the sender that has the fewest files open.
     fn next_offer(&mut self) -> Option<(LinkId, Arc<str>)> {
         let waiting = self
             .peers
             .iter_mut()
-            .filter(|(_, peer)| peer.wants_a_turn());
+            .filter(|(_, peer)| peer.can_open_file());
         let (link, peer) = waiting.min_by_key(|(_, peer)| peer.open_files)?;
         let capacity = &self.shared.capacity;
         let name = peer
@@ -205,12 +205,12 @@ impl<'a> Receiver<'a> {
             .and_then(|()| core.gate([(link, name)]).map_err(|error| error.to_string()))
             .inspect_err(|_| drop(core.refuse_offer(link, name)))?;
         let (id, directory, own_name) = (gate.id(), self.shared.directory.clone(), name.clone());
-        let writer = self.writers.spawn(move |jobs, post| {
-            directory.receive(&own_name, jobs, |note| post.send((id, note)));
+        let writer = self.writers.spawn(move |jobs, reporter| {
+            directory.receive(&own_name, jobs, |report| reporter.send((id, report)));
         })?;
         let rate = self.shared.limits.get(&**name);
-        let pace = rate.map_or(Pace::Free, |rate| Pace::limited(*rate));
-        let file = Incoming::new(link, name.clone(), gate, writer, pace);
+        let rate_limit = rate.map_or(RateLimit::Free, |rate| RateLimit::limited(*rate));
+        let file = Incoming::new(link, name.clone(), gate, writer, rate_limit);
         self.files.insert(id, file);
         Ok(())
     }
@@ -219,67 +219,67 @@ impl<'a> Receiver<'a> {
         if let Some(file) = self.files.get_mut(&gate)
             && let Some(due) = file.advance(&mut self.core)?
         {
-            self.paced.insert(gate, due);
+            self.throttled.insert(gate, due);
         }
         Ok(())
     }
 
-    fn advance_paced(&mut self) -> Result<(), Error> {
+    fn advance_throttled(&mut self) -> Result<(), Error> {
         let now = Instant::now();
-        let due: Vec<_> = self.paced.extract_if(|_, due| *due <= now).collect();
+        let due: Vec<_> = self.throttled.extract_if(|_, due| *due <= now).collect();
         due.into_iter().try_for_each(|(gate, _)| self.advance(gate))
     }
 
-    fn on_note(&mut self, gate: GateId, note: Note) -> Result<(), Error> {
+    fn on_report(&mut self, gate: GateId, report: Report) -> Result<(), Error> {
         let Some(file) = self.files.get_mut(&gate) else {
             return Ok(());
         };
         let (link, name) = (file.link, file.name.clone());
-        match note {
-            Note::Created => self.tell(link, &name, Verdict::Accepted),
-            Note::Written(records) => {
+        match report {
+            Report::Created => self.send_receipt(link, &name, Status::Accepted),
+            Report::Written(records) => {
                 file.on_written(records.len());
                 self.shared
-                    .tally
+                    .progress
                     .moved(records.iter().map(|record| record.len()).sum());
                 self.advance(gate)?;
             }
-            Note::Ended(outcome) => {
+            Report::Ended(outcome) => {
                 self.files.remove(&gate);
-                self.paced.remove(&gate);
-                self.settle(link, &name, outcome);
+                self.throttled.remove(&gate);
+                self.end_file(link, &name, outcome);
             }
         }
         Ok(())
     }
 
-    /// Tells everyone how a file ended, and frees its room.
-    fn settle(&mut self, link: LinkId, name: &str, outcome: Result<Fingerprint, String>) {
+    /// Reports how a file ended, to the user and to its sender, and frees its slot.
+    fn end_file(&mut self, link: LinkId, name: &str, outcome: Result<Fingerprint, String>) {
         let peer = self
             .peers
             .get_mut(&link)
             .expect("a sender outlasts its files");
         peer.open_files -= 1;
-        let verdict = match outcome {
+        let status = match outcome {
             Ok(fingerprint) => {
-                self.shared.tally.file_stored(fingerprint.bytes);
-                Verdict::Stored(fingerprint)
+                self.shared.progress.file_stored(fingerprint.bytes);
+                Status::Stored(fingerprint)
             }
             Err(cause) => {
                 console::error(format_args!("{name:?} from {}: {cause}", peer.address));
-                self.shared.tally.files_failed(1);
-                Verdict::Failed(cause)
+                self.shared.progress.files_failed(1);
+                Status::Failed(cause)
             }
         };
-        self.tell(link, name, verdict);
+        self.send_receipt(link, name, status);
         self.shared.capacity.return_file();
-        // An offer on another core may wait for that room.
+        // An offer on another core may wait for that slot.
         self.shared.stop.wake_cores();
     }
 
-    fn tell(&mut self, link: LinkId, name: &str, verdict: Verdict) {
+    fn send_receipt(&mut self, link: LinkId, name: &str, status: Status) {
         if let Some(peer) = self.peers.get_mut(&link) {
-            self.has_written |= peer.tell(&mut self.core, name, verdict);
+            self.has_written |= peer.send_receipt(&mut self.core, name, status);
         }
     }
 }

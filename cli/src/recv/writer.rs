@@ -23,11 +23,12 @@ pub(super) enum Job {
     Abandon(String),
 }
 
-pub(super) enum Note {
+pub(super) enum Report {
     Created,
-    /// The core drops them all at once. Dropped here, each would wake it and be credited alone.
+    /// Written records go back for the core to drop together: dropped on this thread, each would
+    /// wake the core and be credited alone.
     Written(Vec<OwnedRecord>),
-    /// The last note. The temporary file is gone by now.
+    /// The last report. The temporary file is gone by now.
     Ended(Result<Fingerprint, String>),
 }
 
@@ -64,32 +65,32 @@ impl Directory {
     }
 
     /// Does the `jobs` of the file `name`, which is a plain file name.
-    pub(super) fn receive(&self, name: &str, jobs: Receiver<Job>, tell: impl Fn(Note)) {
-        let outcome = self.write(&self.path.join(name), jobs, &tell);
-        tell(Note::Ended(outcome));
+    pub(super) fn receive(&self, name: &str, jobs: Receiver<Job>, report: impl Fn(Report)) {
+        let outcome = self.write(&self.path.join(name), jobs, &report);
+        report(Report::Ended(outcome));
     }
 
     fn write(
         &self,
         path: &Path,
         jobs: Receiver<Job>,
-        tell: impl Fn(Note),
+        report: impl Fn(Report),
     ) -> Result<Fingerprint, String> {
-        // This look only spares a transfer in vain. It is `store` that keeps a file safe.
+        // Fail early, to spare the transfer. What protects a file is the rename in `store`.
         match path.symlink_metadata() {
             Ok(found) if found.is_dir() => return Err("a directory has its name".into()),
             Ok(_) if !self.force => return Err(EXISTS.into()),
             _ => {}
         }
         let mut file = self.temporary().map_err(cannot("create"))?;
-        tell(Note::Created);
+        report(Report::Created);
 
         let mut digest = Digest::default();
         loop {
             let (records, ending) = take_all(&jobs);
             records.iter().for_each(|record| digest.add(record));
             append(file.as_file_mut(), &records).map_err(cannot("write"))?;
-            tell(Note::Written(records));
+            report(Report::Written(records));
             if let Some(sent) = ending.transpose()? {
                 let got = digest.fingerprint();
                 if got != sent {

@@ -15,7 +15,7 @@ use self::source::Source;
 use crate::console;
 use crate::failure::Failure;
 use crate::node::{NodeFlags, Started, check_fit};
-use crate::transfer::{Stop, Tally, WorkersHome, descriptors_for_files, host_and_port};
+use crate::transfer::{Progress, Stop, WorkerCpus, descriptors_for_files, host_and_port};
 
 #[derive(clap::Args)]
 #[group(id = "send")]
@@ -71,23 +71,24 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
         dial = dial.core(index);
     }
     let count = sources.len();
-    let tally = Tally::new(sources.iter().map(|source| source.bytes).sum());
+    let progress = Progress::new(sources.iter().map(|source| source.bytes).sum());
     let stop = Stop::on_signals("send")?;
-    let home = WorkersHome::here();
+    let worker_cpus = WorkerCpus::current();
     let mut core = node.core(0)?;
-    stop.enrol(core.waker());
+    stop.register(core.waker());
 
-    tally.begin();
+    progress.begin();
     let link = core.connect(dial)?;
     let limits = sender::Limits {
         parallel,
         arena_segments: plan.arena_segments() as usize,
     };
-    let outcome = Sender::new(core, link, &args.address, limits, home, &tally)?.run(sources, &stop);
+    let outcome =
+        Sender::new(core, link, &args.address, limits, worker_cpus, &progress)?.run(sources, &stop);
 
-    let missing = count - tally.files() as usize;
-    tally.files_failed(missing - tally.failed() as usize);
-    tally.summarise(&node, "sent", args.node.common.json)?;
+    let missing = count - progress.files() as usize;
+    progress.files_failed(missing - progress.failed() as usize);
+    progress.summarise(&node, "sent", args.node.common.json)?;
     let shortfall = format!("{missing} of {count} files did not get through");
     match outcome {
         _ if missing == 0 => Ok(()),

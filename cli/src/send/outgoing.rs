@@ -7,11 +7,11 @@ use std::sync::mpsc;
 use ringweir::{Buffer, Core, OutChannel, Refused};
 
 use super::source::Source;
-use crate::transfer::Tally;
+use crate::transfer::Progress;
 use crate::transfer::protocol::Fingerprint;
 
-/// The reader fills one loan while the other travels.
-pub(super) const LOANS_PER_FILE: usize = 2;
+/// How many sets of buffers a reader has at once: it fills one while the other is sent.
+pub(super) const READS_PER_FILE: usize = 2;
 
 pub(super) enum Stage {
     /// Nothing is read until the receiver accepts the file, so one that waits holds no segments.
@@ -25,9 +25,10 @@ pub(super) enum Stage {
 pub(super) struct Outgoing {
     pub(super) source: Source,
     pub(super) stage: Stage,
-    loans: usize,
-    /// Twice what the last read filled: a disk earns large loans, and a quiet pipe holds little.
-    loan_segments: usize,
+    /// The sets of buffers that the reader has now.
+    reads: usize,
+    /// Twice what the last read filled, so a disk gets large reads and a quiet pipe holds little.
+    read_segments: usize,
     filled: VecDeque<Buffer>,
 }
 
@@ -36,15 +37,15 @@ impl Outgoing {
         Self {
             source,
             stage: Stage::Offered,
-            loans: 0,
-            loan_segments: 1,
+            reads: 0,
+            read_segments: 1,
             filled: VecDeque::new(),
         }
     }
 
     pub(super) fn on_filled(&mut self, buffers: Vec<Buffer>) {
-        self.loans -= 1;
-        self.loan_segments = 2 * buffers.len();
+        self.reads -= 1;
+        self.read_segments = 2 * buffers.len();
         self.filled.extend(buffers);
     }
 
@@ -53,8 +54,8 @@ impl Outgoing {
         &mut self,
         core: &mut Core,
         channel: OutChannel,
-        largest_loan: usize,
-        tally: &Tally,
+        max_read_segments: usize,
+        progress: &Progress,
     ) -> Result<(), Refused> {
         while let Some(buffer) = self.filled.pop_front() {
             let bytes = buffer.len();
@@ -62,17 +63,17 @@ impl Outgoing {
                 self.filled.push_front(unsent.buffer);
                 return Err(unsent.reason);
             }
-            tally.moved(bytes);
+            progress.moved(bytes);
         }
         match &self.stage {
             Stage::Reading(reader) => {
-                while self.loans < LOANS_PER_FILE {
-                    let mut loan = vec![core.buffer(channel)?];
-                    let more = self.loan_segments.min(largest_loan) - 1;
-                    loan.extend(iter::from_fn(|| core.buffer(channel).ok()).take(more));
-                    self.loans += 1;
-                    // A reader that has gone has left a note that says why.
-                    let _ = reader.send(loan);
+                while self.reads < READS_PER_FILE {
+                    let mut buffers = vec![core.buffer(channel)?];
+                    let more = self.read_segments.min(max_read_segments) - 1;
+                    buffers.extend(iter::from_fn(|| core.buffer(channel).ok()).take(more));
+                    self.reads += 1;
+                    // A reader that has gone has reported why, so the error is ignored.
+                    let _ = reader.send(buffers);
                 }
             }
             &Stage::Read(fingerprint) => {

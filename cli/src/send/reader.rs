@@ -1,4 +1,4 @@
-//! The worker that reads one file straight into the segments that its core lends it.
+//! The worker that reads one file straight into the segments that its core hands it.
 
 use std::fs::File;
 use std::io::{self, IoSliceMut, Read};
@@ -7,11 +7,11 @@ use std::sync::mpsc::Receiver;
 use ringweir::{Buffer, OutChannel};
 
 use super::source::Source;
-use crate::transfer::Post;
+use crate::transfer::Reporter;
 use crate::transfer::protocol::{Digest, Fingerprint};
 
-pub(super) enum Note {
-    /// What one loan of buffers came back with.
+pub(super) enum Report {
+    /// The buffers that one read filled.
     Filled(Vec<Buffer>),
     Ended(io::Result<Fingerprint>),
 }
@@ -19,23 +19,23 @@ pub(super) enum Note {
 pub(super) fn run(
     source: &Source,
     channel: OutChannel,
-    loans: Receiver<Vec<Buffer>>,
-    post: &Post<(OutChannel, Note)>,
+    reads: Receiver<Vec<Buffer>>,
+    reporter: &Reporter<(OutChannel, Report)>,
 ) {
     let read_all = || {
         let mut file = source.open()?;
         let mut digest = Digest::default();
-        for mut buffers in loans {
+        for mut buffers in reads {
             fill(&mut file, &mut buffers)?;
             if buffers.is_empty() {
                 return Ok(digest.fingerprint());
             }
             buffers.iter().for_each(|buffer| digest.add(buffer));
-            post.send((channel, Note::Filled(buffers)));
+            reporter.send((channel, Report::Filled(buffers)));
         }
         Err(io::ErrorKind::Interrupted.into())
     };
-    post.send((channel, Note::Ended(read_all())));
+    reporter.send((channel, Report::Ended(read_all())));
 }
 
 /// Reads once, across all of `buffers`, and drops those that stay empty.

@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 
 use ringweir::{Core, ErrorKind, Event, Gate, Item, LinkId, OutChannel, Partition, Wait};
 
-use super::outgoing::{LOANS_PER_FILE, Outgoing, Stage};
-use super::reader::{self, Note};
+use super::outgoing::{Outgoing, READS_PER_FILE, Stage};
+use super::reader::{self, Report};
 use super::source::Source;
 use crate::console;
-use crate::transfer::protocol::{RECEIPTS, Receipt, Verdict};
-use crate::transfer::{Stop, Tally, Workers, WorkersHome, mention};
+use crate::transfer::protocol::{RECEIPTS, Receipt, Status};
+use crate::transfer::{Progress, Stop, WorkerCpus, Workers, log_event};
 
 /// How long a peer may take to offer its receipts, and so to show that it is a receiver of files.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+const RECEIPTS_TIMEOUT: Duration = Duration::from_secs(30);
 /// The most segments that one read fills.
-const LARGEST_LOAN: usize = 16;
+const MAX_READ_SEGMENTS: usize = 16;
 
 /// What ends the whole run. A file's own failure does not.
 type Fatal = Box<dyn Error>;
@@ -35,11 +35,11 @@ pub(super) struct Sender<'a> {
     limits: Limits,
     partition: Partition,
     receipts: Gate,
-    greeting_due: Option<Instant>,
+    receipts_due: Option<Instant>,
     files: HashMap<OutChannel, Outgoing>,
     channels: HashMap<Arc<str>, OutChannel>,
-    readers: Workers<(OutChannel, Note)>,
-    tally: &'a Tally,
+    readers: Workers<(OutChannel, Report)>,
+    progress: &'a Progress,
 }
 
 impl<'a> Sender<'a> {
@@ -48,21 +48,21 @@ impl<'a> Sender<'a> {
         link: LinkId,
         peer: &'a str,
         limits: Limits,
-        home: WorkersHome,
-        tally: &'a Tally,
+        worker_cpus: WorkerCpus,
+        progress: &'a Progress,
     ) -> Result<Self, ringweir::Error> {
         Ok(Self {
             partition: core.empty_partition()?,
             receipts: core.empty_gate()?,
-            readers: Workers::new(&core, home),
-            greeting_due: None,
+            readers: Workers::new(&core, worker_cpus),
+            receipts_due: None,
             files: HashMap::new(),
             channels: HashMap::new(),
             core,
             link,
             peer,
             limits,
-            tally,
+            progress,
         })
     }
 
@@ -92,8 +92,8 @@ impl<'a> Sender<'a> {
             while let Some(event) = self.core.next_event() {
                 self.on_event(event)?;
             }
-            while let Some((channel, note)) = self.readers.next_note() {
-                self.on_note(channel, note)?;
+            while let Some((channel, report)) = self.readers.next_report() {
+                self.on_report(channel, report)?;
             }
             self.read_receipts()?;
         }
@@ -115,13 +115,13 @@ impl<'a> Sender<'a> {
 
     /// It sleeps and never spins: the readers have better use for the CPU.
     fn wait(&mut self) -> Result<(), Fatal> {
-        let Some(due) = self.greeting_due else {
+        let Some(due) = self.receipts_due else {
             return Ok(self.core.poll(Wait::Sleep)?);
         };
         let left = due.checked_duration_since(Instant::now()).ok_or_else(|| {
             format!(
                 "{} is a Ringweir node, but has not answered as `ringweir recv` does within \
-                 {GREETING_TIMEOUT:?}. Check the address",
+                 {RECEIPTS_TIMEOUT:?}. Check the address",
                 self.peer
             )
         })?;
@@ -140,10 +140,10 @@ impl<'a> Sender<'a> {
 
     fn on_event(&mut self, event: Event) -> Result<(), Fatal> {
         match event {
-            Event::Connected { .. } => self.greeting_due = Some(Instant::now() + GREETING_TIMEOUT),
+            Event::Connected { .. } => self.receipts_due = Some(Instant::now() + RECEIPTS_TIMEOUT),
             Event::Offered { name, .. } if *name == *RECEIPTS && self.is_linked() => {
                 self.receipts.join(&mut self.core, self.link, name)?;
-                self.greeting_due = None;
+                self.receipts_due = None;
             }
             Event::Offered { name, .. } => self.core.refuse_offer(self.link, &name)?,
             Event::Requested { name, .. } => self.core.refuse_request(self.link, &name)?,
@@ -160,19 +160,19 @@ impl<'a> Sender<'a> {
                 result?;
                 return Err(format!("{} closed the link too soon", self.peer).into());
             }
-            other => mention(&other, self.peer),
+            other => log_event(&other, self.peer),
         }
         Ok(())
     }
 
-    fn on_note(&mut self, channel: OutChannel, note: Note) -> Result<(), Fatal> {
+    fn on_report(&mut self, channel: OutChannel, report: Report) -> Result<(), Fatal> {
         let Some(file) = self.files.get_mut(&channel) else {
             return Ok(());
         };
-        match note {
-            Note::Filled(buffers) => file.on_filled(buffers),
-            Note::Ended(Ok(fingerprint)) => file.stage = Stage::Read(fingerprint),
-            Note::Ended(Err(error)) => {
+        match report {
+            Report::Filled(buffers) => file.on_filled(buffers),
+            Report::Ended(Ok(fingerprint)) => file.stage = Stage::Read(fingerprint),
+            Report::Ended(Err(error)) => {
                 self.fail(channel, format_args!("cannot read it: {error}"))?
             }
         }
@@ -181,12 +181,12 @@ impl<'a> Sender<'a> {
     }
 
     fn advance(&mut self, channel: OutChannel) {
-        // Loans take a quarter of the arena at most, so that the rest can be in flight.
-        let share = self.limits.arena_segments / 4 / LOANS_PER_FILE / self.files.len().max(1);
+        // Readers hold a quarter of the arena at most, so that the rest can be in flight.
+        let share = self.limits.arena_segments / 4 / READS_PER_FILE / self.files.len().max(1);
         if let Some(file) = self.files.get_mut(&channel) {
-            let largest_loan = share.clamp(1, LARGEST_LOAN);
+            let max_read_segments = share.clamp(1, MAX_READ_SEGMENTS);
             // An event follows every refusal: `Writable`, or `Finished`.
-            let _ = file.advance(&mut self.core, channel, largest_loan, self.tally);
+            let _ = file.advance(&mut self.core, channel, max_read_segments, self.progress);
         }
     }
 
@@ -208,17 +208,17 @@ impl<'a> Sender<'a> {
         Ok(())
     }
 
-    fn on_receipt(&mut self, Receipt { name, verdict }: Receipt) -> Result<(), Fatal> {
+    fn on_receipt(&mut self, Receipt { name, status }: Receipt) -> Result<(), Fatal> {
         let Some(&channel) = self.channels.get(&*name) else {
             return Ok(());
         };
-        match (verdict, &self.files[&channel].stage) {
-            (Verdict::Accepted, Stage::Offered) => self.start_reader(channel),
-            (Verdict::Stored(stored), Stage::Sent(sent)) if stored == *sent => {
-                self.tally.file_stored(stored.bytes);
+        match (status, &self.files[&channel].stage) {
+            (Status::Accepted, Stage::Offered) => self.start_reader(channel),
+            (Status::Stored(stored), Stage::Sent(sent)) if stored == *sent => {
+                self.progress.file_stored(stored.bytes);
                 self.forget(channel)
             }
-            (Verdict::Failed(reason), _) => {
+            (Status::Failed(reason), _) => {
                 self.fail(channel, format_args!("the receiver says: {reason}"))
             }
             _ => self.fail(
@@ -230,7 +230,7 @@ impl<'a> Sender<'a> {
 
     fn start_reader(&mut self, channel: OutChannel) -> Result<(), Fatal> {
         let source = self.files[&channel].source.clone();
-        let work = move |loans, post| reader::run(&source, channel, loans, &post);
+        let work = move |reads, reporter| reader::run(&source, channel, reads, &reporter);
         match self.readers.spawn(work) {
             Ok(reader) => {
                 self.files
@@ -246,7 +246,7 @@ impl<'a> Sender<'a> {
     fn fail(&mut self, channel: OutChannel, cause: impl Display) -> Result<(), Fatal> {
         if let Some(file) = self.files.get(&channel) {
             console::error(format_args!("{:?}: {cause}", file.source.name));
-            self.tally.files_failed(1);
+            self.progress.files_failed(1);
         }
         self.forget(channel)
     }

@@ -14,7 +14,7 @@ const STANDARD_INPUT: &str = "-";
 
 #[derive(Clone)]
 pub(super) struct Source {
-    /// The name of its channel, and of the file at the far end.
+    /// The name of its channel, and of the file at the receiver.
     pub(super) name: Arc<str>,
     /// Its size, unless it is a pipe or a device. Only the progress bar relies on it.
     pub(super) bytes: Option<u64>,

@@ -1,4 +1,4 @@
-//! Figures in the few letters that a cell has. One that is not known is a dash.
+//! Formats numbers to fit a cell of a table. An unknown value is a dash.
 
 use std::collections::VecDeque;
 
@@ -35,7 +35,7 @@ pub(super) fn percent(share: Option<f64>) -> String {
     scaled(share.map(|share| 100.0 * share.min(1.0)), &["%"])
 }
 
-/// The last `len` values against their peak. Zero is a dot, since no credit differs from little.
+/// The last `len` values against their peak. Zero is a dot, to tell it from a small value.
 pub(super) fn history(values: &VecDeque<f64>, len: usize) -> String {
     let shown = values.iter().skip(values.len().saturating_sub(len));
     let peak = shown.clone().copied().fold(0.0, f64::max);

@@ -62,7 +62,7 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
     thread::sleep(args.interval);
     watch.update(Ok(read()?));
     match io::stdout().write_all(screen::as_text(&watch).as_bytes()) {
-        // `head` has seen enough.
+        // A closed pipe is no error: the reader, such as `head`, has all that it wants.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.map_err(Failure::of_output),
     }

@@ -205,7 +205,7 @@ pub(super) fn channels(watch: &Watch) -> Table {
     }
 }
 
-/// Trouble, then what moves, then the idle. Within each they keep their places, to stay readable.
+/// Sorts stalled or down first, then active, then idle. The sort is stable, so rows do not jump.
 fn rows<'a>(
     columns: &[Column],
     trends: impl Iterator<Item = Trend<'a>>,

@@ -99,7 +99,7 @@ impl Trend<'_> {
         Some((self.now.value(name) - before.value(name)) / seconds).filter(|rate| *rate >= 0.0)
     }
 
-    /// The bound, in seconds, that `share` of the flushes between the two readings kept.
+    /// The `share` quantile of the flush latency between the two readings, in seconds.
     pub(super) fn flush_latency(&self, share: f64) -> Option<f64> {
         let pairs = self.now.flushes.iter().zip(&self.before?.0.flushes);
         let mut recent = pairs.map(|(now, before)| (now.0, now.1 - before.1));

@@ -1,8 +1,8 @@
 //! What `send` and `recv` have in common.
 
+mod progress;
 pub(crate) mod protocol;
 mod stop;
-mod tally;
 mod workers;
 
 use std::fmt::Display;
@@ -10,12 +10,12 @@ use std::fmt::Display;
 use ringweir::Event;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+pub(crate) use self::progress::Progress;
 pub(crate) use self::stop::Stop;
-pub(crate) use self::tally::Tally;
-pub(crate) use self::workers::{Post, Workers, WorkersHome};
+pub(crate) use self::workers::{Reporter, WorkerCpus, Workers};
 use crate::console;
 
-/// Checks the shape of `host:port`, so that a slip is bad usage and not a failed lookup.
+/// Checks the shape of `host:port`, so that a typo is bad usage and not a failed lookup.
 pub(crate) fn host_and_port(text: &str) -> Result<String, &'static str> {
     text.rsplit_once(':')
         .filter(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
@@ -23,7 +23,7 @@ pub(crate) fn host_and_port(text: &str) -> Result<String, &'static str> {
         .ok_or("write HOST:PORT, such as 127.0.0.1:7000 or [::1]:7000")
 }
 
-/// Takes all the descriptors that the host allows, and returns how many of them files may have. The
+/// Raises the limit on descriptors to the hard one, and returns how many files may have. The
 /// rest are for sockets and rings.
 pub(crate) fn descriptors_for_files() -> usize {
     let mut limit = getrlimit(Resource::Nofile);
@@ -35,7 +35,7 @@ pub(crate) fn descriptors_for_files() -> usize {
 }
 
 /// Tells the user of an event that needs no action.
-pub(crate) fn mention(event: &Event, peer: impl Display) {
+pub(crate) fn log_event(event: &Event, peer: impl Display) {
     match event {
         Event::Resumed { .. } => console::warn(format_args!(
             "the connection with {peer} was lost, and is back"

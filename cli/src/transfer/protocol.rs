@@ -84,7 +84,7 @@ impl fmt::Display for Fingerprint {
     }
 }
 
-/// A [`Fingerprint`] in the making.
+/// Computes a [`Fingerprint`] incrementally.
 #[derive(Default)]
 pub(crate) struct Digest {
     bytes: u64,
@@ -109,11 +109,11 @@ impl Digest {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Receipt {
     pub(crate) name: String,
-    pub(crate) verdict: Verdict,
+    pub(crate) status: Status,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Status {
     /// The receiver is ready for the file's bytes.
     Accepted,
     /// The file is on disk under its name.
@@ -123,17 +123,17 @@ pub(crate) enum Verdict {
 
 impl Receipt {
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut record = vec![match self.verdict {
-            Verdict::Accepted => ACCEPTED,
-            Verdict::Stored(_) => STORED,
-            Verdict::Failed(_) => FAILED,
+        let mut record = vec![match self.status {
+            Status::Accepted => ACCEPTED,
+            Status::Stored(_) => STORED,
+            Status::Failed(_) => FAILED,
         }];
         record.extend((self.name.len() as u16).to_le_bytes());
         record.extend(self.name.as_bytes());
-        match &self.verdict {
-            Verdict::Accepted => {}
-            Verdict::Stored(fingerprint) => fingerprint.encode(&mut record),
-            Verdict::Failed(reason) => {
+        match &self.status {
+            Status::Accepted => {}
+            Status::Stored(fingerprint) => fingerprint.encode(&mut record),
+            Status::Failed(reason) => {
                 record.extend(&reason.as_bytes()[..reason.floor_char_boundary(MAX_REASON_BYTES)]);
             }
         }
@@ -150,12 +150,12 @@ impl Receipt {
         let (name, body) = rest
             .split_at_checked(u16::from_le_bytes(*len).into())
             .ok_or(MALFORMED)?;
-        let verdict = match kind {
-            ACCEPTED => Verdict::Accepted,
-            STORED => Verdict::Stored(Fingerprint::decode(body).ok_or(MALFORMED)?),
-            _ => Verdict::Failed(String::from_utf8_lossy(body).into_owned()),
+        let status = match kind {
+            ACCEPTED => Status::Accepted,
+            STORED => Status::Stored(Fingerprint::decode(body).ok_or(MALFORMED)?),
+            _ => Status::Failed(String::from_utf8_lossy(body).into_owned()),
         };
         let name = str::from_utf8(name).map_err(|_| MALFORMED)?.to_owned();
-        Ok(Some(Self { name, verdict }))
+        Ok(Some(Self { name, status }))
     }
 }

@@ -35,8 +35,8 @@ impl Stop {
         Ok(stop)
     }
 
-    /// Has a core woken when there is a request. It must look for one before it first sleeps.
-    pub(crate) fn enrol(&self, core: CoreWaker) {
+    /// Registers a core to be woken by a request. It must check for one before it first sleeps.
+    pub(crate) fn register(&self, core: CoreWaker) {
         self.cores.lock().unwrap().push(core);
     }
 

@@ -7,68 +7,68 @@ use std::thread;
 use ringweir::{Core, CoreWaker};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-/// Too small for a huge page, which would make every worker cost 2 MiB.
+/// A worker's stack is kept below a huge page, or every worker would cost 2 MiB.
 const STACK_BYTES: usize = 256 << 10;
 
-/// The CPUs that workers run on. A thread starts on its parent's, which for a pinned core is one.
+/// The CPUs that workers run on. Without it they would inherit their pinned core's single CPU.
 #[derive(Clone, Copy)]
-pub(crate) struct WorkersHome(Option<CpuSet>);
+pub(crate) struct WorkerCpus(Option<CpuSet>);
 
-impl WorkersHome {
+impl WorkerCpus {
     /// The calling thread's CPUs. Ask before it becomes a core.
-    pub(crate) fn here() -> Self {
+    pub(crate) fn current() -> Self {
         Self(sched_getaffinity(None).ok())
     }
 }
 
-/// One core's workers, and the notes that they leave it.
-pub(crate) struct Workers<Note> {
-    home: WorkersHome,
+/// One core's workers, and the reports that they send it.
+pub(crate) struct Workers<Report> {
+    worker_cpus: WorkerCpus,
     core: CoreWaker,
-    outbox: Sender<Note>,
-    inbox: Receiver<Note>,
+    outbox: Sender<Report>,
+    inbox: Receiver<Report>,
 }
 
-/// A worker's way to its core.
-pub(crate) struct Post<Note> {
+/// Sends a worker's reports to its core, and wakes it.
+pub(crate) struct Reporter<Report> {
     core: CoreWaker,
-    outbox: Sender<Note>,
+    outbox: Sender<Report>,
 }
 
-impl<Note> Post<Note> {
-    pub(crate) fn send(&self, note: Note) {
-        if self.outbox.send(note).is_ok() {
+impl<Report> Reporter<Report> {
+    pub(crate) fn send(&self, report: Report) {
+        if self.outbox.send(report).is_ok() {
             self.core.wake();
         }
     }
 }
 
-impl<Note: Send + 'static> Workers<Note> {
-    pub(crate) fn new(core: &Core, home: WorkersHome) -> Self {
+impl<Report: Send + 'static> Workers<Report> {
+    pub(crate) fn new(core: &Core, worker_cpus: WorkerCpus) -> Self {
         let (outbox, inbox) = mpsc::channel();
         Self {
-            home,
+            worker_cpus,
             core: core.waker(),
             outbox,
             inbox,
         }
     }
 
-    /// Starts `work`, and returns the way to send it jobs. Dropping that tells it to end.
+    /// Starts `work`, and returns the sender of its jobs. Dropping that tells it to end.
     pub(crate) fn spawn<Job: Send + 'static>(
         &self,
-        work: impl FnOnce(Receiver<Job>, Post<Note>) + Send + 'static,
+        work: impl FnOnce(Receiver<Job>, Reporter<Report>) + Send + 'static,
     ) -> Result<Sender<Job>, String> {
         let (jobs, taken) = mpsc::channel();
-        let home = self.home;
-        let post = Post {
+        let worker_cpus = self.worker_cpus;
+        let reporter = Reporter {
             core: self.core.clone(),
             outbox: self.outbox.clone(),
         };
         let start = move || {
             // If this is refused the worker shares its core's CPU, which is slower but right.
-            let _ = home.0.map(|cpus| sched_setaffinity(None, &cpus));
-            work(taken, post);
+            let _ = worker_cpus.0.map(|cpus| sched_setaffinity(None, &cpus));
+            work(taken, reporter);
         };
         match thread::Builder::new().stack_size(STACK_BYTES).spawn(start) {
             Ok(_) => Ok(jobs),
@@ -78,7 +78,7 @@ impl<Note: Send + 'static> Workers<Note> {
         }
     }
 
-    pub(crate) fn next_note(&self) -> Option<Note> {
+    pub(crate) fn next_report(&self) -> Option<Report> {
         self.inbox.try_recv().ok()
     }
 

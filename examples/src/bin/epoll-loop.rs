@@ -26,12 +26,12 @@ fn ship(mut log: UnixStream, collector: SocketAddr) -> Result<()> {
         registry.register(&mut SourceFd(&fd), Token(token), Interest::READABLE)?;
     }
     loop {
-        // Last before the sleep: this sends what was written, and gives the core's next deadline.
+        // Call this last before sleeping: it sends what was written, and returns a timeout.
         match epoll.poll(&mut ready, core.prepare_to_wait()?) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             outcome => outcome?,
         }
-        // First after it, whatever woke the loop.
+        // Poll the core first after sleeping, whatever woke the loop.
         core.poll(Wait::Spin)?;
         while let Some(event) = core.next_event() {
             match event {

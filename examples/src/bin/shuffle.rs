@@ -34,7 +34,7 @@ fn work(node: &Node, index: usize) -> Result<usize> {
             match written {
                 Ok(()) if key < KEYS => key += 1,
                 Ok(()) => (epoch, key) = (epoch + 1, 0),
-                // Go on to read: the core that holds this one up may be waiting for it in turn.
+                // When refused, go on to read: the slow core may itself be waiting for this one.
                 Err(refused) if refused.is_transient() => break,
                 Err(refused) => return Err(refused.into()),
             }

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 /// How much lateness is made up for, so that late wake-ups do not lower the rate.
 const CATCH_UP: Duration = Duration::from_millis(20);
 
-pub(super) enum Pace {
+pub(super) enum RateLimit {
     Free,
     Limited { rate: NonZeroU64, due: Instant },
     Stopped,
 }
 
-impl Pace {
+impl RateLimit {
     /// `rate` is in bytes a second.
     pub(super) fn limited(rate: u64) -> Self {
         NonZeroU64::new(rate).map_or(Self::Stopped, |rate| Self::Limited {

@@ -18,7 +18,7 @@ const WITH_TOTAL: &str =
     "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {files}, {eta} left";
 const WITHOUT_TOTAL: &str = "{spinner} {bytes}, {bytes_per_sec}, {files}";
 
-pub(crate) struct Tally {
+pub(crate) struct Progress {
     bar: ProgressBar,
     began: OnceLock<Instant>,
     files: Arc<AtomicU64>,
@@ -26,7 +26,7 @@ pub(crate) struct Tally {
     failed: AtomicU64,
 }
 
-impl Tally {
+impl Progress {
     pub(crate) fn new(total_bytes: Option<u64>) -> Self {
         let files = Arc::new(AtomicU64::new(0));
         let done = files.clone();
@@ -56,7 +56,7 @@ impl Tally {
     pub(crate) fn begin(&self) {
         self.began.get_or_init(|| {
             if !self.bar.is_hidden() {
-                console::keep_clear_of(&self.bar);
+                console::set_progress_bar(&self.bar);
                 self.bar.reset();
                 // The bar's own thread then draws it, and a slow terminal holds up no core.
                 self.bar.enable_steady_tick(REDRAW);
