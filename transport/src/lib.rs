@@ -74,6 +74,7 @@
 mod config;
 mod connection;
 mod core;
+mod driver_mode;
 mod error;
 mod event;
 #[cfg(test)]
@@ -104,11 +105,12 @@ pub use self::core::{
     Buffer, Chunk, Core, CoreWaker, Gate, Item, LargeRecord, OwnedRecord, Partition, Record, Route,
     Unsent, Wait,
 };
+pub use self::driver_mode::DriverMode;
 pub use self::error::{Error, ErrorKind, Refused};
 pub use self::event::{ChannelEvent, Direction, Event, StallCause, UserEvent};
 pub use self::ids::{CoreIndex, GateId, InChannel, LinkId, OutChannel, PartitionId};
 pub use self::medium::PeerIdentity;
-pub use self::node::{DriverMode, Node};
+pub use self::node::Node;
 pub use self::plan::Plan;
 #[cfg(fuzzing)]
 #[doc(hidden)]

@@ -11,11 +11,13 @@ use crate::config::Settings;
 use crate::connection::Mail;
 use crate::medium::{Kernel, Medium, random_token};
 use crate::metrics::Metrics;
+#[cfg(feature = "prometheus")]
+use crate::metrics::MetricsServer;
 use crate::metrics::counters::CoreCells;
 use crate::metrics::registry::Registry;
 use crate::time::Time;
 use crate::wire::hello::Token;
-use crate::{Config, Core, CoreIndex, DriverChoice, Error, ErrorKind, ZeroCopy};
+use crate::{Config, Core, CoreIndex, DriverChoice, DriverMode, Error, ErrorKind, ZeroCopy};
 
 /// Connections and local links that can wait for one core.
 const MAILBOX_CAPACITY: usize = 1024;
@@ -29,38 +31,6 @@ pub struct Node {
     driver: Driver,
     started: Instant,
     spin: Duration,
-}
-
-/// How a node's cores do their I/O, from the best down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DriverMode {
-    /// io_uring, with the arena registered.
-    UringRegistered,
-    /// io_uring, without locking the arena in memory.
-    UringUnregistered,
-    /// epoll and ordinary system calls.
-    Epoll,
-}
-
-impl DriverMode {
-    fn of(mode: Mode) -> DriverMode {
-        match mode {
-            Mode::UringRegistered => DriverMode::UringRegistered,
-            Mode::UringUnregistered => DriverMode::UringUnregistered,
-            Mode::Epoll => DriverMode::Epoll,
-        }
-    }
-}
-
-impl fmt::Display for DriverMode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            DriverMode::UringRegistered => "io_uring, arena registered",
-            DriverMode::UringUnregistered => "io_uring, arena not registered",
-            DriverMode::Epoll => "epoll",
-        })
-    }
 }
 
 /// What other threads can reach of one core.
@@ -263,6 +233,43 @@ impl Node {
             DriverMode::of(mode),
             step_down,
         )
+    }
+
+    /// Serves [`Metrics::to_openmetrics`] at `/metrics`, until the server is dropped. Needs the
+    /// cargo feature `prometheus`.
+    ///
+    /// The server has one thread, which runs on the calling thread's CPUs: start it before
+    /// [`Node::core`] pins that thread. It has no TLS and asks for no password, and the page shows
+    /// channel names and peers' addresses.
+    ///
+    /// ```
+    /// let node = ringweir::Node::new(ringweir::Config::default())?;
+    /// let server = node.serve_metrics("127.0.0.1:0")?;
+    /// println!("http://{}/metrics", server.local_address());
+    /// # Ok::<(), ringweir::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the address cannot be resolved or bound, or the host refuses a thread.
+    #[cfg(feature = "prometheus")]
+    pub fn serve_metrics(
+        &self,
+        address: impl std::net::ToSocketAddrs,
+    ) -> Result<MetricsServer, Error> {
+        let node = self.clone();
+        MetricsServer::bind(address, move || node.metrics())
+    }
+}
+
+impl Metrics {
+    pub(crate) fn read(
+        node: &Shared,
+        now: Time,
+        driver: DriverMode,
+        step_down: Option<&str>,
+    ) -> Metrics {
+        let cores = node.seats.iter().map(|seat| &*seat.counters);
+        Metrics::collect(&node.arena, &node.registry, cores, now, driver, step_down)
     }
 }
 

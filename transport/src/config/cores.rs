@@ -59,7 +59,7 @@ impl Form<Cores> for CpuList {
         Some(Cores::Pinned(cpus))
     }
 
-    fn admits(&self, cores: &Cores) -> bool {
+    fn allows(&self, cores: &Cores) -> bool {
         match cores {
             Cores::Unpinned(count) => (1..=MAX_CORES).contains(count),
             Cores::Pinned(cpus) => {

@@ -1,18 +1,19 @@
-//! The forms that a value can take. A form reads it, bounds it, shows it and says what it allows.
+//! The types of value that a key can have. Each is a `Form`, which parses a value, checks its
+//! range, prints it, and describes what is allowed.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::TotalMemory;
+use super::choices::TotalMemory;
 use super::units::{parse_duration, parse_size, show_duration, show_size};
 
 pub(super) trait Form<T> {
     fn parse(&self, text: &str) -> Option<T>;
 
-    /// Apart from `parse`, because values from the builder are held to it too.
-    fn admits(&self, value: &T) -> bool;
+    /// Whether `value` is in range. Not part of `parse`, as the builder's values need it too.
+    fn allows(&self, value: &T) -> bool;
 
     /// Text that `parse` reads back.
     fn show(&self, value: &T) -> String;
@@ -29,7 +30,7 @@ impl<T: FromStr + Display + PartialOrd> Form<T> for Count<T> {
         text.parse().ok()
     }
 
-    fn admits(&self, count: &T) -> bool {
+    fn allows(&self, count: &T) -> bool {
         self.0.contains(count)
     }
 
@@ -55,7 +56,7 @@ impl<T: Copy + TryFrom<u64> + TryInto<u64>> Form<T> for Size {
         parse_size(text)?.try_into().ok()
     }
 
-    fn admits(&self, &bytes: &T) -> bool {
+    fn allows(&self, &bytes: &T) -> bool {
         bytes.try_into().is_ok_and(|bytes| self.0.contains(&bytes))
     }
 
@@ -83,8 +84,8 @@ impl Form<usize> for PowerOfTwo {
         self.0.parse(text)
     }
 
-    fn admits(&self, bytes: &usize) -> bool {
-        bytes.is_power_of_two() && self.0.admits(bytes)
+    fn allows(&self, bytes: &usize) -> bool {
+        bytes.is_power_of_two() && self.0.allows(bytes)
     }
 
     fn show(&self, bytes: &usize) -> String {
@@ -107,10 +108,10 @@ impl Form<TotalMemory> for Total {
         parse_size(text).map(TotalMemory::Bytes)
     }
 
-    fn admits(&self, total: &TotalMemory) -> bool {
+    fn allows(&self, total: &TotalMemory) -> bool {
         match total {
             TotalMemory::Auto => true,
-            TotalMemory::Bytes(bytes) => Size::ANY.admits(bytes),
+            TotalMemory::Bytes(bytes) => Size::ANY.allows(bytes),
         }
     }
 
@@ -134,7 +135,7 @@ impl Form<f64> for Fraction {
         text.parse().ok()
     }
 
-    fn admits(&self, fraction: &f64) -> bool {
+    fn allows(&self, fraction: &f64) -> bool {
         (0.0..1.0).contains(fraction)
     }
 
@@ -164,7 +165,7 @@ impl Form<Duration> for Time {
         parse_duration(text)
     }
 
-    fn admits(&self, duration: &Duration) -> bool {
+    fn allows(&self, duration: &Duration) -> bool {
         self.0.contains(duration)
     }
 
@@ -205,7 +206,7 @@ impl<T: Copy + PartialEq> Form<T> for OneOf<T> {
         choice.map(|&(_, value)| value)
     }
 
-    fn admits(&self, value: &T) -> bool {
+    fn allows(&self, value: &T) -> bool {
         self.0.iter().any(|(_, choice)| choice == value)
     }
 
@@ -233,7 +234,7 @@ impl Form<String> for Algorithm {
         Some(text.to_ascii_lowercase())
     }
 
-    fn admits(&self, name: &String) -> bool {
+    fn allows(&self, name: &String) -> bool {
         (1..=Self::MAX_BYTES).contains(&name.len())
             && name.bytes().all(|byte| byte.is_ascii_graphic())
     }
@@ -262,8 +263,8 @@ impl<T, F: Form<T>> Form<Option<T>> for Or<F> {
         self.0.parse(text).map(Some)
     }
 
-    fn admits(&self, value: &Option<T>) -> bool {
-        value.as_ref().is_none_or(|value| self.0.admits(value))
+    fn allows(&self, value: &Option<T>) -> bool {
+        value.as_ref().is_none_or(|value| self.0.allows(value))
     }
 
     fn show(&self, value: &Option<T>) -> String {

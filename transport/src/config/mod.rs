@@ -6,6 +6,7 @@ mod cores;
 mod error;
 mod forms;
 mod keys;
+mod lookup;
 mod settings;
 mod table;
 #[cfg(test)]
@@ -23,9 +24,8 @@ pub use choices::{DriverChoice, TotalMemory, ZeroCopy};
 use cores::Cores;
 pub use cores::Cpu;
 pub use error::{ConfigError, ConfigWarning};
-use keys::Key;
 pub(crate) use settings::{DebloatSettings, Settings, SocketHook};
-use table::{KEYS, Values};
+use table::{KEYS, Key, Values};
 #[cfg(feature = "tls")]
 pub(crate) use tls::MAX_CHAIN_BYTES;
 #[cfg(feature = "tls")]

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::keys::Key;
-use super::table::{KEYS, Values};
+use super::table::{KEYS, Key, Values};
 use super::units::{show_duration, show_size};
 use super::{Config, ConfigError, Cpu, DriverChoice, TotalMemory, ZeroCopy};
 

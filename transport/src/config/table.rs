@@ -3,12 +3,13 @@
 
 use std::time::Duration;
 
+use super::Config;
+use super::choices::{DriverChoice, TotalMemory, ZeroCopy};
 use super::cores::{Cores, CpuList};
 use super::forms::{
     AUTO, Algorithm, Count, Form, Fraction, OFF, OneOf, Or, PowerOfTwo, SWITCH, Size, Time, Total,
 };
-use super::keys::{Key, first_type, table};
-use super::{Config, DriverChoice, TotalMemory, ZeroCopy};
+use super::keys::{first_type, table};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;

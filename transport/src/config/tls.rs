@@ -17,10 +17,10 @@ use rustls::{CertificateError, CipherSuite, ClientConfig, RootCertStore, ServerC
 
 use super::{Config, ConfigError};
 
-/// In DER. It bounds what a stranger's handshake can make a node hold.
+/// The largest certificate chain, in DER. It bounds what a handshake can make a node hold.
 pub(crate) const MAX_CHAIN_BYTES: usize = 16 << 10;
 
-/// Many times a bundle of all the public authorities.
+/// The largest PEM file: many times the size of a bundle of all the public authorities.
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 const CHAIN: &str = "the TLS certificate";
@@ -177,8 +177,8 @@ struct Pem {
 }
 
 impl Pem {
-    /// The parser passes in silence over a section that does not start a line. That happens behind
-    /// a byte-order mark, in indented text, and where files with no last newline were joined.
+    /// Puts each section at the start of a line, since the parser silently skips any other: one
+    /// behind a byte-order mark, in indented text, or after a file with no last newline.
     fn new(origin: String, bytes: &[u8]) -> Pem {
         let text = String::from_utf8_lossy(bytes).replace("-----BEGIN", "\n-----BEGIN");
         let text = text.lines().flat_map(|line| [line.trim(), "\n"]).collect();
@@ -272,7 +272,7 @@ impl Pem {
     }
 }
 
-/// rustls would call the certificate the peer's.
+/// The cause without rustls's wording, which would call the certificate the peer's.
 fn fault(error: &rustls::Error) -> &dyn fmt::Display {
     match error {
         rustls::Error::InvalidCertificate(CertificateError::Other(fault)) => fault,

@@ -10,12 +10,11 @@ use std::path::Path;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, UserMessageFormatter};
 
-use super::keys::Key;
-use super::table::KEYS;
+use super::table::{KEYS, Key};
 use super::{Config, ConfigError, ConfigWarning};
 
 /// An unknown key that starts with one of these was meant for the network stack.
-const CONCERNS: &[&str] = &[
+const NETWORK_PREFIXES: &[&str] = &[
     "ringweir",
     "execution.buffer-timeout",
     "taskmanager.memory.segment",
@@ -25,7 +24,7 @@ const CONCERNS: &[&str] = &[
     "taskmanager.network.credit-model",
 ];
 
-/// So was one that is within this many slips of the finger of a known key.
+/// An unknown key within this edit distance of a known one is taken for a typo.
 const MAX_TYPOS: usize = 2;
 
 const SYNTAX: &str = "YAML with lines like `key: value`, and plain spaces (not tabs or no-break ones) as indents and after colons";
@@ -165,7 +164,9 @@ fn is_meant_for_us(name: &str) -> bool {
     };
     // A line indented with no-break spaces has lost its parents, so it may be anyone's.
     name.starts_with(char::is_whitespace)
-        || CONCERNS.iter().any(|concern| name.starts_with(concern))
+        || NETWORK_PREFIXES
+            .iter()
+            .any(|concern| name.starts_with(concern))
         || KEYS.iter().any(is_near)
 }
 

@@ -1,14 +1,15 @@
-//! The figures as a core writes them: atomics with one writer, so that an update is a plain store.
+//! The metrics as a core writes them. Each cell is an atomic with one writer, so an update is a
+//! plain store.
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::PoolKind;
 use crate::time::{Since, Time, nanos};
 use crate::{CoreIndex, Direction, StallCause};
 
+/// A 64-bit counter.
 #[derive(Debug, Default)]
 pub(crate) struct Count(AtomicU64);
 
@@ -29,6 +30,7 @@ impl Count {
     }
 }
 
+/// A 32-bit gauge, which saturates.
 #[derive(Debug, Default)]
 pub(crate) struct Level(AtomicU32);
 
@@ -45,8 +47,8 @@ impl Level {
 /// Total time spent in some state, the present stretch included.
 #[derive(Debug, Default)]
 pub(crate) struct Stopwatch {
-    /// Twice the total while stopped. While running, one more than twice the time at which it
-    /// would have had to start to reach that total. One word, so that a reader cannot see half.
+    /// `total << 1` while stopped, and `(now - total) << 1 | 1` while running. It is one word, so
+    /// that a reader cannot see half of an update.
     state: Count,
 }
 
@@ -163,6 +165,16 @@ pub(crate) struct LinkCells {
     pub(crate) reconnects: Count,
 }
 
+/// What a pool serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PoolKind {
+    /// A partition.
+    Partition,
+    /// A gate.
+    Gate,
+}
+
 #[derive(Debug)]
 pub(crate) struct PoolCells {
     pub(crate) number: u32,
@@ -172,4 +184,12 @@ pub(crate) struct PoolCells {
     pub(crate) size: Level,
     pub(crate) set_aside: Level,
     pub(crate) in_use: Level,
+}
+
+/// The cells of one thing in the registry.
+#[derive(Clone)]
+pub(crate) enum Cells {
+    Channel(Arc<ChannelCells>),
+    Link(Arc<LinkCells>),
+    Pool(Arc<PoolCells>),
 }

@@ -12,14 +12,17 @@
 
 pub(crate) mod cells;
 pub(crate) mod counters;
+mod histogram;
 #[cfg(feature = "prometheus")]
 mod prometheus;
 pub(crate) mod registry;
 mod snapshot;
 mod traffic;
 
+pub use cells::PoolKind;
 pub use counters::Counters;
+pub use histogram::Histogram;
 #[cfg(feature = "prometheus")]
 pub use prometheus::MetricsServer;
-pub use snapshot::{ChannelMetrics, Histogram, LinkMetrics, Metrics, PoolKind, PoolMetrics};
+pub use snapshot::{ChannelMetrics, LinkMetrics, Metrics, PoolMetrics};
 pub use traffic::Traffic;

@@ -1,19 +1,12 @@
 //! Which links, channels and pools a node has, kept so that a reader never holds up a core.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use crossbeam_queue::SegQueue;
 
-use super::Traffic;
-use super::cells::{ChannelCells, LinkCells, PoolCells};
+pub(crate) use super::cells::Cells;
+use super::traffic::Traffic;
 use crate::store::Key;
-
-#[derive(Clone)]
-pub(crate) enum Cells {
-    Channel(Arc<ChannelCells>),
-    Link(Arc<LinkCells>),
-    Pool(Arc<PoolCells>),
-}
 
 #[derive(Default)]
 pub(crate) struct Registry {
@@ -28,7 +21,7 @@ struct Entries {
     present: Vec<(u32, Option<Cells>)>,
     gaps: usize,
     /// What the links and channels that are gone had carried.
-    departed: Traffic,
+    removed_traffic: Traffic,
 }
 
 impl Entries {
@@ -39,7 +32,7 @@ impl Entries {
         {
             Ok(place) => {
                 if let Some(gone) = std::mem::replace(&mut self.present[place].1, cells) {
-                    self.departed.add(&gone);
+                    self.removed_traffic.add(&gone);
                     self.gaps += 1;
                 }
             }
@@ -77,7 +70,7 @@ impl Registry {
                 .iter()
                 .filter_map(|(_, cells)| cells.clone())
                 .collect(),
-            entries.departed.clone(),
+            entries.removed_traffic.clone(),
         )
     }
 

@@ -4,10 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cells::{BUCKETS, Buckets, ChannelCells, LinkCells, PoolCells};
-use super::registry::Cells;
-use super::{Counters, Traffic};
-use crate::node::Shared;
+use ringweir_engine::Arena;
+
+use super::cells::{Cells, ChannelCells, LinkCells, PoolCells, PoolKind};
+use super::counters::{CoreCells, Counters};
+use super::histogram::Histogram;
+use super::registry::Registry;
+use super::traffic::Traffic;
 use crate::time::Time;
 use crate::{CoreIndex, Direction, DriverMode, StallCause};
 
@@ -51,7 +54,7 @@ pub struct LinkMetrics {
     pub number: u64,
     /// The core that has it.
     pub core: CoreIndex,
-    /// The far end; `None` within the node.
+    /// The peer's address; `None` within the node.
     pub peer: Option<SocketAddr>,
     /// Whether it has a connection now.
     pub up: bool,
@@ -101,16 +104,6 @@ pub struct ChannelMetrics {
     pub stall: Option<StallCause>,
 }
 
-/// What a pool serves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum PoolKind {
-    /// A partition.
-    Partition,
-    /// A gate.
-    Gate,
-}
-
 /// One pool's figures, in segments.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -131,79 +124,32 @@ pub struct PoolMetrics {
     pub in_use: u64,
 }
 
-/// Durations, counted in buckets that double in width.
-#[derive(Clone, Debug, Default)]
-pub struct Histogram {
-    counts: [u64; BUCKETS],
-    sum: Duration,
-}
-
-impl Histogram {
-    /// Each bucket's upper bound and its own count. The last bound is [`Duration::MAX`].
-    pub fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
-        self.counts.iter().enumerate().map(|(bucket, &count)| {
-            let last = bucket + 1 == self.counts.len();
-            (
-                if last {
-                    Duration::MAX
-                } else {
-                    Duration::from_micros(1 << bucket)
-                },
-                count,
-            )
-        })
-    }
-
-    /// How many durations were counted.
-    pub fn count(&self) -> u64 {
-        self.counts.iter().sum()
-    }
-
-    /// Their sum.
-    pub fn sum(&self) -> Duration {
-        self.sum
-    }
-
-    fn read(buckets: &Buckets) -> Histogram {
-        let mut histogram = Histogram::default();
-        histogram.add(buckets);
-        histogram
-    }
-
-    pub(super) fn add(&mut self, buckets: &Buckets) {
-        for (total, count) in self.counts.iter_mut().zip(&buckets.counts) {
-            *total += count.get();
-        }
-        self.sum += Duration::from_nanos(buckets.sum_nanos.get());
-    }
-}
-
 impl Metrics {
-    pub(crate) fn read(
-        node: &Shared,
+    pub(crate) fn collect<'a>(
+        arena: &Arena,
+        registry: &Registry,
+        cores: impl Iterator<Item = &'a CoreCells>,
         now: Time,
         driver: DriverMode,
         step_down: Option<&str>,
     ) -> Metrics {
-        let (entries, departed) = node.registry.entries();
+        let (entries, removed_traffic) = registry.entries();
         let mut metrics = Metrics {
             driver,
             step_down: step_down.map(str::to_owned),
-            segment_bytes: node.arena.segment_bytes() as u64,
-            segments: node.arena.segments() as u64,
-            segments_free: node.arena.free() as u64,
-            segments_promised: node.arena.promised() as u64,
+            segment_bytes: arena.segment_bytes() as u64,
+            segments: arena.segments() as u64,
+            segments_free: arena.free() as u64,
+            segments_promised: arena.promised() as u64,
             segments_in_use: 0,
             credit_balance: 0,
             counters: Counters::default(),
-            traffic: departed,
+            traffic: removed_traffic,
             links: Vec::new(),
             channels: Vec::new(),
             pools: Vec::new(),
         };
-        for seat in &node.seats {
-            metrics.counters.add(&seat.counters);
-        }
+        cores.for_each(|core| metrics.counters.add(core));
         for cells in entries {
             metrics.traffic.add(&cells);
             match cells {

@@ -1,7 +1,7 @@
 //! Sums over links and channels that do not fall when one of them goes.
 
-use super::Histogram;
-use super::registry::Cells;
+use super::cells::Cells;
+use super::histogram::Histogram;
 use crate::Direction;
 
 /// What a node has carried since it started. A link within the node counts at both of its ends.

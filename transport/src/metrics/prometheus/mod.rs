@@ -15,7 +15,7 @@ pub use server::MetricsServer;
 
 use self::page::Format;
 use super::Metrics;
-use crate::{Error, Node};
+use crate::Error;
 
 impl Metrics {
     /// The figures as a page of OpenMetrics text, for a program that has an HTTP server of its own.
@@ -35,26 +35,13 @@ impl Metrics {
     }
 }
 
-impl Node {
-    /// Serves [`Metrics::to_openmetrics`] at `/metrics`, until the server is dropped. Needs the
-    /// cargo feature `prometheus`.
-    ///
-    /// The server has one thread, which runs on the calling thread's CPUs: start it before
-    /// [`Node::core`] pins that thread. It has no TLS and asks for no password, and the page shows
-    /// channel names and peers' addresses.
-    ///
-    /// ```
-    /// let node = ringweir::Node::new(ringweir::Config::default())?;
-    /// let server = node.serve_metrics("127.0.0.1:0")?;
-    /// println!("http://{}/metrics", server.local_address());
-    /// # Ok::<(), ringweir::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If the address cannot be resolved or bound, or the host refuses a thread.
-    pub fn serve_metrics(&self, address: impl ToSocketAddrs) -> Result<MetricsServer, Error> {
-        let node = self.clone();
-        let render = move |format| series::page(&node.metrics()).encode(format);
+impl MetricsServer {
+    /// Serves what `metrics` returns at each scrape.
+    pub(crate) fn bind(
+        address: impl ToSocketAddrs,
+        metrics: impl Fn() -> Metrics + Send + 'static,
+    ) -> Result<MetricsServer, Error> {
+        let render = move |format| series::page(&metrics()).encode(format);
         TcpListener::bind(address)
             .and_then(|listener| MetricsServer::start(listener, render))
             .map_err(|error| Error::host("serve metrics", error))

@@ -1,6 +1,6 @@
 //! Which channels, links and pools get series of their own.
 //!
-//! Trouble comes first. The rest go by age, not by load, so that one scrape names the same ones as
+//! Stalled and down ones come first. The rest go by age, not load, so a scrape has the same ones as
 //! the last: each change of choice would start new series in the database.
 
 use std::collections::HashSet;

@@ -44,7 +44,7 @@ pub(super) fn page(metrics: &Metrics) -> Page {
     let selection = Selection::of(metrics);
     let mut page = Page::default();
     add_node(&mut page, metrics);
-    add_census(&mut page, metrics, &selection);
+    add_counts(&mut page, metrics, &selection);
     add_totals(&mut page, metrics);
     add_links(&mut page, &selection.links);
     add_link_levels(&mut page, &selection.links, &metrics.channels);
@@ -70,7 +70,7 @@ fn add_node(page: &mut Page, metrics: &Metrics) {
         [(info, Count(1))],
     );
 
-    let mut gauge = |name, help, value| page.add(Gauge, name, help, alone(Count(value)));
+    let mut gauge = |name, help, value| page.add(Gauge, name, help, unlabelled(Count(value)));
     let stepped_down = metrics.step_down.is_some().into();
     gauge(
         "driver_stepped_down",
@@ -110,7 +110,7 @@ fn add_node(page: &mut Page, metrics: &Metrics) {
 }
 
 /// How many there are of each thing, whether or not it has series of its own.
-fn add_census(page: &mut Page, metrics: &Metrics, selection: &Selection) {
+fn add_counts(page: &mut Page, metrics: &Metrics, selection: &Selection) {
     let links = [("up", true), ("down", false)].map(|(state, up)| {
         let count = metrics.links.iter().filter(|link| link.up == up).count();
         (vec![("state", state.into())], Count(count as u64))
@@ -128,7 +128,7 @@ fn add_census(page: &mut Page, metrics: &Metrics, selection: &Selection) {
         Gauge,
         "pools",
         "Partitions and gates.",
-        alone(Count(metrics.pools.len() as u64)),
+        unlabelled(Count(metrics.pools.len() as u64)),
     );
 
     let stalled = (1..).map_while(StallCause::from_code).flat_map(|cause| {
@@ -159,7 +159,7 @@ fn add_census(page: &mut Page, metrics: &Metrics, selection: &Selection) {
             Gauge,
             name,
             "How many have no series of their own.",
-            alone(omitted),
+            unlabelled(omitted),
         );
     }
 }
@@ -180,11 +180,11 @@ fn add_totals(page: &mut Page, metrics: &Metrics) {
         Histogram,
         "flush_latency_seconds",
         FLUSH_LATENCY,
-        alone(latency),
+        unlabelled(latency),
     );
 
     for (name, help, value) in metrics.counters.iter() {
-        page.add(Counter, name, help, alone(Count(value)));
+        page.add(Counter, name, help, unlabelled(Count(value)));
     }
 }
 
@@ -361,7 +361,7 @@ fn ends(metrics: &Metrics, direction: Direction) -> impl Iterator<Item = &Channe
         .filter(move |channel| channel.direction == direction)
 }
 
-fn alone(value: Value) -> [(Labels, Value); 1] {
+fn unlabelled(value: Value) -> [(Labels, Value); 1] {
     [(Labels::new(), value)]
 }
 

@@ -13,9 +13,9 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use super::http::{self, MAX_REQUEST_BYTES};
 use super::page::Format;
 
-/// One more pushes the oldest out, so those that linger cannot keep a scraper away.
+/// The most open connections. One more evicts the oldest, so idle ones cannot lock a scraper out.
 const MAX_CLIENTS: usize = 32;
-/// Prometheus's default scrape timeout.
+/// How long a connection may stay open: Prometheus's default scrape timeout.
 const CLIENT_TIME: Duration = Duration::from_secs(10);
 /// How soon to accept again after running out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -108,7 +108,7 @@ impl Clients {
                 match event.token() {
                     STOP => return Ok(()),
                     LISTENER => self.accept_at = Some(now),
-                    token => self.attend(token, render),
+                    token => self.serve_client(token, render),
                 }
             }
             self.open.retain(|_, client| client.deadline > now);
@@ -118,7 +118,7 @@ impl Clients {
         }
     }
 
-    /// Takes one a turn, so that a crowd cannot push a client out before it has been heard.
+    /// Accepts one connection a turn, so that a burst cannot evict a client before it is read.
     fn accept(&mut self) {
         match self.listener.accept() {
             Ok((mut socket, _)) => {
@@ -141,7 +141,7 @@ impl Clients {
         }
     }
 
-    fn attend(&mut self, token: Token, render: &dyn Fn(Format) -> String) {
+    fn serve_client(&mut self, token: Token, render: &dyn Fn(Format) -> String) {
         let Some(client) = self.open.get_mut(&token) else {
             return;
         };
