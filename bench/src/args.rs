@@ -1,15 +1,13 @@
 //! The command line.
 
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::{Parser, Subcommand, value_parser};
 
-use crate::backend::Backend;
 use crate::placement::Cores;
-use crate::scenario::Scenario;
-use crate::trial::Wait;
+use crate::scenario::{Rate, Scenario};
+use crate::trial::{Backend, Wait};
 
 /// Measures Ringweir side by side with the bare socket and its peers.
 ///
@@ -27,12 +25,12 @@ pub struct Args {
 pub enum Command {
     #[command(flatten)]
     Measure(Scenario),
-    /// Be the far end for another host, which adds --peer ADDR. It trusts whoever connects
+    /// Be the server for another host, which adds --peer ADDR. It trusts whoever connects
     Serve {
-        /// Where to wait for the near end; each trial also opens a free port on that address
+        /// Where to wait for the client; each trial also opens a free port on that address
         #[arg(long, value_name = "ADDR")]
         listen: String,
-        /// Exit after the first near end
+        /// Exit after the first client
         #[arg(long)]
         once: bool,
     },
@@ -71,10 +69,10 @@ pub struct Options {
     /// How many rounds [default: about 5 s a backend]
     #[arg(long, global = true, value_name = "R", value_parser = value_parser!(u32).range(1..))]
     pub rounds: Option<u32>,
-    /// The CPUs of the near and the far end, or `none` [default: the first two allowed]
+    /// The CPUs of the client and the server, or `none` [default: the first two allowed]
     #[arg(long, global = true, value_name = "A,B")]
     pub cores: Option<Cores>,
-    /// The address of a far end that runs `serve` [default: a child process, on loopback]
+    /// The address of a server that runs `serve` [default: a child process, on loopback]
     #[arg(long, global = true, value_name = "ADDR")]
     pub peer: Option<String>,
     /// Write and check only each message's number, to compare with tools such as iperf3
@@ -89,29 +87,6 @@ pub struct Options {
     /// Print one JSON object a line, one per backend
     #[arg(long, global = true)]
     pub json: bool,
-}
-
-/// The pace of an open loop.
-#[derive(Clone, Copy)]
-pub enum Rate {
-    PerSecond(f64),
-    /// A fraction of what `epoll-mux` carries flat out, with the same channels and size.
-    ShareOfMux(f64),
-}
-
-impl FromStr for Rate {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let percent = text.strip_suffix('%');
-        match (percent.unwrap_or(text).parse::<f64>(), percent) {
-            (Ok(rate), None) if (1.0..=1e9).contains(&rate) => Ok(Self::PerSecond(rate)),
-            (Ok(share), Some(_)) if share > 0.0 && share <= 200.0 => {
-                Ok(Self::ShareOfMux(share / 100.0))
-            }
-            _ => Err("give 1 to 1e9 messages a second, or a share of up to 200%"),
-        }
-    }
 }
 
 fn bytes(text: &str) -> Result<usize, parse_size::Error> {

@@ -1,6 +1,6 @@
 //! The connection on which the two ends agree on trials: JSON, one message a line.
 //!
-//! A trial is `Open`, `Listening`, `Ready`, `Go`, `Sent`, `Tally`, `Closed`. Nothing crosses it
+//! A trial is `Open`, `Listening`, `Ready`, `Go`, `Sent`, `Report`, `Closed`. Nothing crosses it
 //! while the window is open.
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::endpoint::Endpoint;
 use crate::host::{self, Nanos};
-use crate::meter::Tally;
+use crate::meter::Report;
 use crate::socket::unless_blocked;
-use crate::trial::{PATIENCE, Trial, Window};
+use crate::trial::{TIMEOUT, Trial, Window};
 
 /// How long an endpoint may sleep while a message is awaited here.
-pub const GLANCE: Duration = Duration::from_millis(1);
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(1);
 
 const MAX_LINE: u64 = 4 << 20;
 
@@ -34,21 +34,21 @@ pub enum Message {
         port: u16,
     },
     Ready,
-    /// The window is by the near end's clock, which the far end's is `clock_lead` ahead of.
+    /// The window is in the client's time. The server's clock is `clock_offset` ahead of it.
     Go {
         window: Window,
-        clock_lead: i64,
+        clock_offset: i64,
     },
     /// How many messages each channel took.
     Sent(Vec<u64>),
-    Tally(Box<Tally>),
+    Report(Box<Report>),
     Closed,
     Goodbye,
     Failed(String),
 }
 
-pub fn out_of_turn() -> anyhow::Error {
-    anyhow::anyhow!("the other end spoke out of turn: run the same ringweir-bench at both")
+pub fn unexpected_message() -> anyhow::Error {
+    anyhow::anyhow!("the other end sent an unexpected message: run the same ringweir-bench at both")
 }
 
 pub struct Control {
@@ -59,8 +59,8 @@ pub struct Control {
 impl Control {
     pub fn new(socket: TcpStream) -> Result<Self> {
         socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
+        socket.set_write_timeout(Some(TIMEOUT))?;
         Ok(Self {
             reader: BufReader::new(socket),
             line: Vec::new(),
@@ -92,25 +92,25 @@ impl Control {
 
     /// Waits for a message while keeping `endpoint` going, since the other end may depend on it.
     pub fn receive_polling(&mut self, endpoint: &mut impl Endpoint) -> Result<Message> {
-        let deadline = host::now() + host::nanos(PATIENCE);
+        let deadline = host::now() + host::nanos(TIMEOUT);
         loop {
             if let Some(message) = self.try_receive()? {
                 return Ok(message);
             }
             ensure!(host::now() < deadline, silence());
-            endpoint.poll(GLANCE)?;
+            endpoint.poll(CHECK_INTERVAL)?;
         }
     }
 
     /// Polls until every channel is open.
     pub fn finish_opening(endpoint: &mut impl Endpoint) -> Result<()> {
-        let deadline = host::now() + host::nanos(PATIENCE);
+        let deadline = host::now() + host::nanos(TIMEOUT);
         while !endpoint.is_open() {
             ensure!(
                 host::now() < deadline,
-                "the channels did not open within {PATIENCE:?}"
+                "the channels did not open within {TIMEOUT:?}"
             );
-            endpoint.poll(GLANCE)?;
+            endpoint.poll(CHECK_INTERVAL)?;
         }
         Ok(())
     }
@@ -132,25 +132,25 @@ impl Control {
         let message = serde_json::from_slice(&std::mem::take(&mut self.line))
             .context("cannot understand the other end: run the same ringweir-bench, with the same features, at both")?;
         match message {
-            Message::Failed(cause) => bail!(FailedThere(cause)),
+            Message::Failed(cause) => bail!(ServerError(cause)),
             message => Ok(Some(message)),
         }
     }
 }
 
 fn silence() -> String {
-    format!("the other end said nothing for {PATIENCE:?}")
+    format!("the other end said nothing for {TIMEOUT:?}")
 }
 
-/// The far end's own account of why a trial failed.
+/// An error that the server reported.
 #[derive(Debug)]
-pub struct FailedThere(String);
+pub struct ServerError(String);
 
-impl std::fmt::Display for FailedThere {
+impl std::fmt::Display for ServerError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(
             f,
-            "at the far end: {}",
+            "at the server: {}",
             self.0.replace(char::is_control, " ")
         )
     }

@@ -8,10 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::trial::Trial;
 
+/// The limit of a channel's queue in a backend without flow control. It equals Ringweir's starting
+/// window.
+pub const QUEUE_BYTES: usize = 320 << 10;
+
 /// What became of a message that the producer offered.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Offer {
-    Taken,
+    Accepted,
     /// This channel has no room, though another may.
     ChannelFull,
     /// No channel has room until the next poll.
@@ -33,14 +37,14 @@ pub struct Counters {
 /// One end of a trial's connections and channels.
 pub trait Endpoint: Sized {
     /// Why the backend cannot run `trial`, if it cannot.
-    fn objection(_trial: &Trial) -> Option<String> {
+    fn unsupported(_trial: &Trial) -> Option<String> {
         None
     }
 
-    /// Opens the near end.
-    fn connect(trial: &Trial, far: SocketAddr) -> Result<Self>;
+    /// Opens the client.
+    fn connect(trial: &Trial, server: SocketAddr) -> Result<Self>;
 
-    /// Opens the far end on a free port of `ip`, which it announces before it waits for anyone.
+    /// Opens the server on a free port of `ip`, which it announces before it waits for anyone.
     fn accept(trial: &Trial, ip: IpAddr, announce: impl FnOnce(u16) -> Result<()>) -> Result<Self>;
 
     /// Whether polling has finished opening every channel.
@@ -48,17 +52,17 @@ pub trait Endpoint: Sized {
         true
     }
 
-    /// Offers a message of `len` bytes. `fill` writes it, and is called only if it is taken.
+    /// Offers a message of `len` bytes. `fill` writes it, and is called only if it is accepted.
     fn send(&mut self, channel: usize, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Offer>;
 
-    /// Starts what was taken on its way, without waiting for more.
+    /// Starts to transmit the accepted messages, without waiting for more.
     fn flush(&mut self) -> Result<()>;
 
     /// Does I/O. Sleeps up to `timeout`, unless there is a message to receive or a refusal has
     /// lifted.
     fn poll(&mut self, timeout: Duration) -> Result<()>;
 
-    /// Hands over the messages that have arrived, each with its channel.
+    /// Calls `each` with the channel and the bytes of every message that has arrived.
     fn receive(&mut self, each: impl FnMut(usize, &[u8])) -> Result<()>;
 
     /// Stops or resumes consuming one channel.

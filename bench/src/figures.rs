@@ -1,36 +1,37 @@
-//! The figures of one round, from the tallies of its trials, and their statistics over rounds.
+//! The figures of one round, from the reports of its trials, and their statistics over rounds.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::meter::{Reading, Tally};
+use crate::meter::{Reading, Report};
 use crate::scenario::Scenario;
 use crate::trial::{Trial, Variant};
 
 /// Values by their names in the JSON. One that does not apply is absent.
 pub type Figures = BTreeMap<String, f64>;
 
-pub fn of_trial(trial: &Trial, ends: &[Tally; 2]) -> Figures {
-    let [near, far] = ends;
+pub fn of_trial(trial: &Trial, ends: &[Report; 2]) -> Figures {
+    let [client, server] = ends;
     let mut figures: Figures = ends.iter().flat_map(|end| end.figures.clone()).collect();
     let mut set = |name, value| set(&mut figures, name, value);
     let cpu = |reading: &Reading| Some(reading.cpu);
 
     if trial.scenario == Scenario::Idle {
-        let busier = near
+        let busier = client
             .per_second(cpu)
-            .zip(far.per_second(cpu))
-            .map(|(near, far)| near.max(far));
+            .zip(server.per_second(cpu))
+            .map(|(client, server)| client.max(server));
         set("idle_cpu_share", busier.map(|nanos| nanos / 1e9));
         return figures;
     }
 
     let growth =
-        |total: fn(&Reading) -> Option<u64>| Some(near.growth(total)? + far.growth(total)?);
-    let rate =
-        |total: fn(&Reading) -> Option<u64>| Some(near.per_second(total)? + far.per_second(total)?);
-    let records = far.per_second(|reading| Some(reading.records));
+        |total: fn(&Reading) -> Option<u64>| Some(client.growth(total)? + server.growth(total)?);
+    let rate = |total: fn(&Reading) -> Option<u64>| {
+        Some(client.per_second(total)? + server.per_second(total)?)
+    };
+    let records = server.per_second(|reading| Some(reading.records));
     let bytes = records.map(|records| records * trial.size as f64);
     let syscalls = rate(|reading| reading.counters.syscalls);
     set("records_per_s", records);
@@ -55,12 +56,12 @@ pub fn of_trial(trial: &Trial, ends: &[Tally; 2]) -> Figures {
     figures
 }
 
-/// The figures of `trial`, and those that come of comparing it with its twin.
-pub fn against_twin(
+/// The figures of `trial`, and those that come of comparing it with its reference.
+pub fn against_reference(
     trial: &Trial,
-    ends: &[Tally; 2],
-    twin: &Trial,
-    twin_ends: &[Tally; 2],
+    ends: &[Report; 2],
+    reference: &Trial,
+    reference_ends: &[Report; 2],
 ) -> Figures {
     let mut figures = of_trial(trial, ends);
     if trial.scenario == Scenario::Idle {
@@ -68,7 +69,7 @@ pub fn against_twin(
             Some(
                 ends[end]
                     .heap_bytes?
-                    .saturating_sub(twin_ends[end].heap_bytes?),
+                    .saturating_sub(reference_ends[end].heap_bytes?),
             )
         };
         let larger = added(0).max(added(1)).map(|bytes| bytes as f64);
@@ -78,12 +79,16 @@ pub fn against_twin(
             divide(larger, Some(trial.idle_channels as f64)),
         );
     } else {
-        let name = match twin.variant {
+        let name = match reference.variant {
             Variant::WithoutStall => "healthy_ratio",
             Variant::WithoutPolling => "polling_ratio",
             _ => "idle_ratio",
         };
-        let ratio = ratio(&figures, &of_trial(twin, twin_ends), "records_per_s");
+        let ratio = ratio(
+            &figures,
+            &of_trial(reference, reference_ends),
+            "records_per_s",
+        );
         set(&mut figures, name, ratio);
     }
     figures

@@ -8,7 +8,7 @@ pub fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos() as Nanos
 }
 
-/// Unlike an `Instant`, this means the same in every process of a host.
+/// Returns the monotonic clock. Unlike an `Instant`, it can be sent to another process.
 #[inline]
 pub fn now() -> Nanos {
     read(libc::CLOCK_MONOTONIC)
@@ -39,14 +39,14 @@ pub fn heap_bytes() -> Option<u64> {
     Some((heap.uordblks + heap.hblkhd) as u64)
 }
 
-/// Only glibc's allocator tells.
+/// Returns `None`: only glibc's allocator reports its size.
 #[cfg(not(target_env = "gnu"))]
 pub fn heap_bytes() -> Option<u64> {
     None
 }
 
-/// glibc hands freed memory back to the kernel and then faults it in again, which can halve the
-/// speed of a backend that allocates. Its users would choose an allocator that does not.
+/// Stops glibc from returning freed memory to the kernel. Faulting it in again can halve the speed
+/// of a backend that allocates, whose users would choose an allocator that keeps it.
 pub fn keep_freed_memory() {
     // SAFETY: the calls have no preconditions.
     #[cfg(target_env = "gnu")]

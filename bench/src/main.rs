@@ -1,23 +1,23 @@
 //! Ringweir side by side with the bare socket and its peers.
 //!
-//! A *trial* is one scenario on one backend for a moment, between two processes: the *near* end
-//! produces and the *far* end consumes. A *round* is one trial of each backend, in random order.
+//! A *trial* is one scenario on one backend for a moment, between two processes: the *client*
+//! produces and the *server* consumes. A *round* is one trial of each backend, in random order.
 
 mod args;
 mod backend;
+mod client;
 mod control;
 mod endpoint;
-mod far;
 mod figures;
 mod host;
 mod meter;
-mod near;
 mod payload;
 mod placement;
 mod report;
 mod rounds;
 mod scenario;
 mod serve;
+mod server;
 mod session;
 mod socket;
 mod tour;

@@ -27,18 +27,18 @@ pub struct Reading {
     pub counters: Counters,
 }
 
-/// All that one end found.
+/// One end's measurements of one trial.
 #[derive(Serialize, Deserialize)]
-pub struct Tally {
+pub struct Report {
     pub first: Reading,
     pub last: Reading,
-    /// Figures that this end can give alone.
+    /// The figures that need nothing from the other end.
     pub figures: BTreeMap<String, f64>,
     /// How much the heap grew from before the endpoint was opened to the end of the trial.
     pub heap_bytes: Option<u64>,
 }
 
-impl Tally {
+impl Report {
     pub fn growth(&self, total: impl Fn(&Reading) -> Option<u64>) -> Option<f64> {
         Some(total(&self.last)?.saturating_sub(total(&self.first)?) as f64)
     }
@@ -88,7 +88,7 @@ impl Meter {
         if self.next_reading().is_some_and(|due| now >= due) {
             let reading = read(endpoint, records());
             match self.first {
-                // Reading the counters of many channels takes time, which is not the backend's.
+                // The clocks are read again, so that reading many channels' counters is not timed.
                 None => {
                     self.first = Some(Reading {
                         time: host::now(),
@@ -114,13 +114,13 @@ impl Meter {
         self.figures.insert(figure.to_owned(), value as f64);
     }
 
-    /// A trial that ends early is read now.
+    /// Takes the last reading now, if the trial ended before its window did.
     pub fn finish(
         mut self,
         endpoint: &mut impl Endpoint,
         records: u64,
         heap_before: Option<u64>,
-    ) -> Tally {
+    ) -> Report {
         if !self.latencies.is_empty() {
             for (figure, quantile) in PERCENTILES {
                 self.set(figure, self.latencies.value_at_quantile(quantile));
@@ -130,7 +130,7 @@ impl Meter {
         let heap_bytes = host::heap_bytes()
             .zip(heap_before)
             .map(|(now, before)| now.saturating_sub(before));
-        Tally {
+        Report {
             first: self.first.unwrap_or(last),
             last,
             figures: self.figures,

@@ -9,9 +9,6 @@ use crate::endpoint::{Endpoint, Offer};
 use crate::host::Nanos;
 use crate::trial::Trial;
 
-/// The number and the stamp: the least that a message holds.
-pub const HEAD: usize = 16;
-
 /// How many messages a channel has carried, and their size.
 #[derive(Clone, Copy)]
 struct Progress {
@@ -41,7 +38,7 @@ impl Producer {
         }
     }
 
-    /// Offers the channel's next message. `stamp` is given its number.
+    /// Offers the channel's next message. `stamp` is called with its number.
     #[inline(always)]
     pub fn offer(
         &mut self,
@@ -52,13 +49,8 @@ impl Producer {
         let payload = self.payload;
         let progress = &mut self.channels[channel];
         endpoint.send(channel, progress.size, |message| {
-            write(
-                message,
-                channel,
-                progress.count,
-                stamp(progress.count),
-                payload,
-            );
+            let number = progress.count;
+            write(message, channel, number, stamp(number), payload);
             progress.count += 1;
         })
     }
@@ -86,7 +78,7 @@ impl Consumer {
         }
     }
 
-    /// Checks what has arrived, and gives `each` the channel and the stamp of every message.
+    /// Checks what has arrived, and calls `each` with every message's channel and stamp.
     #[inline]
     pub fn receive(
         &mut self,
@@ -95,7 +87,7 @@ impl Consumer {
     ) -> Result<()> {
         endpoint.receive(|channel, message| match self.check(channel, message) {
             Ok(stamp) => each(channel, stamp),
-            Err(fault) => self.note(channel, fault),
+            Err(fault) => self.set_fault(channel, fault),
         })?;
         match self.fault.take() {
             Some(fault) => bail!(fault),
@@ -136,7 +128,7 @@ impl Consumer {
     }
 
     #[cold]
-    fn note(&mut self, channel: usize, fault: &str) {
+    fn set_fault(&mut self, channel: usize, fault: &str) {
         let number = self
             .channels
             .get(channel)

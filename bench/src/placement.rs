@@ -8,31 +8,31 @@ use core_affinity::CoreId;
 #[derive(Clone, Copy)]
 pub enum Cores {
     Unpinned,
-    Pinned { near: usize, far: usize },
+    Pinned { client: usize, server: usize },
 }
 
 impl Cores {
     /// The first two CPUs that this process may use, or its only one twice.
     pub fn first_allowed() -> Result<Self> {
         let allowed = allowed()?;
-        let near = *allowed.first().context("this process may use no CPU")?;
+        let client = *allowed.first().context("this process may use no CPU")?;
         Ok(Self::Pinned {
-            near,
-            far: allowed.get(1).copied().unwrap_or(near),
+            client,
+            server: allowed.get(1).copied().unwrap_or(client),
         })
     }
 
-    pub fn pin_near(self) -> Result<()> {
+    pub fn pin_client(self) -> Result<()> {
         match self {
             Self::Unpinned => Ok(()),
-            Self::Pinned { near, .. } => pin(near),
+            Self::Pinned { client, .. } => pin(client),
         }
     }
 
-    pub fn pin_far(self) -> Result<()> {
+    pub fn pin_server(self) -> Result<()> {
         match self {
             Self::Unpinned => Ok(()),
-            Self::Pinned { far, .. } => pin(far),
+            Self::Pinned { server, .. } => pin(server),
         }
     }
 
@@ -40,7 +40,7 @@ impl Cores {
     pub fn share_a_cpu(self) -> Result<bool> {
         Ok(match self {
             Self::Unpinned => allowed()?.len() < 2,
-            Self::Pinned { near, far } => near == far,
+            Self::Pinned { client, server } => client == server,
         })
     }
 }
@@ -52,9 +52,9 @@ impl FromStr for Cores {
         if text == "none" {
             return Ok(Self::Unpinned);
         }
-        let (near, far) = text.split_once(',').unwrap_or((text, text));
-        match (near.trim().parse(), far.trim().parse()) {
-            (Ok(near), Ok(far)) => Ok(Self::Pinned { near, far }),
+        let (client, server) = text.split_once(',').unwrap_or((text, text));
+        match (client.trim().parse(), server.trim().parse()) {
+            (Ok(client), Ok(server)) => Ok(Self::Pinned { client, server }),
             _ => Err("give one or two CPU numbers, such as 2,3, or `none`"),
         }
     }
@@ -64,7 +64,7 @@ impl std::fmt::Display for Cores {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Unpinned => f.write_str("none"),
-            Self::Pinned { near, far } => write!(f, "{near},{far}"),
+            Self::Pinned { client, server } => write!(f, "{client},{server}"),
         }
     }
 }

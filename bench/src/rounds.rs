@@ -4,16 +4,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::args::{Options, Rate};
-use crate::backend::Backend;
+use crate::args::Options;
+use crate::backend;
 use crate::figures::{self, Figures, Spread};
-use crate::scenario::Scenario;
+use crate::scenario::{Rate, Scenario};
 use crate::session::Session;
-use crate::trial::{Trial, Variant, Wait};
+use crate::trial::{Backend, Trial, Variant, Wait};
 
 const TIME_PER_BACKEND: Duration = Duration::from_secs(5);
 const ROUND: Duration = Duration::from_millis(200);
-/// Long enough that the wake-up which takes the reading is lost in it.
+/// A round of `idle` is long, so that the wake-up which takes the reading hardly counts.
 const IDLE_ROUND: Duration = Duration::from_secs(1);
 const IDLE_CHANNELS: usize = 1000;
 
@@ -34,7 +34,7 @@ pub struct Results {
 pub struct BackendResults {
     pub backend: Backend,
     /// Why the backend has no rounds.
-    pub objection: Option<String>,
+    pub unsupported: Option<String>,
     pub rounds: Vec<Figures>,
 }
 
@@ -56,7 +56,7 @@ impl Run {
         );
 
         let mut backends = if options.backends.is_empty() {
-            Backend::built()
+            backend::built()
         } else {
             options.backends.clone()
         };
@@ -78,7 +78,7 @@ impl Run {
         let trial = Trial {
             scenario,
             backend: backends[0],
-            variant: Variant::Whole,
+            variant: Variant::Full,
             channels,
             idle_channels,
             size: options.size.unwrap_or(scenario.default_size()),
@@ -95,16 +95,16 @@ impl Run {
             settings: options.settings.clone(),
         };
         trial.check()?;
-        let able = backends
+        let supported = backends
             .iter()
-            .filter(|backend| backend.objection(&trial).is_none())
+            .filter(|&&backend| backend::unsupported(backend, &trial).is_none())
             .count();
         Ok(Self {
             rate: options.rate.or(scenario.default_rate(trial.size)),
             trial,
             backends,
             rounds: options.rounds,
-            budget: TIME_PER_BACKEND * able as u32,
+            budget: TIME_PER_BACKEND * supported as u32,
         })
     }
 
@@ -121,19 +121,19 @@ impl Run {
 
         let start = |&backend: &Backend| BackendResults {
             backend,
-            objection: backend.objection(&self.trial),
+            unsupported: backend::unsupported(backend, &self.trial),
             rounds: Vec::new(),
         };
         let mut backends: Vec<_> = self.backends.iter().map(start).collect();
-        let mut able: Vec<_> = backends
+        let mut supported: Vec<_> = backends
             .iter_mut()
-            .filter(|results| results.objection.is_none())
+            .filter(|results| results.unsupported.is_none())
             .collect();
         let began = Instant::now();
         let mut done = 0;
-        while !able.is_empty() && self.wants_another(done, began.elapsed()) {
-            fastrand::shuffle(&mut able);
-            for results in &mut able {
+        while !supported.is_empty() && self.wants_another(done, began.elapsed()) {
+            fastrand::shuffle(&mut supported);
+            for results in &mut supported {
                 let trial = Trial {
                     backend: results.backend,
                     ..self.trial.clone()
@@ -172,25 +172,30 @@ impl Run {
 }
 
 fn measure_once(trial: &Trial, session: &mut Session) -> Result<Figures> {
-    let mut twin = trial.clone();
-    twin.variant = match trial.scenario {
+    let mut reference = trial.clone();
+    reference.variant = match trial.scenario {
         Scenario::Stall => Variant::WithoutStall,
         Scenario::Idle => {
-            // Only its heap matters.
-            twin.length = trial.length.min(Duration::from_millis(10));
+            // The reference is short, since only its heap is used.
+            reference.length = trial.length.min(Duration::from_millis(10));
             Variant::WithoutIdleChannels
         }
         scenario if trial.idle_channels > 0 && scenario.throughput().is_some() => {
             Variant::WithoutIdleChannels
         }
-        _ if twin.poll_every.take().is_some() => Variant::WithoutPolling,
+        _ if reference.poll_every.take().is_some() => Variant::WithoutPolling,
         _ => return Ok(figures::of_trial(trial, &session.run(trial)?)),
     };
-    let (ends, twin_ends) = if fastrand::bool() {
-        (session.run(trial)?, session.run(&twin)?)
+    let (ends, reference_ends) = if fastrand::bool() {
+        (session.run(trial)?, session.run(&reference)?)
     } else {
-        let twin_ends = session.run(&twin)?;
-        (session.run(trial)?, twin_ends)
+        let reference_ends = session.run(&reference)?;
+        (session.run(trial)?, reference_ends)
     };
-    Ok(figures::against_twin(trial, &ends, &twin, &twin_ends))
+    Ok(figures::against_reference(
+        trial,
+        &ends,
+        &reference,
+        &reference_ends,
+    ))
 }

@@ -1,9 +1,9 @@
 //! The scenarios, and the work that each does unless told otherwise.
 
+use std::str::FromStr;
+
 use clap::Subcommand;
 use serde::{Deserialize, Serialize};
-
-use crate::args::Rate;
 
 #[derive(Subcommand, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -74,6 +74,29 @@ impl Scenario {
             Self::Bulk | Self::Stall | Self::Mixed => Some("bytes_per_s"),
             Self::Records | Self::Pingpong | Self::Links => Some("records_per_s"),
             Self::Load | Self::Backpressure | Self::Idle => None,
+        }
+    }
+}
+
+/// The pace of an open loop.
+#[derive(Clone, Copy)]
+pub enum Rate {
+    PerSecond(f64),
+    /// A fraction of what `epoll-mux` carries flat out, with the same channels and size.
+    ShareOfMux(f64),
+}
+
+impl FromStr for Rate {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let percent = text.strip_suffix('%');
+        match (percent.unwrap_or(text).parse::<f64>(), percent) {
+            (Ok(rate), None) if (1.0..=1e9).contains(&rate) => Ok(Self::PerSecond(rate)),
+            (Ok(share), Some(_)) if share > 0.0 && share <= 200.0 => {
+                Ok(Self::ShareOfMux(share / 100.0))
+            }
+            _ => Err("give 1 to 1e9 messages a second, or a share of up to 200%"),
         }
     }
 }

@@ -1,44 +1,44 @@
-//! The far end's process: it runs the trials that a near end asks for, one near end at a time.
+//! The server's process: it runs the trials that a client asks for, one client at a time.
 
 use std::net::{TcpListener, TcpStream};
 
 use anyhow::{Context, Result};
 
 use crate::args::Options;
-use crate::control::{Control, Message, out_of_turn};
+use crate::control::{Control, Message, unexpected_message};
 use crate::placement::Cores;
-use crate::{host, socket};
+use crate::{backend, host, socket};
 
-/// Opens the line on stderr that gives the real address.
+/// The prefix of the line on stderr that has the bound address.
 pub const LISTENING: &str = "listening on ";
 
 pub fn serve(address: &str, once: bool, options: &Options) -> Result<()> {
     options
         .cores
         .map_or_else(Cores::first_allowed, Ok)?
-        .pin_far()?;
+        .pin_server()?;
     let listener =
         TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     eprintln!("{LISTENING}{}", listener.local_addr()?);
     loop {
-        let (socket, near) = listener.accept()?;
-        match attend(socket) {
+        let (socket, client) = listener.accept()?;
+        match handle_client(socket) {
             outcome if once => return outcome,
             Ok(()) => {}
-            Err(error) => eprintln!("{near}: {error:#}"),
+            Err(error) => eprintln!("{client}: {error:#}"),
         }
     }
 }
 
-fn attend(socket: TcpStream) -> Result<()> {
+fn handle_client(socket: TcpStream) -> Result<()> {
     let mut control = Control::new(socket)?;
-    answer(&mut control).inspect_err(|error| {
-        // The near end may be the one that failed, and be gone.
+    run_trials(&mut control).inspect_err(|error| {
+        // An error is ignored, since the client may be the one that failed.
         control.send(&Message::Failed(format!("{error:#}"))).ok();
     })
 }
 
-fn answer(control: &mut Control) -> Result<()> {
+fn run_trials(control: &mut Control) -> Result<()> {
     let version = env!("CARGO_PKG_VERSION").to_owned();
     control.send(&Message::Welcome {
         version,
@@ -49,10 +49,10 @@ fn answer(control: &mut Control) -> Result<()> {
             Message::AskTime => control.send(&Message::Time(host::now()))?,
             Message::Open(trial) => {
                 trial.check()?;
-                trial.backend.run_far(&trial, control)?;
+                backend::run_server(&trial, control)?;
             }
             Message::Goodbye => return Ok(()),
-            _ => return Err(out_of_turn()),
+            _ => return Err(unexpected_message()),
         }
     }
 }

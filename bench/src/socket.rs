@@ -1,12 +1,13 @@
 //! TCP sockets with the options that every backend gets.
 
 use std::io;
+use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 
 use anyhow::{Context, Result};
 use socket2::{Domain, Socket, Type};
 
-use crate::trial::{PATIENCE, Trial};
+use crate::trial::{TIMEOUT, Trial};
 
 pub const CUBIC: &str = "cubic";
 
@@ -18,16 +19,16 @@ pub fn may_use_cubic() -> bool {
 }
 
 /// Opens the trial's connections, in order.
-pub fn connect(trial: &Trial, far: SocketAddr) -> Result<Vec<TcpStream>> {
+pub fn connect(trial: &Trial, server: SocketAddr) -> Result<Vec<TcpStream>> {
     let connect_one = |_| {
-        let socket = with_options(trial, far)?;
-        socket.connect_timeout(&far.into(), PATIENCE)?;
+        let socket = with_options(trial, server)?;
+        socket.connect_timeout(&server.into(), TIMEOUT)?;
         Ok(socket.into())
     };
     (0..trial.links())
         .map(connect_one)
         .collect::<io::Result<_>>()
-        .with_context(|| format!("cannot connect to {far}"))
+        .with_context(|| format!("cannot connect to {server}"))
 }
 
 /// Listens on a free port, announces it, and accepts the trial's connections, in order.
@@ -40,21 +41,16 @@ pub fn accept(
     let listener = with_options(trial, address)?;
     listener.bind(&address.into())?;
     listener.listen(i32::MAX)?;
-    listener.set_read_timeout(Some(PATIENCE))?;
-    announce(
-        listener
-            .local_addr()?
-            .as_socket()
-            .context("the listener has no port")?
-            .port(),
-    )?;
-    // The standard library's accept goes on after the interruption that closing a ring causes.
+    listener.set_read_timeout(Some(TIMEOUT))?;
+    let bound = listener.local_addr()?.as_socket();
+    announce(bound.context("the listener has no port")?.port())?;
+    // `accept` must retry `EINTR`, which closing a ring causes. The standard library's does.
     let listener = TcpListener::from(listener);
     let accept_one = |_| Ok(listener.accept()?.0);
     (0..trial.links())
         .map(accept_one)
         .collect::<io::Result<_>>()
-        .context("the near end did not connect")
+        .context("the client did not connect")
 }
 
 /// The options are set before the handshake, and an accepted socket inherits them.
@@ -67,18 +63,11 @@ fn with_options(trial: &Trial, address: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// Turns "not now" into `None`.
+/// Turns `EAGAIN` and `EINTR` into `None`.
 pub fn unless_blocked<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Ok(value) => Ok(Some(value)),
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-            ) =>
-        {
-            Ok(None)
-        }
+        Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => Ok(None),
         Err(error) => Err(error),
     }
 }

@@ -8,7 +8,7 @@ use crate::args::Options;
 use crate::rounds::Run;
 use crate::scenario::Scenario::{self, *};
 
-const STOPS: [Scenario; 9] = [
+const SCENARIOS: [Scenario; 9] = [
     Bulk,
     Records,
     Pingpong,
@@ -19,19 +19,19 @@ const STOPS: [Scenario; 9] = [
     Links,
     Idle,
 ];
-const TIME_PER_STOP: Duration = Duration::from_millis(4500);
+const TIME_PER_SCENARIO: Duration = Duration::from_millis(4500);
 const ROUND: Duration = Duration::from_millis(100);
 
 pub fn runs(options: &Options) -> Result<Vec<Run>> {
-    let stop = |scenario| {
+    let short_run = |scenario| {
         let round = if scenario == Idle { 4 * ROUND } else { ROUND };
         let options = Options {
             seconds: options.seconds.or(Some(round)),
             ..options.clone()
         };
         let mut run = Run::new(scenario, &options)?;
-        run.budget = TIME_PER_STOP;
+        run.budget = TIME_PER_SCENARIO;
         Ok(run)
     };
-    STOPS.into_iter().map(stop).collect()
+    SCENARIOS.into_iter().map(short_run).collect()
 }

@@ -1,26 +1,56 @@
 //! The description of one trial, which both ends work from.
 
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Backend;
 use crate::host::{self, Nanos};
-use crate::payload;
 use crate::scenario::Scenario;
 
 /// The channel that stalls in `stall` and has priority in `mixed`.
-pub const ODD_ONE: usize = 0;
+pub const SPECIAL_CHANNEL: usize = 0;
 /// With `--pause`, the consumer stops once in each such period.
 pub const PAUSE_PERIOD: Duration = Duration::from_millis(100);
-/// How long an end waits for something that should be prompt before it gives up.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+/// The timeout of every step that should be prompt.
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Every message holds its number and its time stamp.
+const MIN_SIZE: usize = 16;
 const PING_SIZE: usize = 64;
 const MAX_BYTES: usize = 16 << 20;
 const MAX_CHANNELS: usize = 1 << 16;
+
+#[derive(ValueEnum, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backend {
+    /// Ringweir on io_uring
+    Uring,
+    /// Ringweir on epoll
+    Epoll,
+    /// Ringweir through its handles: each end shares its CPU with a core's thread
+    Handles,
+    /// Length-prefixed frames of many channels on one connection, with mio
+    EpollMux,
+    /// The same bytes on a bare socket: the limit of the medium
+    TcpFloor,
+    /// tokio's length-delimited codec (feature `peers`)
+    Tokio,
+    /// An HTTP/2 stream for each channel (feature `peers`)
+    H2,
+    /// A yamux stream for each channel (feature `peers`)
+    Yamux,
+    /// ZeroMQ (feature `peers`)
+    Zmq,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
 
 #[derive(ValueEnum, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,10 +59,10 @@ pub enum Wait {
     Block,
 }
 
-/// Some figures compare a trial with its twin, which lacks one thing.
+/// Some figures compare a trial with a *reference*: the same trial without one thing.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Variant {
-    Whole,
+    Full,
     WithoutStall,
     WithoutIdleChannels,
     WithoutPolling,
@@ -76,9 +106,8 @@ impl Trial {
             "--channels and --idle-channels may add up to {MAX_CHANNELS} at most"
         );
         ensure!(
-            (payload::HEAD..=MAX_BYTES).contains(&self.size),
-            "--size must be from {} to {MAX_BYTES} bytes",
-            payload::HEAD
+            (MIN_SIZE..=MAX_BYTES).contains(&self.size),
+            "--size must be from {MIN_SIZE} to {MAX_BYTES} bytes"
         );
         ensure!(
             self.batch
@@ -120,11 +149,11 @@ impl Trial {
         }
     }
 
-    /// The far end answers every message on the channels below this number.
+    /// The server answers every message on the channels below this number.
     pub fn echoed_channels(&self) -> usize {
         match self.scenario {
             Scenario::Pingpong | Scenario::Links => self.channels,
-            Scenario::Mixed => ODD_ONE + 1,
+            Scenario::Mixed => SPECIAL_CHANNEL + 1,
             _ => 0,
         }
     }
@@ -132,17 +161,17 @@ impl Trial {
     /// Throughput and one-way latency count the channels from this number on.
     pub fn first_counted_channel(&self) -> usize {
         match self.scenario {
-            Scenario::Stall | Scenario::Mixed => ODD_ONE + 1,
+            Scenario::Stall | Scenario::Mixed => SPECIAL_CHANNEL + 1,
             _ => 0,
         }
     }
 
     pub fn stalls_for_good(&self) -> bool {
-        self.scenario == Scenario::Stall && self.variant == Variant::Whole && self.pause.is_none()
+        self.scenario == Scenario::Stall && self.variant == Variant::Full && self.pause.is_none()
     }
 
     pub fn size_on(&self, channel: usize) -> usize {
-        if self.scenario == Scenario::Mixed && channel == ODD_ONE {
+        if self.scenario == Scenario::Mixed && channel == SPECIAL_CHANNEL {
             PING_SIZE
         } else {
             self.size
@@ -150,8 +179,8 @@ impl Trial {
     }
 
     /// How long an end with nothing to do may sleep, if it must be awake `within` that time.
-    pub fn nap(&self, within: Nanos) -> Duration {
-        // A timeout that is nearly always the same lets a blocking socket keep its setting.
+    pub fn poll_timeout(&self, within: Nanos) -> Duration {
+        // The timeout is capped so that it seldom changes: each change costs `tcp-floor` two calls.
         const USUAL: Nanos = 20_000_000;
         match (self.wait, self.scenario) {
             (Wait::Spin, _) => Duration::ZERO,
@@ -161,7 +190,8 @@ impl Trial {
     }
 }
 
-/// When a trial runs. The warm-up is from `start` to `from`, and what counts from there to `until`.
+/// When a trial runs. The warm-up is from `start` to `from`, and the measurement from
+/// there to `until`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Window {
     pub start: Nanos,
@@ -171,7 +201,7 @@ pub struct Window {
 
 impl Window {
     pub fn starting_soon(trial: &Trial) -> Self {
-        // Time for the far end to hear of it, and for a stalled channel to be filled.
+        // The start is delayed so that the server learns of it, and a stalled channel fills up.
         let notice = Duration::from_millis(if trial.stalls_for_good() { 20 } else { 3 });
         let (start, length) = (host::now() + host::nanos(notice), trial.length);
         let from = start + host::nanos(length / 4);

@@ -160,8 +160,8 @@ fn the_tour_shows_every_scenario_even_on_one_cpu() {
 }
 
 #[test]
-fn a_far_end_started_by_hand_serves_a_near_end() {
-    let mut far = Command::new(BENCH)
+fn a_server_started_by_hand_serves_a_client() {
+    let mut server = Command::new(BENCH)
         .args([
             "serve",
             "--listen",
@@ -173,14 +173,14 @@ fn a_far_end_started_by_hand_serves_a_near_end() {
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
-    let mut log = BufReader::new(far.stderr.take().unwrap()).lines();
+    let mut log = BufReader::new(server.stderr.take().unwrap()).lines();
     let line = log.next().unwrap().unwrap();
     let address = line.strip_prefix("listening on ").unwrap();
 
     let lines = lines(&format!("records --peer {address} {BRIEFLY} --wait block"));
 
     assert!(lines.iter().any(|line| line["records_per_s"].is_number()));
-    assert!(far.wait().unwrap().success());
+    assert!(server.wait().unwrap().success());
 }
 
 #[test]

@@ -57,7 +57,7 @@ impl Floor {
             self.socket.set_nonblocking(timeout.is_zero())?;
             self.syscalls += 1;
         }
-        // The socket counts in milliseconds at best, so a smaller change is not worth the calls.
+        // Rounded up to milliseconds, the socket's resolution at best, to save calls.
         let timeout = Duration::from_millis(timeout.as_nanos().div_ceil(1_000_000) as u64);
         if timeout != self.timeout && !timeout.is_zero() {
             self.socket.set_read_timeout(Some(timeout))?;
@@ -79,7 +79,7 @@ impl Floor {
 }
 
 impl Endpoint for Floor {
-    fn objection(trial: &Trial) -> Option<String> {
+    fn unsupported(trial: &Trial) -> Option<String> {
         match trial.scenario {
             Scenario::Links => Some("it is one bare socket".into()),
             Scenario::Stall | Scenario::Mixed | Scenario::Idle => {
@@ -89,10 +89,10 @@ impl Endpoint for Floor {
         }
     }
 
-    fn connect(trial: &Trial, far: SocketAddr) -> Result<Self> {
+    fn connect(trial: &Trial, server: SocketAddr) -> Result<Self> {
         Self::new(
             trial,
-            socket::connect(trial, far)?,
+            socket::connect(trial, server)?,
             trial.echoed_channels() > 0,
         )
     }
@@ -107,7 +107,7 @@ impl Endpoint for Floor {
             return Ok(Offer::LinkBusy);
         };
         fill(message);
-        Ok(Offer::Taken)
+        Ok(Offer::Accepted)
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -126,7 +126,7 @@ impl Endpoint for Floor {
             self.syscalls += 1;
             let sent = self.socket.write(self.outgoing.held());
             self.outgoing.consume(unless_blocked(sent)?.unwrap_or(0));
-            // Two ends that both only write could wait on each other.
+            // An end with unsent bytes reads too, or two ends that both write could deadlock.
             if self.outgoing.is_empty() || !self.expects_messages {
                 return Ok(());
             }

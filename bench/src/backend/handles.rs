@@ -20,25 +20,25 @@ use ringweir::{Cpu, Direction, DriverChoice, Slot};
 
 use super::own_loop::{config, counters};
 use crate::endpoint::{Counters, Endpoint, Offer};
-use crate::trial::{PATIENCE, Trial, Wait};
+use crate::trial::{TIMEOUT, Trial, Wait};
 
-/// What one channel gives before the next has its turn.
+/// The most bytes read from one channel before the next has its turn.
 const TURN_BYTES: usize = 1 << 20;
 
 /// Wakes the end's thread, and tells it which reader has something.
-struct Alarm {
+struct ThreadWaker {
     thread: Thread,
     reader: Option<(usize, Sender<usize>)>,
-    rung: Arc<AtomicBool>,
+    notified: Arc<AtomicBool>,
 }
 
-impl Wake for Alarm {
+impl Wake for ThreadWaker {
     fn wake(self: Arc<Self>) {
         if let Some((channel, woken)) = &self.reader {
             // Fails only once the end is gone.
             woken.send(*channel).ok();
         }
-        self.rung.store(true, Ordering::Release);
+        self.notified.store(true, Ordering::Release);
         self.thread.unpark();
     }
 }
@@ -55,7 +55,7 @@ pub struct Handles {
     cores: Cores,
     segment_bytes: usize,
     writable: Waker,
-    rung: Arc<AtomicBool>,
+    notified: Arc<AtomicBool>,
     woken: Receiver<usize>,
     readable: VecDeque<usize>,
     has_sent: bool,
@@ -68,7 +68,7 @@ fn start(trial: &Trial) -> Result<Cores> {
         config = config.cores([Cpu(cpu.id)]);
     }
     Ok(Cores::start(config.spin(match trial.wait {
-        Wait::Spin => PATIENCE,
+        Wait::Spin => TIMEOUT,
         Wait::Block => Duration::ZERO,
     }))?)
 }
@@ -86,12 +86,12 @@ impl Handles {
         links: &[Link],
         [sent, received]: [usize; 2],
     ) -> Result<Self> {
-        let (rung, (wake, woken)) = (Arc::<AtomicBool>::default(), mpsc::channel());
-        let alarm = |reader: Option<usize>| {
-            Waker::from(Arc::new(Alarm {
+        let (notified, (wake, woken)) = (Arc::<AtomicBool>::default(), mpsc::channel());
+        let waker_for = |reader: Option<usize>| {
+            Waker::from(Arc::new(ThreadWaker {
                 thread: thread::current(),
                 reader: reader.map(|channel| (channel, wake.clone())),
-                rung: rung.clone(),
+                notified: notified.clone(),
             }))
         };
         let link = |channel| &links[trial.link_of(channel)];
@@ -99,7 +99,7 @@ impl Handles {
         let incoming = |channel: usize| {
             Ok(Incoming {
                 reader: link(channel).reader(&channel.to_string())?,
-                waker: alarm(Some(channel)),
+                waker: waker_for(Some(channel)),
                 paused: false,
             })
         };
@@ -108,15 +108,15 @@ impl Handles {
             incoming: (0..received).map(incoming).collect::<Result<_>>()?,
             segment_bytes: cores.node().metrics().segment_bytes as usize,
             cores,
-            writable: alarm(None),
-            rung,
+            writable: waker_for(None),
+            notified,
             woken,
             readable: (0..received).collect(),
             has_sent: false,
         })
     }
 
-    /// The message is filled only once the channel has room, which a slot that is given up shows.
+    /// Fills the message only once the channel has room. An abandoned empty slot probes for that.
     #[cold]
     fn send_large(
         &mut self,
@@ -132,30 +132,30 @@ impl Handles {
         let mut message = vec![0; len];
         fill(&mut message);
         writer.send_blocking(&message)?;
-        Ok(Offer::Taken)
+        Ok(Offer::Accepted)
     }
 }
 
 impl Endpoint for Handles {
-    fn connect(trial: &Trial, far: SocketAddr) -> Result<Self> {
+    fn connect(trial: &Trial, server: SocketAddr) -> Result<Self> {
         let cores = start(trial)?;
         let links = (0..trial.links())
-            .map(|_| cores.connect_blocking(far))
+            .map(|_| cores.connect_blocking(server))
             .collect::<Result<Vec<_>, _>>()?;
         let channels = [trial.open_channels(), trial.echoed_channels()];
         Self::open(trial, cores, &links, channels)
     }
 
-    /// The near end makes its links one after another, so they are accepted in the same order.
+    /// The client makes its links one after another, so they are accepted in the same order.
     fn accept(trial: &Trial, ip: IpAddr, announce: impl FnOnce(u16) -> Result<()>) -> Result<Self> {
         let cores = start(trial)?;
         announce(cores.listen((ip, 0))?.port())?;
-        let waker = Waker::from(Arc::new(Alarm {
+        let waker = Waker::from(Arc::new(ThreadWaker {
             thread: thread::current(),
             reader: None,
-            rung: Arc::default(),
+            notified: Arc::default(),
         }));
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         let mut links = Vec::new();
         while links.len() < trial.links() {
             let mut next = pin!(cores.accept());
@@ -163,7 +163,7 @@ impl Endpoint for Handles {
                 Poll::Ready(link) => links.push(link?),
                 Poll::Pending => thread::park_timeout(
                     (deadline.checked_duration_since(Instant::now()))
-                        .context("the near end did not connect")?,
+                        .context("the client did not connect")?,
                 ),
             }
         }
@@ -187,14 +187,14 @@ impl Endpoint for Handles {
             slot.advance(len);
             Ok(())
         };
-        // The second attempt leaves the waker, or gives the error.
+        // The second attempt registers the waker, or returns the error.
         if writer.try_send_with(len, &mut write).is_err()
             && poll_once(writer.send_with(len, write), &self.writable)?.is_pending()
         {
             return Ok(Offer::ChannelFull);
         }
         self.has_sent = true;
-        Ok(Offer::Taken)
+        Ok(Offer::Accepted)
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -207,14 +207,14 @@ impl Endpoint for Handles {
         if has_sent && timeout.is_zero() {
             return Ok(());
         }
-        if !self.rung.swap(false, Ordering::Acquire) && self.readable.is_empty() {
+        if !self.notified.swap(false, Ordering::Acquire) && self.readable.is_empty() {
             if timeout.is_zero() {
-                // The core's thread needs this CPU.
+                // Spinning yields, since the core's thread shares this CPU.
                 thread::yield_now();
             } else {
                 thread::park_timeout(timeout);
             }
-            self.rung.swap(false, Ordering::Acquire);
+            self.notified.swap(false, Ordering::Acquire);
         }
         Ok(())
     }
@@ -236,7 +236,7 @@ impl Endpoint for Handles {
                     },
                 };
                 let Some(Message::Record(record)) = message else {
-                    bail!("channel {channel} ended, or gave an event");
+                    bail!("channel {channel} ended, or had an event");
                 };
                 each(channel, record);
                 bytes += record.len();
@@ -257,7 +257,7 @@ impl Endpoint for Handles {
 
     fn counters(&mut self) -> Counters {
         Counters {
-            // The node counts its core's calls, and not those with which the threads wake each other.
+            // Not reported: the node does not count the calls with which threads wake each other.
             syscalls: None,
             ..counters(self.cores.node())
         }

@@ -13,10 +13,10 @@ use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 
 use super::buffer::Buffer;
-use super::{QUEUE_BYTES, frame};
-use crate::endpoint::{Counters, Endpoint, Offer};
+use super::frame;
+use crate::endpoint::{Counters, Endpoint, Offer, QUEUE_BYTES};
 use crate::socket::{self, unless_blocked};
-use crate::trial::{ODD_ONE, Trial};
+use crate::trial::{SPECIAL_CHANNEL, Trial};
 
 /// The best in a sweep with `--batch`. Reads are best at a quarter of it, which fits a channel's
 /// queue.
@@ -33,7 +33,7 @@ pub struct Mux {
     to_read: Vec<usize>,
     queues: Queues,
     /// Whether the next poll has work that no event will announce.
-    restless: bool,
+    has_pending_work: bool,
     syscalls: u64,
 }
 
@@ -60,7 +60,7 @@ struct Queue {
 }
 
 impl Queues {
-    /// Moves whole frames out of `incoming`. False if a full queue stopped that.
+    /// Moves whole frames out of `incoming`. Returns false if a full queue stopped that.
     fn take_from(&mut self, incoming: &mut Buffer) -> Result<bool> {
         let (mut rest, mut had_room) = (incoming.held(), true);
         while let Some((channel, frame)) = frame::first(rest) {
@@ -87,7 +87,7 @@ impl Mux {
     fn new(trial: &Trial, sockets: Vec<std::net::TcpStream>) -> Result<Self> {
         let poll = Poll::new()?;
         let batch = trial.batch.unwrap_or(BATCH);
-        let largest_frame = frame::HEADER + trial.size.max(trial.size_on(ODD_ONE));
+        let largest_frame = frame::HEADER + trial.size.max(trial.size_on(SPECIAL_CHANNEL));
         let mut links = Vec::new();
         for socket in sockets {
             socket.set_nonblocking(true)?;
@@ -118,7 +118,7 @@ impl Mux {
                 channels: vec![Queue::default(); trial.open_channels()],
                 ready: Vec::new(),
             },
-            restless: false,
+            has_pending_work: false,
             syscalls: 0,
         })
     }
@@ -160,7 +160,7 @@ impl Mux {
                 had_room = self.queues.take_from(&mut link.incoming)?;
             }
             link.listed_to_read = link.readable || !had_room;
-            self.restless |= link.readable && had_room;
+            self.has_pending_work |= link.readable && had_room;
         }
         self.to_read
             .retain(|&index| self.links[index].listed_to_read);
@@ -169,8 +169,8 @@ impl Mux {
 }
 
 impl Endpoint for Mux {
-    fn connect(trial: &Trial, far: SocketAddr) -> Result<Self> {
-        Self::new(trial, socket::connect(trial, far)?)
+    fn connect(trial: &Trial, server: SocketAddr) -> Result<Self> {
+        Self::new(trial, socket::connect(trial, server)?)
     }
 
     fn accept(trial: &Trial, ip: IpAddr, announce: impl FnOnce(u16) -> Result<()>) -> Result<Self> {
@@ -193,13 +193,13 @@ impl Endpoint for Mux {
             });
         };
         fill(frame::start(frame, channel));
-        Ok(Offer::Taken)
+        Ok(Offer::Accepted)
     }
 
     fn flush(&mut self) -> Result<()> {
         for index in self.to_write.drain(..) {
             let link = &mut self.links[index];
-            // Only a write that would block is sure to be followed by an event.
+            // Write until `EAGAIN`: only then is an event sure to follow.
             while !link.outgoing.is_empty() && !link.socket_full {
                 self.syscalls += 1;
                 match unless_blocked(link.socket.write(link.outgoing.held()))? {
@@ -207,23 +207,23 @@ impl Endpoint for Mux {
                     None => link.socket_full = true,
                 }
             }
-            self.restless |= !link.socket_full && std::mem::take(&mut link.refused);
+            self.has_pending_work |= !link.socket_full && std::mem::take(&mut link.refused);
         }
         Ok(())
     }
 
     fn poll(&mut self, timeout: Duration) -> Result<()> {
         self.flush()?;
-        let has_work = self.restless || !self.queues.ready.is_empty();
+        let has_work = self.has_pending_work || !self.queues.ready.is_empty();
         self.wait(if has_work { Duration::ZERO } else { timeout })?;
         self.flush()?;
-        self.restless = false;
+        self.has_pending_work = false;
         self.read()
     }
 
     #[inline]
     fn receive(&mut self, mut each: impl FnMut(usize, &[u8])) -> Result<()> {
-        self.restless |= !self.queues.ready.is_empty() && !self.to_read.is_empty();
+        self.has_pending_work |= !self.queues.ready.is_empty() && !self.to_read.is_empty();
         for channel in self.queues.ready.drain(..) {
             let frames = &mut self.queues.channels[channel].frames;
             frame::each_message(frames, &mut each);

@@ -13,7 +13,7 @@ use ringweir::{
 use crate::endpoint::{Counters, Endpoint, Offer};
 use crate::scenario::Scenario;
 use crate::socket::CUBIC;
-use crate::trial::{ODD_ONE, PATIENCE, Trial};
+use crate::trial::{SPECIAL_CHANNEL, TIMEOUT, Trial};
 
 const SEGMENT_BYTES: usize = 32 << 10;
 const DEFAULT_ARENA_BYTES: usize = 64 << 20;
@@ -63,14 +63,11 @@ pub struct OwnLoop<const URING: bool> {
 
 impl<const URING: bool> OwnLoop<URING> {
     fn node(trial: &Trial) -> Result<(Node, Core)> {
-        let node = Node::new(config(
-            trial,
-            if URING {
-                DriverChoice::Uring
-            } else {
-                DriverChoice::Epoll
-            },
-        )?)?;
+        let driver = match URING {
+            true => DriverChoice::Uring,
+            false => DriverChoice::Epoll,
+        };
+        let node = Node::new(config(trial, driver)?)?;
         let core = node.core(0)?;
         Ok((node, core))
     }
@@ -88,7 +85,7 @@ impl<const URING: bool> OwnLoop<URING> {
         };
         let (partition, gate) = (core.partition(named(sent))?, core.gate(named(received))?);
         if trial.scenario == Scenario::Mixed {
-            core.set_priority(partition.channels()[ODD_ONE], true)?;
+            core.set_priority(partition.channels()[SPECIAL_CHANNEL], true)?;
         }
         Ok(Self {
             partition,
@@ -112,7 +109,7 @@ impl<const URING: bool> OwnLoop<URING> {
             .begin_record(self.partition.channels()[channel], message.len() as u64)?;
         self.unfinished.insert(channel, (record, message));
         self.continue_large()?;
-        Ok(Offer::Taken)
+        Ok(Offer::Accepted)
     }
 
     fn continue_large(&mut self) -> Result<()> {
@@ -132,7 +129,7 @@ impl<const URING: bool> OwnLoop<URING> {
 }
 
 impl<const URING: bool> Endpoint for OwnLoop<URING> {
-    fn objection(_trial: &Trial) -> Option<String> {
+    fn unsupported(_trial: &Trial) -> Option<String> {
         let probe = Config::default()
             .arena_bytes(1 << 20)
             .register_arena(false)
@@ -142,28 +139,23 @@ impl<const URING: bool> Endpoint for OwnLoop<URING> {
             .map(|error| error.to_string())
     }
 
-    fn connect(trial: &Trial, far: SocketAddr) -> Result<Self> {
+    fn connect(trial: &Trial, server: SocketAddr) -> Result<Self> {
         let (node, mut core) = Self::node(trial)?;
         let links = (0..trial.links())
-            .map(|_| core.connect(far))
+            .map(|_| core.connect(server))
             .collect::<Result<Vec<_>, _>>()?;
-        Self::declare(
-            trial,
-            node,
-            core,
-            &links,
-            [trial.open_channels(), trial.echoed_channels()],
-        )
+        let channels = [trial.open_channels(), trial.echoed_channels()];
+        Self::declare(trial, node, core, &links, channels)
     }
 
     fn accept(trial: &Trial, ip: IpAddr, announce: impl FnOnce(u16) -> Result<()>) -> Result<Self> {
         let (node, mut core) = Self::node(trial)?;
         announce(core.listen((ip, 0))?.port())?;
         // Links arrive in any order. Where there are several, a channel's name tells which it is on.
-        let (mut links, deadline) = (vec![None; trial.links()], Instant::now() + PATIENCE);
+        let (mut links, deadline) = (vec![None; trial.links()], Instant::now() + TIMEOUT);
         while links.contains(&None) {
-            ensure!(Instant::now() < deadline, "the near end did not connect");
-            core.poll_timeout(Wait::Sleep, PATIENCE)?;
+            ensure!(Instant::now() < deadline, "the client did not connect");
+            core.poll_timeout(Wait::Sleep, TIMEOUT)?;
             while let Some(event) = core.next_event() {
                 match event {
                     Event::Accepted { link, .. } if links.len() == 1 => links[0] = Some(link),
@@ -175,13 +167,8 @@ impl<const URING: bool> Endpoint for OwnLoop<URING> {
             }
         }
         let links: Vec<_> = links.into_iter().flatten().collect();
-        Self::declare(
-            trial,
-            node,
-            core,
-            &links,
-            [trial.echoed_channels(), trial.open_channels()],
-        )
+        let channels = [trial.echoed_channels(), trial.open_channels()];
+        Self::declare(trial, node, core, &links, channels)
     }
 
     fn is_open(&mut self) -> bool {
@@ -199,7 +186,7 @@ impl<const URING: bool> Endpoint for OwnLoop<URING> {
                 fill(slot.raw_spare());
                 slot.advance(len);
                 slot.commit();
-                Ok(Offer::Taken)
+                Ok(Offer::Accepted)
             }
             Err(Refused::Full) => Ok(Offer::ChannelFull),
             Err(Refused::Busy) => Ok(self.busy),
@@ -246,7 +233,7 @@ impl<const URING: bool> Endpoint for OwnLoop<URING> {
                         message.clear();
                     }
                 }
-                other => bail!("a channel gave {other:?}"),
+                other => bail!("the gate returned {other:?}"),
             }
         }
         Ok(())

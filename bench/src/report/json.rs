@@ -9,11 +9,10 @@ use std::io::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::backend::Backend;
 use crate::figures::{Figures, Spread, median_ratio};
 use crate::rounds::{BackendResults, Results};
 use crate::scenario::Scenario;
-use crate::trial::Wait;
+use crate::trial::{Backend, Wait};
 use crate::{host, socket};
 
 #[derive(Serialize)]
@@ -104,7 +103,7 @@ fn line<'a>(results: &'a Results, ours: &'a BackendResults) -> Line<'a> {
         } else {
             "default"
         },
-        unsupported: ours.objection.as_deref(),
+        unsupported: ours.unsupported.as_deref(),
         medians: spread
             .iter()
             .map(|(&name, spread)| (name, spread.median.into()))

@@ -59,10 +59,10 @@ fn columns(trial: &Trial) -> &'static [Column] {
 }
 
 pub fn write(out: &mut dyn Write, results: &Results) -> Result<()> {
-    let (ran, declined): (Vec<_>, Vec<_>) = results
+    let (ran, skipped): (Vec<_>, Vec<_>) = results
         .backends
         .iter()
-        .partition(|ours| ours.objection.is_none());
+        .partition(|ours| ours.unsupported.is_none());
     let rounds = ran.first().map_or(0, |ours| ours.rounds.len());
     writeln!(out, "{}", heading(&results.trial, rounds))?;
 
@@ -106,12 +106,12 @@ pub fn write(out: &mut dyn Write, results: &Results) -> Result<()> {
     }));
     write_columns(out, &table)?;
 
-    for ours in declined {
+    for ours in skipped {
         writeln!(
             out,
             "  {} cannot: {}",
             ours.backend,
-            ours.objection.as_deref().unwrap_or_default()
+            ours.unsupported.as_deref().unwrap_or_default()
         )?;
     }
     Ok(writeln!(out)?)

@@ -20,18 +20,18 @@ impl Protocol for Codec {
         Link {
             index,
             socket,
-            lanes,
+            queues,
             ..
         }: Link,
     ) -> Result<()> {
         let (reader, mut writer) = socket.into_split();
-        let outgoing = lanes.clone();
-        lanes.spawn(async move {
+        let outgoing = queues.clone();
+        queues.spawn(async move {
             loop {
                 writer.write_all(&outgoing.next_batch(index).await).await?;
             }
         });
-        lanes.opened();
+        queues.opened();
 
         let codec = LengthDelimitedCodec::builder()
             .little_endian()
@@ -43,7 +43,7 @@ impl Protocol for Codec {
         while let Some(bytes) = frames.next().await {
             let bytes = bytes?.freeze();
             let (channel, _) = frame::first(&bytes).context("the codec cut a frame")?;
-            lanes.deliver(channel, bytes).await?;
+            queues.deliver(channel, bytes).await?;
         }
         bail!("the other end closed the connection")
     }

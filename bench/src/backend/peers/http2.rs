@@ -7,7 +7,7 @@ use bytes::Bytes;
 use h2::{RecvStream, SendStream, client, server};
 use http::{Request, Response};
 
-use super::lanes::Lanes;
+use super::queues::Queues;
 use super::runtime::{Link, Protocol};
 
 /// hyper's windows for a client. The connection's is larger, so a stalled stream cannot fill it.
@@ -36,7 +36,7 @@ impl Protocol for Http2 {
     const HAS_STREAMS: bool = true;
 
     async fn run(link: Link) -> Result<()> {
-        if link.is_near {
+        if link.is_client {
             request(link).await
         } else {
             respond(link).await
@@ -48,17 +48,17 @@ async fn request(
     Link {
         socket,
         channels,
-        lanes,
+        queues,
         ..
     }: Link,
 ) -> Result<()> {
     let (mut requests, connection) = tuned!(client::Builder::new()).handshake(socket).await?;
-    lanes.spawn(async { Ok(connection.await?) });
+    queues.spawn(async { Ok(connection.await?) });
     for channel in channels {
         requests = requests.ready().await?;
         let (response, outgoing) =
-            requests.send_request(Request::post("http://far/").body(())?, false)?;
-        carry(&lanes, channel, outgoing, response.await?.into_body());
+            requests.send_request(Request::post("http://server/").body(())?, false)?;
+        spawn_stream(&queues, channel, outgoing, response.await?.into_body());
     }
     Ok(())
 }
@@ -67,7 +67,7 @@ async fn respond(
     Link {
         socket,
         mut channels,
-        lanes,
+        queues,
         ..
     }: Link,
 ) -> Result<()> {
@@ -75,25 +75,26 @@ async fn respond(
     while let Some(accepted) = connection.accept().await {
         let (request, mut reply) = accepted?;
         let channel = channels.next().context("more streams than channels")?;
-        carry(
-            &lanes,
-            channel,
-            reply.send_response(Response::new(()), false)?,
-            request.into_body(),
-        );
+        let outgoing = reply.send_response(Response::new(()), false)?;
+        spawn_stream(&queues, channel, outgoing, request.into_body());
     }
     bail!("the other end closed the connection")
 }
 
-fn carry(lanes: &Lanes, channel: usize, outgoing: SendStream<Bytes>, incoming: RecvStream) {
-    lanes.spawn(write(lanes.clone(), channel, outgoing));
-    lanes.spawn(read(lanes.clone(), channel, incoming));
-    lanes.opened();
+fn spawn_stream(
+    queues: &Queues,
+    channel: usize,
+    outgoing: SendStream<Bytes>,
+    incoming: RecvStream,
+) {
+    queues.spawn(write(queues.clone(), channel, outgoing));
+    queues.spawn(read(queues.clone(), channel, incoming));
+    queues.opened();
 }
 
-async fn write(lanes: Lanes, channel: usize, mut stream: SendStream<Bytes>) -> Result<()> {
+async fn write(queues: Queues, channel: usize, mut stream: SendStream<Bytes>) -> Result<()> {
     loop {
-        let batch = lanes.next_batch(channel).await;
+        let batch = queues.next_batch(channel).await;
         // As in hyper: wait for some capacity, then let h2 deal out the whole batch.
         stream.reserve_capacity(1);
         while stream.capacity() == 0 {
@@ -105,11 +106,11 @@ async fn write(lanes: Lanes, channel: usize, mut stream: SendStream<Bytes>) -> R
     }
 }
 
-async fn read(lanes: Lanes, channel: usize, mut stream: RecvStream) -> Result<()> {
+async fn read(queues: Queues, channel: usize, mut stream: RecvStream) -> Result<()> {
     while let Some(chunk) = stream.data().await {
         let chunk = chunk?;
         let len = chunk.len();
-        lanes.deliver(channel, chunk).await?;
+        queues.deliver(channel, chunk).await?;
         stream.flow_control().release_capacity(len)?;
     }
     bail!("a stream ended early")

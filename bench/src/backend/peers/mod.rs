@@ -2,7 +2,7 @@
 
 mod codec;
 mod http2;
-mod lanes;
+mod queues;
 mod runtime;
 mod yamux;
 mod zeromq;

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::time::{Instant, Sleep};
 
-use super::lanes::Lanes;
+use super::queues::Queues;
 use crate::backend::frame;
 use crate::endpoint::{Endpoint, Offer};
 use crate::socket;
@@ -33,14 +33,14 @@ pub trait Protocol: 'static {
 pub struct Link {
     pub index: usize,
     pub socket: TcpStream,
-    pub is_near: bool,
+    pub is_client: bool,
     pub channels: Range<usize>,
-    pub lanes: Lanes,
+    pub queues: Queues,
 }
 
 pub struct OnTokio<P> {
     trial: Trial,
-    lanes: Lanes,
+    queues: Queues,
     /// One timer serves every poll, since arming a new one would cost each round trip.
     timer: Pin<Box<Sleep>>,
     runtime: LocalRuntime,
@@ -48,36 +48,36 @@ pub struct OnTokio<P> {
 }
 
 impl<P: Protocol> OnTokio<P> {
-    fn new(trial: &Trial, sockets: Vec<std::net::TcpStream>, is_near: bool) -> Result<Self> {
+    fn new(trial: &Trial, sockets: Vec<std::net::TcpStream>, is_client: bool) -> Result<Self> {
         let runtime = Builder::new_current_thread()
             .enable_all()
             .build_local(LocalOptions::default())?;
         let _context = runtime.enter();
-        let lanes = match P::HAS_STREAMS {
-            true => Lanes::new(
+        let queues = match P::HAS_STREAMS {
+            true => Queues::new(
                 trial.open_channels(),
                 UNSENT_BYTES.div_ceil(trial.channels),
                 trial.open_channels(),
             ),
-            false => Lanes::new(sockets.len(), UNSENT_BYTES, trial.open_channels()),
+            false => Queues::new(sockets.len(), UNSENT_BYTES, trial.open_channels()),
         };
         let width = trial.open_channels() / sockets.len();
         for (index, socket) in sockets.into_iter().enumerate() {
             socket.set_nonblocking(true)?;
             let socket = TcpStream::from_std(socket)?;
             let channels = index * width..(index + 1) * width;
-            lanes.spawn(P::run(Link {
+            queues.spawn(P::run(Link {
                 index,
                 socket,
-                is_near,
+                is_client,
                 channels,
-                lanes: lanes.clone(),
+                queues: queues.clone(),
             }));
         }
         let timer = Box::pin(tokio::time::sleep(Duration::ZERO));
         Ok(Self {
             trial: trial.clone(),
-            lanes,
+            queues,
             timer,
             runtime,
             protocol: PhantomData,
@@ -86,8 +86,8 @@ impl<P: Protocol> OnTokio<P> {
 }
 
 impl<P: Protocol> Endpoint for OnTokio<P> {
-    fn connect(trial: &Trial, far: SocketAddr) -> Result<Self> {
-        Self::new(trial, socket::connect(trial, far)?, true)
+    fn connect(trial: &Trial, server: SocketAddr) -> Result<Self> {
+        Self::new(trial, socket::connect(trial, server)?, true)
     }
 
     fn accept(trial: &Trial, ip: IpAddr, announce: impl FnOnce(u16) -> Result<()>) -> Result<Self> {
@@ -95,7 +95,7 @@ impl<P: Protocol> Endpoint for OnTokio<P> {
     }
 
     fn is_open(&mut self) -> bool {
-        self.lanes.state().unopened == 0
+        self.queues.state().unopened == 0
     }
 
     #[inline(always)]
@@ -105,7 +105,7 @@ impl<P: Protocol> Endpoint for OnTokio<P> {
         } else {
             self.trial.link_of(channel)
         };
-        let mut state = self.lanes.state();
+        let mut state = self.queues.state();
         let Some(frame) = state.append(outbox, frame::HEADER + len) else {
             return Ok(if P::HAS_STREAMS {
                 Offer::ChannelFull
@@ -114,10 +114,10 @@ impl<P: Protocol> Endpoint for OnTokio<P> {
             });
         };
         fill(frame::start(frame, channel));
-        Ok(Offer::Taken)
+        Ok(Offer::Accepted)
     }
 
-    /// The poll that follows runs the writers before anything else.
+    /// Does nothing: the next poll runs the writers first.
     fn flush(&mut self) -> Result<()> {
         Ok(())
     }
@@ -125,13 +125,13 @@ impl<P: Protocol> Endpoint for OnTokio<P> {
     fn poll(&mut self, timeout: Duration) -> Result<()> {
         let Self {
             runtime,
-            lanes,
+            queues,
             timer,
             ..
         } = self;
         runtime.block_on(async {
-            lanes.state().wake_tasks();
-            if timeout.is_zero() || lanes.state().news {
+            queues.state().wake_tasks();
+            if timeout.is_zero() || queues.state().has_activity {
                 return tokio::task::yield_now().await;
             }
             let deadline = Instant::now() + timeout;
@@ -139,8 +139,8 @@ impl<P: Protocol> Endpoint for OnTokio<P> {
                 timer.as_mut().reset(deadline);
             }
             poll_fn(|cx| {
-                let mut state = lanes.state();
-                if state.news {
+                let mut state = queues.state();
+                if state.has_activity {
                     return Poll::Ready(());
                 }
                 state.scenario = Some(cx.waker().clone());
@@ -148,19 +148,19 @@ impl<P: Protocol> Endpoint for OnTokio<P> {
             })
             .await;
         });
-        let mut state = lanes.state();
-        (state.news, state.scenario) = (false, None);
+        let mut state = queues.state();
+        (state.has_activity, state.scenario) = (false, None);
         state.failure.take().map_or(Ok(()), Err)
     }
 
     #[inline]
     fn receive(&mut self, mut each: impl FnMut(usize, &[u8])) -> Result<()> {
-        self.lanes.state().receive(&mut each);
+        self.queues.state().receive(&mut each);
         Ok(())
     }
 
     fn set_paused(&mut self, channel: usize, paused: bool) -> Result<()> {
-        self.lanes.state().set_paused(channel, paused);
+        self.queues.state().set_paused(channel, paused);
         Ok(())
     }
 }

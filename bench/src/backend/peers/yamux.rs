@@ -13,7 +13,7 @@ use tokio::io::BufStream;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 use yamux::{Config, Connection, Mode, Stream};
 
-use super::lanes::Lanes;
+use super::queues::Queues;
 use super::runtime::{Link, Protocol};
 
 /// yamux reads and writes each header apart from its body, so it wants a buffer below it.
@@ -29,9 +29,9 @@ impl Protocol for Yamux {
     async fn run(
         Link {
             socket,
-            is_near,
+            is_client,
             mut channels,
-            lanes,
+            queues,
             ..
         }: Link,
     ) -> Result<()> {
@@ -44,17 +44,21 @@ impl Protocol for Yamux {
         let mut connection = Connection::new(
             socket,
             config,
-            if is_near { Mode::Client } else { Mode::Server },
+            if is_client {
+                Mode::Client
+            } else {
+                Mode::Server
+            },
         );
         let first = channels.start;
         // The client's streams are numbered 1, 3, 5 and so on, in whatever order they arrive.
         let start = |stream: Stream| {
             let channel = first + stream.id().val() as usize / 2;
-            lanes.spawn(carry(lanes.clone(), channel, stream));
+            queues.spawn(run_stream(queues.clone(), channel, stream));
         };
         poll_fn(|cx| {
             loop {
-                while is_near
+                while is_client
                     && !channels.is_empty()
                     && let Poll::Ready(stream) = connection.poll_new_outbound(cx)
                 {
@@ -72,24 +76,24 @@ impl Protocol for Yamux {
     }
 }
 
-async fn carry(lanes: Lanes, channel: usize, mut stream: Stream) -> Result<()> {
+async fn run_stream(queues: Queues, channel: usize, mut stream: Stream) -> Result<()> {
     // A stream opens, and is acknowledged, only with its first byte each way.
     stream.write_all(&[0]).await?;
     stream.read_exact(&mut [0]).await?;
-    lanes.opened();
+    queues.opened();
 
     // `split` would hide the stream's packets, which are received without a copy.
     let stream = Rc::new(RefCell::new(stream));
-    lanes.spawn(write(lanes.clone(), channel, stream.clone()));
+    queues.spawn(write(queues.clone(), channel, stream.clone()));
     while let Some(packet) = poll_fn(|cx| stream.borrow_mut().poll_next_unpin(cx)).await {
-        lanes.deliver(channel, Bytes::from_owner(packet?)).await?;
+        queues.deliver(channel, Bytes::from_owner(packet?)).await?;
     }
     bail!("a stream ended early")
 }
 
-async fn write(lanes: Lanes, channel: usize, stream: Rc<RefCell<Stream>>) -> Result<()> {
+async fn write(queues: Queues, channel: usize, stream: Rc<RefCell<Stream>>) -> Result<()> {
     loop {
-        let mut batch = lanes.next_batch(channel).await;
+        let mut batch = queues.next_batch(channel).await;
         while !batch.is_empty() {
             let len =
                 poll_fn(|cx| Pin::new(&mut *stream.borrow_mut()).poll_write(cx, &batch)).await?;

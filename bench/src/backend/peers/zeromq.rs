@@ -11,8 +11,7 @@ use anyhow::{Context as _, Result};
 use socket2::SockRef;
 use zmq::{Context, DONTWAIT, Message, PollEvents, Socket, SocketEvent, SocketType};
 
-use crate::backend::QUEUE_BYTES;
-use crate::endpoint::{Endpoint, Offer};
+use crate::endpoint::{Endpoint, Offer, QUEUE_BYTES};
 use crate::socket::CUBIC;
 use crate::trial::Trial;
 
@@ -25,7 +24,7 @@ const BYTES_PER_RECEIVE: usize = 1 << 20;
 pub struct Zmq {
     trial: Trial,
     sockets: Vec<Socket>,
-    /// With many connections the far end is one ROUTER, and a peer's identity is its channel.
+    /// With many connections the server is one ROUTER, and a peer's identity is its channel.
     routes: bool,
     /// One for each socket.
     monitors: Vec<Socket>,
@@ -37,8 +36,8 @@ pub struct Zmq {
     held_for: Option<usize>,
     readable: Vec<usize>,
     paused: Vec<bool>,
-    set_aside: Vec<Message>,
-    set_aside_bytes: usize,
+    backlog: Vec<Message>,
+    backlog_bytes: usize,
     resumed: bool,
 }
 
@@ -74,14 +73,14 @@ impl Zmq {
             held_for: None,
             readable: Vec::new(),
             paused: vec![false; trial.open_channels()],
-            set_aside: Vec::new(),
-            set_aside_bytes: 0,
+            backlog: Vec::new(),
+            backlog_bytes: 0,
             resumed: false,
         })
     }
 
-    /// ZeroMQ has no option for congestion control, but its monitor names each new descriptor.
-    fn adopt_connections(&mut self) -> Result<()> {
+    /// Sets cubic on each descriptor that the monitor reports, since ZeroMQ has no such option.
+    fn configure_connections(&mut self) -> Result<()> {
         for monitor in &self.monitors {
             while let Some(event) = unless_again(monitor.recv_multipart(DONTWAIT))? {
                 let fd = event
@@ -109,7 +108,7 @@ impl Zmq {
     }
 
     #[inline]
-    fn hand_over(
+    fn deliver(
         &mut self,
         message: &mut Message,
         each: &mut impl FnMut(usize, &[u8]),
@@ -119,8 +118,8 @@ impl Zmq {
             .context("a message has no channel")?;
         let channel = u16::from_le_bytes(channel).into();
         if self.paused.get(channel) == Some(&true) {
-            self.set_aside_bytes += message.len();
-            self.set_aside
+            self.backlog_bytes += message.len();
+            self.backlog
                 .push(std::mem::replace(message, Message::new()));
         } else {
             each(channel, payload);
@@ -129,36 +128,31 @@ impl Zmq {
     }
 
     fn may_read(&self) -> bool {
-        self.set_aside_bytes < QUEUE_BYTES
+        self.backlog_bytes < QUEUE_BYTES
     }
 }
 
 impl Endpoint for Zmq {
-    fn objection(trial: &Trial) -> Option<String> {
+    fn unsupported(trial: &Trial) -> Option<String> {
         // A context has 1,023 sockets, and a connection takes three with its monitor.
         (trial.links() > 340).then(|| "it opens 340 connections at most".into())
     }
 
-    fn connect(trial: &Trial, far: SocketAddr) -> Result<Self> {
-        let this = Self::new(trial, trial.links(), zmq::DEALER, far.ip())?;
+    fn connect(trial: &Trial, server: SocketAddr) -> Result<Self> {
+        let this = Self::new(trial, trial.links(), zmq::DEALER, server.ip())?;
         for (channel, socket) in this.sockets.iter().enumerate() {
             socket.set_identity(&identity(channel))?;
-            socket.connect(&format!("tcp://{far}"))?;
+            socket.connect(&format!("tcp://{server}"))?;
         }
         Ok(this)
     }
 
     fn accept(trial: &Trial, ip: IpAddr, announce: impl FnOnce(u16) -> Result<()>) -> Result<Self> {
-        let this = Self::new(
-            trial,
-            1,
-            if trial.links() > 1 {
-                zmq::ROUTER
-            } else {
-                zmq::DEALER
-            },
-            ip,
-        )?;
+        let kind = match trial.links() {
+            1 => zmq::DEALER,
+            _ => zmq::ROUTER,
+        };
+        let this = Self::new(trial, 1, kind, ip)?;
         this.sockets[0].bind(&format!("tcp://{}", SocketAddr::new(ip, 0)))?;
         let bound = this.sockets[0].get_last_endpoint()?.unwrap_or_default();
         announce(bound.rsplit(':').next().unwrap_or_default().parse()?)?;
@@ -186,7 +180,7 @@ impl Endpoint for Zmq {
         self.outgoing[..CHANNEL_BYTES].copy_from_slice(&(channel as u16).to_le_bytes());
         fill(&mut self.outgoing[CHANNEL_BYTES..]);
         self.send_or_hold(index)?;
-        Ok(Offer::Taken)
+        Ok(Offer::Accepted)
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -195,7 +189,7 @@ impl Endpoint for Zmq {
 
     fn poll(&mut self, timeout: Duration) -> Result<()> {
         if !self.is_open() {
-            self.adopt_connections()?;
+            self.configure_connections()?;
         }
         let reading = if self.may_read() {
             zmq::POLLIN
@@ -232,9 +226,9 @@ impl Endpoint for Zmq {
     #[inline]
     fn receive(&mut self, mut each: impl FnMut(usize, &[u8])) -> Result<()> {
         if std::mem::take(&mut self.resumed) {
-            self.set_aside_bytes = 0;
-            for mut message in std::mem::take(&mut self.set_aside) {
-                self.hand_over(&mut message, &mut each)?;
+            self.backlog_bytes = 0;
+            for mut message in std::mem::take(&mut self.backlog) {
+                self.deliver(&mut message, &mut each)?;
             }
         }
         let (mut message, mut bytes) = (Message::new(), 0);
@@ -246,7 +240,7 @@ impl Endpoint for Zmq {
                 self.readable.pop();
             } else if !message.get_more() {
                 bytes += message.len();
-                self.hand_over(&mut message, &mut each)?;
+                self.deliver(&mut message, &mut each)?;
             }
         }
         Ok(())

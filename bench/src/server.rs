@@ -1,14 +1,14 @@
-//! The far end of every scenario: it consumes and checks, echoes, and stalls on schedule.
+//! The server of every scenario: it consumes and checks, echoes, and stalls on schedule.
 
 use anyhow::{Result, ensure};
 
-use crate::control::{Control, GLANCE, Message, out_of_turn};
+use crate::control::{CHECK_INTERVAL, Control, Message, unexpected_message};
 use crate::endpoint::{Endpoint, Offer};
 use crate::host::{self, Nanos};
 use crate::meter::Meter;
 use crate::payload::{Consumer, Producer};
 use crate::scenario::Scenario;
-use crate::trial::{ODD_ONE, PATIENCE, PAUSE_PERIOD, Trial, Variant, Window};
+use crate::trial::{PAUSE_PERIOD, SPECIAL_CHANNEL, TIMEOUT, Trial, Variant, Window};
 
 pub fn run<E: Endpoint>(trial: &Trial, control: &mut Control) -> Result<()> {
     let heap_before = host::heap_bytes();
@@ -16,14 +16,18 @@ pub fn run<E: Endpoint>(trial: &Trial, control: &mut Control) -> Result<()> {
     let mut endpoint = E::accept(trial, ip, |port| control.send(&Message::Listening { port }))?;
     Control::finish_opening(&mut endpoint)?;
     control.send(&Message::Ready)?;
-    let Message::Go { window, clock_lead } = control.receive_polling(&mut endpoint)? else {
-        return Err(out_of_turn());
+    let Message::Go {
+        window,
+        clock_offset,
+    } = control.receive_polling(&mut endpoint)?
+    else {
+        return Err(unexpected_message());
     };
 
-    let mut far = Far {
+    let mut server = Server {
         trial,
         window,
-        clock_lead,
+        clock_offset,
         endpoint,
         consumer: Consumer::new(trial),
         echoes: Producer::new(trial),
@@ -31,23 +35,25 @@ pub fn run<E: Endpoint>(trial: &Trial, control: &mut Control) -> Result<()> {
         meter: Meter::new(window),
         stalled: false,
     };
-    let sent = far.consume_until_told(control)?;
-    far.drain(&sent)?;
+    let sent = server.consume_until_told(control)?;
+    server.drain(&sent)?;
 
-    let records = counted_records(trial, &far.consumer);
-    let tally = far.meter.finish(&mut far.endpoint, records, heap_before);
-    control.send(&Message::Tally(Box::new(tally)))?;
-    // The near end is still polling, and would take an earlier close for a failure.
+    let records = counted_records(trial, &server.consumer);
+    let report = server
+        .meter
+        .finish(&mut server.endpoint, records, heap_before);
+    control.send(&Message::Report(Box::new(report)))?;
+    // The endpoint stays open until `Closed`: the client would take an earlier close for a failure.
     match control.receive()? {
         Message::Closed => Ok(()),
-        _ => Err(out_of_turn()),
+        _ => Err(unexpected_message()),
     }
 }
 
-struct Far<'a, E> {
+struct Server<'a, E> {
     trial: &'a Trial,
     window: Window,
-    clock_lead: i64,
+    clock_offset: i64,
     endpoint: E,
     consumer: Consumer,
     echoes: Producer,
@@ -56,42 +62,42 @@ struct Far<'a, E> {
     stalled: bool,
 }
 
-impl<E: Endpoint> Far<'_, E> {
-    /// Runs the window, and on until the near end says how much it sent.
+impl<E: Endpoint> Server<'_, E> {
+    /// Runs the window, and on until the client says how much it sent.
     fn consume_until_told(&mut self, control: &mut Control) -> Result<Vec<u64>> {
         let deadline = self
             .window
             .until
-            .saturating_add(host::nanos(PATIENCE + self.trial.length * 4));
-        let mut next_glance = 0;
+            .saturating_add(host::nanos(TIMEOUT + self.trial.length * 4));
+        let mut next_check = 0;
         loop {
-            let now = near_time(self.clock_lead);
+            let now = client_time(self.clock_offset);
             self.meter.tick(now, &mut self.endpoint, || {
                 counted_records(self.trial, &self.consumer)
             });
             let (stalled, next_change) = stall_at(self.trial, self.window, now);
             self.set_stalled(stalled)?;
-            if self.meter.next_reading().is_none() && now >= next_glance {
+            if self.meter.next_reading().is_none() && now >= next_check {
                 match control.try_receive()? {
                     Some(Message::Sent(counts)) => return Ok(counts),
-                    Some(_) => return Err(out_of_turn()),
-                    None => ensure!(now < deadline, "the near end never finished sending"),
+                    Some(_) => return Err(unexpected_message()),
+                    None => ensure!(now < deadline, "the client never finished sending"),
                 }
-                next_glance = now + host::nanos(GLANCE);
+                next_check = now + host::nanos(CHECK_INTERVAL);
             }
             let wake = self
                 .meter
                 .next_reading()
-                .unwrap_or(next_glance)
+                .unwrap_or(next_check)
                 .min(next_change);
             self.step(wake.saturating_sub(now))?;
         }
     }
 
-    /// Everything that was taken must arrive, on the stalled channel too.
+    /// Receives until every message that was sent has arrived, on the stalled channel too.
     fn drain(&mut self, sent: &[u64]) -> Result<()> {
         self.set_stalled(false)?;
-        let deadline = host::now() + host::nanos(PATIENCE);
+        let deadline = host::now() + host::nanos(TIMEOUT);
         loop {
             let counts = self.consumer.counts().zip(sent);
             let differing = counts.enumerate().find(|(_, (got, sent))| got != *sent);
@@ -102,7 +108,7 @@ impl<E: Endpoint> Far<'_, E> {
                 got < *sent && host::now() < deadline,
                 "channel {channel} took {sent} messages and delivered {got}"
             );
-            self.step(host::nanos(GLANCE))?;
+            self.step(host::nanos(CHECK_INTERVAL))?;
         }
     }
 
@@ -111,13 +117,14 @@ impl<E: Endpoint> Far<'_, E> {
             self.trial.echoed_channels(),
             self.trial.first_counted_channel(),
         );
-        self.endpoint.poll(self.trial.nap(wake_within))?;
+        self.endpoint.poll(self.trial.poll_timeout(wake_within))?;
         self.consumer
             .receive(&mut self.endpoint, |channel, stamp| {
                 if channel < echoed {
                     self.unanswered.push(channel);
                 } else if stamp != 0 && channel >= first_counted {
-                    self.meter.record_latency(stamp, near_time(self.clock_lead));
+                    self.meter
+                        .record_latency(stamp, client_time(self.clock_offset));
                 }
             })?;
         if self.unanswered.is_empty() {
@@ -125,7 +132,7 @@ impl<E: Endpoint> Far<'_, E> {
         }
         let mut answered = 0;
         while let Some(&channel) = self.unanswered.get(answered)
-            && self.echoes.offer(&mut self.endpoint, channel, |_| 0)? == Offer::Taken
+            && self.echoes.offer(&mut self.endpoint, channel, |_| 0)? == Offer::Accepted
         {
             answered += 1;
         }
@@ -139,9 +146,9 @@ impl<E: Endpoint> Far<'_, E> {
             let last = if self.trial.scenario == Scenario::Backpressure {
                 self.trial.channels - 1
             } else {
-                ODD_ONE
+                SPECIAL_CHANNEL
             };
-            for channel in ODD_ONE..=last {
+            for channel in SPECIAL_CHANNEL..=last {
                 self.endpoint.set_paused(channel, stalled)?;
             }
         }
@@ -149,9 +156,9 @@ impl<E: Endpoint> Far<'_, E> {
     }
 }
 
-/// The window and the stamps are by the near end's clock.
-fn near_time(clock_lead: i64) -> Nanos {
-    host::now().wrapping_sub(clock_lead as u64)
+/// Returns the time on the client's clock, which the window and the stamps use.
+fn client_time(clock_offset: i64) -> Nanos {
+    host::now().wrapping_sub(clock_offset as u64)
 }
 
 fn counted_records(trial: &Trial, consumer: &Consumer) -> u64 {
@@ -163,7 +170,7 @@ fn stall_at(trial: &Trial, window: Window, now: Nanos) -> (bool, Nanos) {
     match trial.scenario {
         Scenario::Backpressure if now < window.until => (false, window.until),
         Scenario::Backpressure => (true, Nanos::MAX),
-        Scenario::Stall if trial.variant == Variant::Whole && now < window.until => {
+        Scenario::Stall if trial.variant == Variant::Full && now < window.until => {
             match trial.pause {
                 None => (true, window.until),
                 Some(_) if now < window.from => (false, window.from),

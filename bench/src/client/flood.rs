@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Near;
+use super::state::Client;
 use crate::endpoint::{Endpoint, Offer};
 use crate::host::{self, Nanos};
 use crate::scenario::Scenario;
 use crate::trial::Trial;
 
-/// A producer that is never refused still looks at the clock after this many bytes.
+/// The most bytes sent between two looks at the clock.
 const BURST_BYTES: usize = 4 << 20;
 /// In `stall`, small messages share one stamp among this many bytes, to spare the clock.
 const BYTES_PER_STAMP: usize = 16 << 10;
@@ -37,16 +37,16 @@ impl Flood {
     }
 }
 
-impl<E: Endpoint> Near<'_, E> {
+impl<E: Endpoint> Client<'_, E> {
     pub(super) fn flood(&mut self) -> Result<()> {
         let mut flood = Flood::new(self.trial);
         while self.tick() < self.window.until {
-            let taken = match self.trial.poll_every {
+            let accepted = match self.trial.poll_every {
                 None => self.offer_many(flood.burst, &mut flood)?,
                 Some(every) => self.offer_between_polls(every as usize, &mut flood)?,
             };
-            if !taken {
-                self.endpoint.poll(self.trial.nap(Nanos::MAX))?;
+            if !accepted {
+                self.endpoint.poll(self.trial.poll_timeout(Nanos::MAX))?;
             }
         }
         Ok(())
@@ -63,7 +63,7 @@ impl<E: Endpoint> Near<'_, E> {
         Ok(true)
     }
 
-    /// Offers `count` messages, passing over full channels. False if no channel took the next one.
+    /// Sends `count` messages, skipping full channels. Returns false if every channel refused one.
     #[inline]
     pub(super) fn offer_many(&mut self, mut count: usize, flood: &mut Flood) -> Result<bool> {
         let (Range { start, end }, stamp_mask) = (flood.channels.clone(), flood.stamp_mask);
@@ -74,7 +74,7 @@ impl<E: Endpoint> Near<'_, E> {
         let (mut channel, mut full_in_a_row) = (flood.next, 0);
         while count > 0 && full_in_a_row < end - start {
             match self.producer.offer(&mut self.endpoint, channel, stamp)? {
-                Offer::Taken => (count, full_in_a_row) = (count - 1, 0),
+                Offer::Accepted => (count, full_in_a_row) = (count - 1, 0),
                 Offer::ChannelFull => full_in_a_row += 1,
                 Offer::LinkBusy => break,
             }

@@ -12,10 +12,11 @@ use std::task::{Poll, Waker};
 use anyhow::{Context, Result};
 use bytes::{Bytes, BytesMut};
 
-use crate::backend::{QUEUE_BYTES, frame};
+use crate::backend::frame;
+use crate::endpoint::QUEUE_BYTES;
 
 #[derive(Clone)]
-pub struct Lanes(Rc<RefCell<State>>);
+pub struct Queues(Rc<RefCell<State>>);
 
 pub struct State {
     outboxes: Vec<Outbox>,
@@ -23,13 +24,13 @@ pub struct State {
     inboxes: Vec<Inbox>,
     /// Channels that hold chunks and are not paused.
     ready: Vec<usize>,
-    /// Waking a task from outside the runtime costs a system call, so that waits for the poll.
+    /// Tasks to wake in the next poll. Waking one from outside the runtime costs a system call.
     to_wake: Vec<Waker>,
     /// Outboxes that no task has come for yet.
     pub unopened: usize,
     pub failure: Option<anyhow::Error>,
     /// Whether anything has happened that the scenario should wake for.
-    pub news: bool,
+    pub has_activity: bool,
     pub scenario: Option<Waker>,
 }
 
@@ -38,7 +39,7 @@ struct Outbox {
     buffer: BytesMut,
     used: usize,
     /// Buffers that the library was given. Each is used again once the library lets go of it.
-    lent: VecDeque<Bytes>,
+    in_use: VecDeque<Bytes>,
     refused: bool,
     writer: Option<Waker>,
 }
@@ -54,7 +55,7 @@ struct Inbox {
 }
 
 /// The tasks' side.
-impl Lanes {
+impl Queues {
     pub fn new(outboxes: usize, batch: usize, channels: usize) -> Self {
         Self(Rc::new(RefCell::new(State {
             outboxes: (0..outboxes).map(|_| Outbox::default()).collect(),
@@ -64,7 +65,7 @@ impl Lanes {
             to_wake: Vec::new(),
             unopened: outboxes,
             failure: None,
-            news: false,
+            has_activity: false,
             scenario: None,
         })))
     }
@@ -76,12 +77,12 @@ impl Lanes {
 
     /// Runs `task`. Its failure is the trial's.
     pub fn spawn(&self, task: impl Future<Output = Result<()>> + 'static) {
-        let lanes = self.clone();
+        let queues = self.clone();
         tokio::task::spawn_local(async move {
             if let Err(error) = task.await {
-                let mut state = lanes.state();
+                let mut state = queues.state();
                 state.failure.get_or_insert(error);
-                state.announce();
+                state.notify();
             }
         });
     }
@@ -102,9 +103,9 @@ impl Lanes {
             }
             let buffer = std::mem::take(&mut outbox.buffer).freeze();
             let batch = buffer.slice(..std::mem::take(&mut outbox.used));
-            outbox.lent.push_back(buffer);
+            outbox.in_use.push_back(buffer);
             if std::mem::take(&mut outbox.refused) {
-                state.announce();
+                state.notify();
             }
             Poll::Ready(batch)
         })
@@ -141,7 +142,7 @@ impl State {
         }
         if at == 0 {
             self.to_wake.extend(outbox.writer.take());
-            if let Some(buffer) = outbox.lent.pop_front_if(|buffer| buffer.is_unique()) {
+            if let Some(buffer) = outbox.in_use.pop_front_if(|buffer| buffer.is_unique()) {
                 outbox.buffer = buffer.into();
             }
         }
@@ -176,7 +177,7 @@ impl State {
         self.ready.retain(|&ready| ready != channel);
         if !paused {
             self.ready.push(channel);
-            self.announce();
+            self.notify();
         }
     }
 
@@ -191,13 +192,13 @@ impl State {
         let len = inbox.len;
         if inbox.chunks.len() == 1 && !inbox.paused {
             self.ready.push(channel);
-            self.announce();
+            self.notify();
         }
         Ok(len)
     }
 
-    fn announce(&mut self) {
-        self.news = true;
+    fn notify(&mut self) {
+        self.has_activity = true;
         if let Some(scenario) = self.scenario.take() {
             scenario.wake();
         }
@@ -235,14 +236,14 @@ mod tests {
         frame::start(second, 0).copy_from_slice(b"world");
 
         for chunk_len in 1..=stream.len() {
-            let lanes = Lanes::new(0, 0, 1);
+            let queues = Queues::new(0, 0, 1);
             let mut messages = Vec::new();
             for chunk in stream.chunks(chunk_len) {
-                lanes
+                queues
                     .state()
                     .push(0, Bytes::copy_from_slice(chunk))
                     .unwrap();
-                lanes
+                queues
                     .state()
                     .receive(&mut |_, message| messages.push(message.to_vec()));
             }

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Near;
+use super::state::Client;
 use crate::endpoint::{Endpoint, Offer};
 use crate::host::{self, Nanos};
 
-/// Above this rate only some messages are stamped, or the consumer would be timing its clock.
+/// The most messages stamped in a second. More would measure the consumer's calls to its clock.
 const STAMPS_PER_SECOND: f64 = 500e3;
 /// The most messages sent between two polls.
 const BURST: usize = 16 << 10;
-/// The backends' timers count milliseconds, so the producer spins through the last of a wait.
+/// The producer spins through this last part of a wait, since the backends' timers are coarse.
 const TIMER_SLACK: Nanos = 5_000_000;
 /// How long `backpressure` waits to be refused.
 const LONGEST_PROPAGATION: Nanos = 5_000_000_000;
@@ -27,9 +27,9 @@ struct Schedule {
     /// How many messages have had their turn, and the channel of the next.
     offered: u64,
     next: usize,
-    /// Messages that were due on a full channel. They wait here so that the others need not.
-    owed: Vec<u64>,
-    behind: VecDeque<usize>,
+    /// By channel, the messages that fell due while it was full. Other channels go on meanwhile.
+    backlog: Vec<u64>,
+    backlogged: VecDeque<usize>,
 }
 
 impl Schedule {
@@ -41,8 +41,8 @@ impl Schedule {
             channels,
             offered: 0,
             next: 0,
-            owed: vec![0; channels],
-            behind: VecDeque::with_capacity(channels),
+            backlog: vec![0; channels],
+            backlogged: VecDeque::with_capacity(channels),
         }
     }
 
@@ -63,19 +63,23 @@ impl Schedule {
     }
 
     fn unsent_by(&self, time: Nanos) -> u64 {
-        let owed: u64 = self.behind.iter().map(|&channel| self.owed[channel]).sum();
-        self.due_by(time).saturating_sub(self.offered) + owed
+        let backlog: u64 = self
+            .backlogged
+            .iter()
+            .map(|&channel| self.backlog[channel])
+            .sum();
+        self.due_by(time).saturating_sub(self.offered) + backlog
     }
 }
 
 /// What one pass over the due messages came to.
 #[derive(Default)]
 struct Pass {
-    taken: usize,
+    accepted: usize,
     refused: bool,
 }
 
-impl<E: Endpoint> Near<'_, E> {
+impl<E: Endpoint> Client<'_, E> {
     pub(super) fn pace(&mut self, rate: f64) -> Result<()> {
         let mut schedule = Schedule::new(self.window.start, rate, self.trial.channels);
         let until = self.window.until;
@@ -91,24 +95,24 @@ impl<E: Endpoint> Near<'_, E> {
         }
     }
 
-    /// The consumer stops when the window ends.
+    /// Sends past the end of the window, where the consumer stops, until a refusal lasts.
     pub(super) fn pace_until_refused(&mut self, rate: f64) -> Result<()> {
         let mut schedule = Schedule::new(self.window.start, rate, self.trial.channels);
         let stopped = self.window.until;
-        let (mut taken, mut first_refusal) = (0, None);
+        let (mut accepted, mut first_refusal) = (0, None);
         loop {
             let now = self.tick();
             let pass = self.step(&mut schedule, now)?;
             if now < stopped {
                 continue;
             }
-            taken += pass.taken;
+            accepted += pass.accepted;
             // A refusal that the next poll lifts is a full batch, not backpressure.
             match first_refusal {
-                Some(time) if pass.refused && pass.taken == 0 => {
+                Some(time) if pass.refused && pass.accepted == 0 => {
                     self.meter.set("propagation_ns", time - stopped);
                     self.meter
-                        .set("taken_bytes", (taken * self.trial.size) as u64);
+                        .set("taken_bytes", (accepted * self.trial.size) as u64);
                     return Ok(());
                 }
                 _ if now > stopped + LONGEST_PROPAGATION => return Ok(()),
@@ -119,14 +123,16 @@ impl<E: Endpoint> Near<'_, E> {
 
     fn step(&mut self, schedule: &mut Schedule, now: Nanos) -> Result<Pass> {
         let pass = self.offer_due(schedule, now)?;
-        let mut nap = Duration::ZERO;
-        if pass.taken > 0 {
+        let mut timeout = Duration::ZERO;
+        if pass.accepted > 0 {
             self.endpoint.flush()?;
         } else {
             let next = schedule.time_of(schedule.offered).min(self.window.until);
-            nap = self.trial.nap(next.saturating_sub(now + TIMER_SLACK));
+            timeout = self
+                .trial
+                .poll_timeout(next.saturating_sub(now + TIMER_SLACK));
         }
-        self.endpoint.poll(nap)?;
+        self.endpoint.poll(timeout)?;
         Ok(pass)
     }
 
@@ -135,14 +141,14 @@ impl<E: Endpoint> Near<'_, E> {
         let due = schedule.due_by(now).min(schedule.offered + BURST as u64);
         while schedule.offered < due {
             let channel = schedule.next;
-            if schedule.owed[channel] > 0 {
-                schedule.owed[channel] += 1;
+            if schedule.backlog[channel] > 0 {
+                schedule.backlog[channel] += 1;
             } else {
                 match self.offer_next(schedule, channel, &mut pass)? {
-                    Offer::Taken => {}
+                    Offer::Accepted => {}
                     Offer::ChannelFull => {
-                        schedule.owed[channel] = 1;
-                        schedule.behind.push_back(channel);
+                        schedule.backlog[channel] = 1;
+                        schedule.backlogged.push_back(channel);
                     }
                     Offer::LinkBusy => break,
                 }
@@ -154,25 +160,25 @@ impl<E: Endpoint> Near<'_, E> {
                 channel + 1
             };
         }
-        self.offer_owed(schedule, &mut pass)?;
+        self.offer_backlog(schedule, &mut pass)?;
         Ok(pass)
     }
 
-    fn offer_owed(&mut self, schedule: &mut Schedule, pass: &mut Pass) -> Result<()> {
+    fn offer_backlog(&mut self, schedule: &mut Schedule, pass: &mut Pass) -> Result<()> {
         let mut full_in_a_row = 0;
-        while full_in_a_row < schedule.behind.len() && pass.taken < 2 * BURST {
-            let channel = schedule.behind[0];
+        while full_in_a_row < schedule.backlogged.len() && pass.accepted < 2 * BURST {
+            let channel = schedule.backlogged[0];
             match self.offer_next(schedule, channel, pass)? {
-                Offer::Taken => {
-                    schedule.owed[channel] -= 1;
+                Offer::Accepted => {
+                    schedule.backlog[channel] -= 1;
                     full_in_a_row = 0;
                 }
                 Offer::ChannelFull => full_in_a_row += 1,
                 Offer::LinkBusy => break,
             }
-            schedule.behind.pop_front();
-            if schedule.owed[channel] > 0 {
-                schedule.behind.push_back(channel);
+            schedule.backlogged.pop_front();
+            if schedule.backlog[channel] > 0 {
+                schedule.backlogged.push_back(channel);
             }
         }
         Ok(())
@@ -188,7 +194,7 @@ impl<E: Endpoint> Near<'_, E> {
         let stamp = |number| schedule.stamp(channel, number);
         let offer = self.producer.offer(&mut self.endpoint, channel, stamp)?;
         match offer {
-            Offer::Taken => pass.taken += 1,
+            Offer::Accepted => pass.accepted += 1,
             _ => pass.refused = true,
         }
         Ok(offer)

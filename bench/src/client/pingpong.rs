@@ -5,58 +5,58 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::Near;
 use super::flood::Flood;
+use super::state::Client;
 use crate::endpoint::{Endpoint, Offer};
 use crate::host::{self, Nanos};
 use crate::payload::Consumer;
-use crate::trial::PATIENCE;
+use crate::trial::TIMEOUT;
 
-impl<E: Endpoint> Near<'_, E> {
-    pub(super) fn rally(&mut self) -> Result<()> {
-        let players = self.trial.echoed_channels();
-        let mut flood = (players < self.trial.channels).then(|| Flood::new(self.trial));
+impl<E: Endpoint> Client<'_, E> {
+    pub(super) fn pingpong(&mut self) -> Result<()> {
+        let pinged = self.trial.echoed_channels();
+        let mut flood = (pinged < self.trial.channels).then(|| Flood::new(self.trial));
         let mut echoes = Consumer::new(self.trial);
-        let mut to_serve: VecDeque<usize> = (0..players).collect();
+        let mut to_ping: VecDeque<usize> = (0..pinged).collect();
         // A round trip starts when the one before it ends, so that a refusal counts against it.
-        let mut began = vec![host::now(); players];
-        let deadline = self.window.until + host::nanos(PATIENCE);
+        let mut began = vec![host::now(); pinged];
+        let deadline = self.window.until + host::nanos(TIMEOUT);
         loop {
             let now = self.tick();
-            let mut nap = self.trial.nap(Nanos::MAX);
+            let mut timeout = self.trial.poll_timeout(Nanos::MAX);
             if now < self.window.until {
-                self.serve(&mut to_serve)?;
+                self.send_pings(&mut to_ping)?;
                 if let Some(flood) = &mut flood
                     && self.offer_many(flood.burst, flood)?
                 {
-                    nap = Duration::ZERO;
+                    timeout = Duration::ZERO;
                 }
-            } else if to_serve.len() == players {
+            } else if to_ping.len() == pinged {
                 return Ok(());
             }
             ensure!(
                 now < deadline,
                 "{} pings were never answered",
-                players - to_serve.len()
+                pinged - to_ping.len()
             );
-            self.endpoint.poll(nap)?;
+            self.endpoint.poll(timeout)?;
             echoes.receive(&mut self.endpoint, |channel, _| {
                 let now = host::now();
                 self.meter
                     .record_latency(std::mem::replace(&mut began[channel], now), now);
-                to_serve.push_back(channel);
+                to_ping.push_back(channel);
             })?;
         }
     }
 
-    fn serve(&mut self, to_serve: &mut VecDeque<usize>) -> Result<()> {
-        let waiting = to_serve.len();
-        while let Some(&channel) = to_serve.front()
-            && self.producer.offer(&mut self.endpoint, channel, |_| 0)? == Offer::Taken
+    fn send_pings(&mut self, to_ping: &mut VecDeque<usize>) -> Result<()> {
+        let waiting = to_ping.len();
+        while let Some(&channel) = to_ping.front()
+            && self.producer.offer(&mut self.endpoint, channel, |_| 0)? == Offer::Accepted
         {
-            to_serve.pop_front();
+            to_ping.pop_front();
         }
-        if to_serve.len() < waiting {
+        if to_ping.len() < waiting {
             self.endpoint.flush()
         } else {
             Ok(())
