@@ -9,6 +9,7 @@ mod network;
 mod plan;
 mod process;
 mod protocol;
+mod released;
 mod shipped_configs;
 mod system_calls;
 mod tls;
