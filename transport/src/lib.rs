@@ -81,7 +81,7 @@ mod event;
 mod flink_answers;
 pub mod handles;
 mod ids;
-mod medium;
+mod io;
 pub mod metrics;
 mod node;
 mod plan;
@@ -109,7 +109,7 @@ pub use self::driver_mode::DriverMode;
 pub use self::error::{Error, ErrorKind, Refused};
 pub use self::event::{ChannelEvent, Direction, Event, StallCause, UserEvent};
 pub use self::ids::{CoreIndex, GateId, InChannel, LinkId, OutChannel, PartitionId};
-pub use self::medium::PeerIdentity;
+pub use self::io::PeerIdentity;
 pub use self::node::Node;
 pub use self::plan::Plan;
 #[cfg(fuzzing)]

@@ -1,82 +1,58 @@
 //! A node: the arena, and the little else that its cores share.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use ringweir_engine::{Arena, Driver, Mailbox, Mode, Reactor, ReactorOptions, Waker, host};
+use ringweir_engine::{Arena, Driver, Mode, Reactor, ReactorOptions, host};
 
 use crate::config::Settings;
-use crate::connection::Mail;
-use crate::medium::{Kernel, Medium, random_token};
+use crate::connection::{Connections, CoreSlots};
+use crate::io::{Io, Kernel, random_token};
 use crate::metrics::Metrics;
 #[cfg(feature = "prometheus")]
 use crate::metrics::MetricsServer;
-use crate::metrics::counters::CoreCells;
 use crate::metrics::registry::Registry;
+use crate::protocol::Protocol;
 use crate::time::Time;
 use crate::wire::hello::Token;
 use crate::{Config, Core, CoreIndex, DriverChoice, DriverMode, Error, ErrorKind, ZeroCopy};
-
-/// Connections and local links that can wait for one core.
-const MAILBOX_CAPACITY: usize = 1024;
 
 /// One arena of segments, and the cores that share it. Clones are the same node.
 ///
 /// The memory is mapped until the last clone, core and retained record is gone.
 #[derive(Clone)]
 pub struct Node {
-    shared: Arc<Shared>,
+    state: Arc<NodeState>,
     driver: Driver,
     started: Instant,
     spin: Duration,
 }
 
-/// What other threads can reach of one core.
-pub(crate) struct Seat {
-    pub(crate) mailbox: Mailbox<Box<Mail>>,
-    pub(crate) counters: Arc<CoreCells>,
-    pub(crate) taken: AtomicBool,
-    /// A `CoreWaker` was used.
-    pub(crate) woken: AtomicBool,
-}
-
-pub(crate) struct Shared {
+/// What a node's cores share, apart from their driver. The simulator makes one with no [`Node`].
+pub(crate) struct NodeState {
     /// Tells a restarted node from the one that was there before.
     pub(crate) id: Token,
     pub(crate) settings: Arc<Settings>,
     pub(crate) arena: Arena,
     pub(crate) registry: Arc<Registry>,
-    pub(crate) seats: Vec<Seat>,
+    pub(crate) slots: CoreSlots,
     /// The first core whose own ring fell short of the node's probe, and why.
     late_step_down: OnceLock<(Mode, String)>,
 }
 
-impl Shared {
-    pub(crate) fn new(settings: Settings, id: Token) -> Result<Arc<Shared>, Error> {
+impl NodeState {
+    pub(crate) fn new(settings: Settings, id: Token) -> Result<Arc<NodeState>, Error> {
         let arena = Arena::new(
             settings.segment_bytes,
             settings.arena_segments,
             settings.huge_pages,
         )
         .map_err(|error| Error::new(ErrorKind::Host, error.to_string()))?;
-        let seat = |_| {
-            let waker = Waker::new().map_err(|error| Error::host("make a core's waker", error))?;
-            Ok(Seat {
-                mailbox: Mailbox::new(MAILBOX_CAPACITY, waker),
-                counters: Arc::default(),
-                taken: AtomicBool::new(false),
-                woken: AtomicBool::new(false),
-            })
-        };
-        Ok(Arc::new(Shared {
+        Ok(Arc::new(NodeState {
             id,
-            seats: settings
-                .cores
-                .iter()
-                .map(seat)
-                .collect::<Result<_, Error>>()?,
+            slots: CoreSlots::new(settings.cores.len())?,
             settings: Arc::new(settings),
             arena,
             registry: Arc::default(),
@@ -84,13 +60,15 @@ impl Shared {
         }))
     }
 
-    pub(crate) fn seat(&self, index: CoreIndex) -> Result<&Seat, Error> {
-        self.seats.get(index.0).ok_or_else(|| {
-            let cores = self.seats.len();
-            Error::usage(format!(
-                "there is no core {index}: the node has {cores}. Set ringweir.cores for more"
-            ))
-        })
+    pub(crate) fn metrics(&self, now: Time, mode: DriverMode, step_down: Option<&str>) -> Metrics {
+        let cores = self.slots.iter().map(|slot| &*slot.counters);
+        Metrics::collect(&self.arena, &self.registry, cores, now, mode, step_down)
+    }
+
+    pub(crate) fn core(&self, index: CoreIndex, io: Box<dyn Io>, spin: Duration) -> Core {
+        let protocol = Protocol::new(self, index, io.now());
+        let connections = Connections::new(io, &protocol, self.id, &self.slots);
+        Core::new(connections, protocol, self.slots.clone(), spin)
     }
 }
 
@@ -139,17 +117,17 @@ impl Node {
         let settings = config.resolve()?;
         let options = reactor_options(&settings);
         let spin = affordable_spin(&settings, host::allowed_cpus().len(), host::cpu_quota());
-        let shared = Shared::new(
+        let state = NodeState::new(
             settings,
             random_token().map_err(|error| Error::host("name the node", error))?,
         )?;
-        let driver = Driver::probe(&shared.arena, options)
+        let driver = Driver::probe(&state.arena, options)
             .map_err(|error| Error::new(ErrorKind::Host, error.to_string()))?;
         if let Some(cause) = driver.step_down() {
             tracing::warn!("running on {}: {cause}", DriverMode::of(driver.mode()));
         }
         Ok(Node {
-            shared,
+            state,
             driver,
             started: Instant::now(),
             spin,
@@ -163,43 +141,38 @@ impl Node {
     /// If there is no such core, a thread has it already, or the CPU is outside the cpuset.
     pub fn core(&self, index: impl Into<CoreIndex>) -> Result<Core, Error> {
         let index = index.into();
-        let seat = self.shared.seat(index)?;
-        if seat.taken.swap(true, Ordering::Acquire) {
+        let slot = self.state.slots.get(index)?;
+        if slot.taken.swap(true, Ordering::Acquire) {
             return Err(Error::usage(format!(
                 "core {index} is in use. Drop it first, or take another"
             )));
         }
         let kernel = self
             .prepare_thread(index)
-            .inspect_err(|_| seat.taken.store(false, Ordering::Release))?;
-        Ok(Core::new(
-            self.shared.clone(),
-            index,
-            self.medium(kernel),
-            self.spin,
-        ))
+            .inspect_err(|_| slot.taken.store(false, Ordering::Release))?;
+        Ok(self.state.core(index, self.io(kernel), self.spin))
     }
 
-    fn medium(&self, kernel: Kernel) -> Box<dyn Medium> {
+    fn io(&self, kernel: Kernel) -> Box<dyn Io> {
         #[cfg(feature = "tls")]
-        if let Some(tls) = &self.shared.settings.tls {
-            return Box::new(crate::medium::Encrypted::new(kernel, tls.clone()));
+        if let Some(tls) = &self.state.settings.tls {
+            return Box::new(crate::io::Encrypted::new(kernel, tls.clone()));
         }
         Box::new(kernel)
     }
 
     fn prepare_thread(&self, index: CoreIndex) -> Result<Kernel, Error> {
         let refused = |error: &dyn fmt::Display| Error::new(ErrorKind::Host, error.to_string());
-        if let Some(cpu) = self.shared.settings.cores[index.0] {
+        if let Some(cpu) = self.state.settings.cores[index.0] {
             host::pin_to(cpu.0).map_err(|error| refused(&error))?;
         }
-        let waker = self.shared.seats[index.0].mailbox.waker().clone();
+        let waker = self.state.slots[index].mailbox.waker().clone();
         let reactor = Reactor::new(&self.driver, waker).map_err(|error| refused(&error))?;
         if let Some(cause) = reactor
             .step_down()
             .filter(|_| reactor.mode() != self.driver.mode())
             && self
-                .shared
+                .state
                 .late_step_down
                 .set((reactor.mode(), cause.to_owned()))
                 .is_ok()
@@ -211,28 +184,24 @@ impl Node {
         }
         Ok(Kernel::new(
             reactor,
-            self.shared.settings.clone(),
+            self.state.settings.clone(),
             self.started,
         ))
     }
 
     /// How many cores the node has.
     pub fn core_count(&self) -> usize {
-        self.shared.seats.len()
+        self.state.slots.len()
     }
 
     /// The node's figures now. Taking them never stops a core.
     pub fn metrics(&self) -> Metrics {
-        let (mode, step_down) = match self.shared.late_step_down.get() {
+        let (mode, step_down) = match self.state.late_step_down.get() {
             Some((mode, cause)) => (*mode, Some(cause.as_str())),
             None => (self.driver.mode(), self.driver.step_down()),
         };
-        Metrics::read(
-            &self.shared,
-            Time::default() + self.started.elapsed(),
-            DriverMode::of(mode),
-            step_down,
-        )
+        let now = Time::default() + self.started.elapsed();
+        self.state.metrics(now, DriverMode::of(mode), step_down)
     }
 
     /// Serves [`Metrics::to_openmetrics`] at `/metrics`, until the server is dropped. Needs the
@@ -258,18 +227,6 @@ impl Node {
     ) -> Result<MetricsServer, Error> {
         let node = self.clone();
         MetricsServer::bind(address, move || node.metrics())
-    }
-}
-
-impl Metrics {
-    pub(crate) fn read(
-        node: &Shared,
-        now: Time,
-        driver: DriverMode,
-        step_down: Option<&str>,
-    ) -> Metrics {
-        let cores = node.seats.iter().map(|seat| &*seat.counters);
-        Metrics::collect(&node.arena, &node.registry, cores, now, driver, step_down)
     }
 }
 

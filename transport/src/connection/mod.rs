@@ -1,257 +1,154 @@
-//! What carries each link: TCP connections that come and go, or a pipe within the node.
+//! What carries each link's batches to its peer.
 //!
-//! | file | job |
+//! | module | job |
 //! |---|---|
-//! | `line` | a link's present connection: its sends, its receives and its loss |
-//! | `dial`, `accept` | the two ends of a handshake, first or resumed |
-//! | `terms` | what a hello says, and why two may not agree |
-//! | `parting` | sockets that only have a last word to deliver |
-//! | `pipe` | links within the node |
+//! | `carrier` | the trait that every kind of link implements |
+//! | `tcp` | links between nodes, over connections that come and go |
+//! | `local` | links within the node |
+//! | `address` | whom to dial |
+//! | `mailbox` | what cores hand to each other |
 
-mod accept;
-mod dial;
-mod line;
-mod parting;
-mod pipe;
-mod terms;
+mod address;
+mod carrier;
+mod local;
+mod mailbox;
+mod tcp;
 
-use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use ringweir_engine::{SocketId, Timers};
-use rustc_hash::FxHashMap;
-
-pub use self::dial::Dial;
-use self::line::Line;
-use self::parting::Parting;
-use self::pipe::PipeEnd;
-use crate::medium::{Done, Medium, Parcel};
-use crate::node::Shared;
+pub use self::address::Dial;
+use self::carrier::{Carrier, Env};
+use self::local::LocalLinks;
+pub(crate) use self::mailbox::CoreSlots;
+use self::mailbox::Mail;
+use self::tcp::TcpLinks;
+use crate::io::Io;
 use crate::protocol::{Order, Protocol};
 use crate::store::Key;
 use crate::time::Time;
-use crate::wire::hello::{Hello, Token};
-use crate::{CoreIndex, PeerIdentity};
+use crate::wire::hello::Token;
+use crate::{CoreIndex, Error, PeerIdentity};
 
-const MORE_READS: usize = 8;
+/// The most extra reads of a socket in one poll.
+const MAX_EXTRA_READS: usize = 8;
 
-/// What one core hands to another.
-pub(crate) enum Mail {
-    /// A connection whose hello asked for this core.
-    Connection {
-        parcel: Parcel,
-        hello: Hello,
-        peer: SocketAddr,
-        since: Time,
-    },
-    Pipe {
-        end: PipeEnd,
-        from: CoreIndex,
-    },
-}
-
-/// What a socket is for. One that is not listed is closed, and its completions are dropped.
-enum Owner {
-    /// Accepted, and its hello has not come yet.
-    Stranger {
-        peer: SocketAddr,
-    },
-    /// Dialled for this link, and not yet welcomed.
-    Attempt(Key),
-    Line(Key),
-    Parting(Parting),
-}
-
-/// Sockets that are closed if they linger, oldest first.
-#[derive(Default)]
-struct Deadlines(VecDeque<(Time, SocketId)>);
-
-impl Deadlines {
-    fn remove(&mut self, socket: SocketId) {
-        if let Some(place) = self.0.iter().rposition(|(_, listed)| *listed == socket) {
-            self.0.remove(place);
-        }
-    }
-
-    fn next(&self) -> Option<Time> {
-        self.0.front().map(|(deadline, _)| *deadline)
-    }
-
-    /// The oldest socket, if it is overdue or there are more than `limit`.
-    fn pop(&mut self, now: Time, limit: usize) -> Option<SocketId> {
-        let crowded = self.0.len() > limit;
-        self.0
-            .pop_front_if(|(deadline, _)| crowded || *deadline <= now)
-            .map(|(_, socket)| socket)
-    }
-}
-
-/// One core's protocol, joined to its medium.
+/// One core's I/O and carriers. Each call borrows the core's [`Protocol`].
 pub(crate) struct Connections {
-    /// First, so that the kernel lets go of the segments before their pools go.
-    pub(crate) medium: Box<dyn Medium>,
-    pub(crate) protocol: Protocol,
-    pub(crate) node: Arc<Shared>,
-    owners: FxHashMap<SocketId, Owner>,
-    lines: FxHashMap<Key, Line>,
-    /// The lines that peers dialled. Peers choose the tokens, so the hash is a keyed one.
-    accepted: HashMap<Token, Key>,
-    pipes: Vec<(Key, PipeEnd)>,
-    strangers: Deadlines,
-    partings: Deadlines,
-    /// When to look at a line that is down.
-    timers: Timers<Time, Key>,
-    medium_copies: bool,
-    /// A read for heads came back full, so its socket likely has more.
-    more_to_read: bool,
+    pub(crate) io: Box<dyn Io>,
+    tcp: TcpLinks,
+    local: LocalLinks,
 }
 
 impl Connections {
-    pub(crate) fn new(node: Arc<Shared>, index: CoreIndex, medium: Box<dyn Medium>) -> Connections {
+    pub(crate) fn new(
+        io: Box<dyn Io>,
+        protocol: &Protocol,
+        node: Token,
+        slots: &CoreSlots,
+    ) -> Connections {
         Connections {
-            protocol: Protocol::new(&node, index, medium.now()),
-            medium_copies: medium.copies(),
-            more_to_read: false,
-            medium,
-            node,
-            owners: FxHashMap::default(),
-            lines: FxHashMap::default(),
-            accepted: HashMap::new(),
-            pipes: Vec::new(),
-            strangers: Deadlines::default(),
-            partings: Deadlines::default(),
-            timers: Timers::default(),
+            tcp: TcpLinks::new(protocol, node, slots.clone(), io.copies()),
+            local: LocalLinks::new(slots.clone()),
+            io,
         }
+    }
+
+    #[inline(always)]
+    fn carriers<'a>(
+        &'a mut self,
+        protocol: &'a mut Protocol,
+    ) -> (Env<'a>, [&'a mut dyn Carrier; 2]) {
+        let env = Env::new(&mut *self.io, protocol);
+        (env, [&mut self.tcp, &mut self.local])
+    }
+
+    pub(crate) fn dial(&mut self, protocol: &mut Protocol, dial: Dial) -> Result<Key, Error> {
+        self.tcp.dial(&mut Env::new(&mut *self.io, protocol), dial)
+    }
+
+    pub(crate) fn connect_local(
+        &mut self,
+        protocol: &mut Protocol,
+        to: CoreIndex,
+    ) -> Result<Key, Error> {
+        self.local.connect(protocol, to)
     }
 
     pub(crate) fn peer_identity(&self, link: Key) -> Option<&PeerIdentity> {
-        self.lines.get(&link)?.identity.as_ref()
+        self.tcp.peer_identity(link)
     }
 
-    /// Carries out the protocol's orders, and starts what its links have to send.
+    /// Carries out what the protocol asks for, and starts what its links have to send.
     #[inline]
-    pub(crate) fn transmit(&mut self) {
-        while self.protocol.has_output() {
-            while let Some(order) = self.protocol.next_order() {
-                match order {
-                    Order::Reset { link } => self.on_silence(link),
-                    Order::Hangup { link, farewell } => self.hang_up(link, farewell),
+    pub(crate) fn transmit(&mut self, protocol: &mut Protocol) {
+        let (mut env, mut carriers) = self.carriers(protocol);
+        while env.protocol.has_output() {
+            while let Some(order) = env.protocol.next_order() {
+                for carrier in &mut carriers {
+                    match &order {
+                        Order::Reset { link } => carrier.on_silence(&mut env, *link),
+                        Order::Hangup { link, farewell } => {
+                            carrier.hang_up(&mut env, *link, farewell.as_deref())
+                        }
+                    }
                 }
             }
-            while let Some(link) = self.protocol.next_due_link() {
-                if !self.serve_line(link) {
-                    self.serve_pipe(link);
+            while let Some(link) = env.protocol.next_due_link() {
+                for carrier in &mut carriers {
+                    if carrier.transmit(&mut env, link) {
+                        break;
+                    }
                 }
             }
         }
     }
 
-    fn hang_up(&mut self, link: Key, farewell: Option<Vec<u8>>) {
-        match self.lines.remove(&link) {
-            Some(line) => self.end_line(line, farewell),
-            None => self.end_pipe(link, farewell),
-        }
-    }
-
-    /// Takes in the medium's completions. Returns whether there were any.
+    /// Handles the operations that have finished. Returns whether there were any.
     #[inline]
-    pub(crate) fn complete(&mut self) -> bool {
+    pub(crate) fn complete(&mut self, protocol: &mut Protocol) -> bool {
+        let mut env = Env::new(&mut *self.io, protocol);
         let mut any = false;
-        while let Some(done) = self.medium.next_done() {
+        while let Some(completion) = env.io.next_completion() {
             any = true;
-            self.on_done(done);
+            self.tcp.on_completion(&mut env, completion);
         }
         any
     }
 
-    /// Heads are read a little at a time. With one read a poll, a busy producer would fall behind
-    /// its acknowledgements and its credit.
+    /// Reads again while a read of heads fills its buffer. Heads are read a little at a time, so
+    /// with one read a poll a busy producer would fall behind its acknowledgements and its credit.
     #[inline]
-    pub(crate) fn read_on(&mut self) -> io::Result<()> {
-        for _ in 0..MORE_READS {
-            if !std::mem::take(&mut self.more_to_read) {
+    pub(crate) fn drain_sockets(&mut self, protocol: &mut Protocol) -> io::Result<()> {
+        for _ in 0..MAX_EXTRA_READS {
+            if !self.tcp.take_more_to_read() {
                 break;
             }
-            self.medium.poll(Some(Duration::ZERO))?;
-            self.complete();
+            self.io.poll(Some(Duration::ZERO))?;
+            self.complete(protocol);
         }
         Ok(())
     }
 
-    fn on_done(&mut self, done: Done) {
-        let socket = match done {
-            Done::Accepted { socket, peer } => return self.on_accepted(socket, peer),
-            Done::Connected { socket, .. }
-            | Done::Sent { socket, .. }
-            | Done::Received { socket, .. }
-            | Done::SentBytes { socket, .. }
-            | Done::ReceivedBytes { socket, .. } => socket,
-        };
-        match self.owners.get(&socket) {
-            Some(&Owner::Line(link)) => self.on_line_done(link, done),
-            Some(&Owner::Attempt(link)) => self.on_attempt_done(link, done),
-            Some(&Owner::Stranger { peer }) => self.on_stranger_done(peer, done),
-            Some(Owner::Parting(_)) => self.on_parting_done(socket, &done),
-            None => {}
-        }
-    }
-
     /// Takes in what other cores have left for this one.
-    pub(crate) fn read_mail(&mut self) {
-        while let Some(mail) = self.node.seats[self.protocol.index.0].mailbox.take() {
+    pub(crate) fn on_wake(&mut self, protocol: &mut Protocol, slots: &CoreSlots) {
+        let mailbox = &slots[protocol.index].mailbox;
+        let mut env = Env::new(&mut *self.io, protocol);
+        while let Some(mail) = mailbox.take() {
             match *mail {
-                Mail::Connection {
-                    parcel,
-                    hello,
-                    peer,
-                    since,
-                } => self.on_handed_over(parcel, hello, peer, since),
-                Mail::Pipe { end, from } => self.accept_pipe(end, from),
+                Mail::Connection(handover) => self.tcp.on_handover(&mut env, handover),
+                Mail::Pipe { end, from } => self.local.accept(env.protocol, end, from),
             }
         }
-        self.read_pipes();
+        self.local.receive(protocol);
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
-        let deadlines = [
-            self.protocol.next_deadline(),
-            self.timers.next(),
-            self.strangers.next(),
-            self.partings.next(),
-        ];
-        deadlines.into_iter().flatten().min()
+        self.tcp.next_deadline()
     }
 
     #[inline]
-    pub(crate) fn run_timers(&mut self) {
-        self.protocol.run_timers();
-        while let Some((_, link)) = self.timers.pop_due(self.protocol.now) {
-            self.on_line_deadline(link);
-        }
-        self.drop_overdue();
-    }
-
-    /// The oldest go first, so that connections that say nothing cannot keep out one that does.
-    #[inline]
-    fn drop_overdue(&mut self) {
-        let (now, limit) = (
-            self.protocol.now,
-            self.protocol.settings.limits.pending_handshakes,
-        );
-        while let Some(socket) = self.strangers.pop(now, limit) {
-            self.protocol.counters.refused_connections.add(1);
-            self.close(socket, true);
-        }
-        while let Some(socket) = self.partings.pop(now, limit) {
-            self.close(socket, false);
-        }
-    }
-
-    fn close(&mut self, socket: SocketId, abort: bool) {
-        self.owners.remove(&socket);
-        self.medium.close(socket, abort);
+    pub(crate) fn run_timers(&mut self, protocol: &mut Protocol) {
+        self.tcp.run_timers(&mut Env::new(&mut *self.io, protocol));
     }
 }

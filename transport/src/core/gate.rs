@@ -121,7 +121,7 @@ impl Core {
         &mut self,
         channels: impl IntoIterator<Item = (LinkId, impl AsRef<str>)>,
     ) -> Result<Gate, Error> {
-        let protocol = self.catch_up();
+        let protocol = self.refresh();
         let (core, (key, channels)) = (protocol.id, protocol.add_gate(named(channels))?);
         let channel = InChannel {
             key: Key::NONE,
@@ -279,7 +279,7 @@ impl Gate {
         link: LinkId,
         name: impl AsRef<str>,
     ) -> Result<InChannel, Error> {
-        let protocol = core.catch_up();
+        let protocol = core.refresh();
         protocol.own(self.id.core)?;
         let channel = InChannel {
             key: protocol.join_gate(self.id.key, link, name.as_ref().into())?,

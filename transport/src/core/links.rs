@@ -8,7 +8,7 @@ use crate::wire::frame::Ending;
 use crate::{CoreIndex, Dial, Direction, Error, ErrorKind, LinkId, PeerIdentity};
 
 impl Core {
-    /// Accepts links for all of the node's cores, and gives the address that was bound.
+    /// Accepts links for all of the node's cores, and returns the address that was bound.
     ///
     /// A peer that asks for another core is handed to it. Each link starts with
     /// [`Event::Accepted`](crate::Event::Accepted) on the core that gets it.
@@ -21,7 +21,7 @@ impl Core {
             .to_socket_addrs()
             .map_err(|error| Error::host("resolve the address to listen on", error))?
         {
-            match self.connections.medium.listen(address) {
+            match self.connections.io.listen(address) {
                 Ok(bound) => return Ok(bound),
                 Err(error) => failure = Error::host(format_args!("listen on {address}"), error),
             }
@@ -39,8 +39,8 @@ impl Core {
     /// # Errors
     /// If the host refuses a socket, or the core or the arena has no room for another link.
     pub fn connect(&mut self, peer: impl Into<Dial>) -> Result<LinkId, Error> {
-        self.catch_up();
-        let link = self.connections.dial(peer.into())?;
+        self.refresh();
+        let link = self.connections.dial(&mut self.protocol, peer.into())?;
         Ok(self.protocol().link_id(link))
     }
 
@@ -50,8 +50,10 @@ impl Core {
     /// # Errors
     /// If there is no such core, or no room for another link.
     pub fn connect_local(&mut self, core: impl Into<CoreIndex>) -> Result<LinkId, Error> {
-        self.catch_up();
-        let link = self.connections.connect_pipe(core.into())?;
+        self.refresh();
+        let link = self
+            .connections
+            .connect_local(&mut self.protocol, core.into())?;
         Ok(self.protocol().link_id(link))
     }
 
@@ -65,7 +67,7 @@ impl Core {
     /// # Errors
     /// If the link is another core's.
     pub fn close(&mut self, link: LinkId) -> Result<(), Error> {
-        let protocol = self.catch_up();
+        let protocol = self.refresh();
         protocol.own(link.core)?;
         if protocol.peer(link.key).is_some() {
             protocol.close_link(link.key);
@@ -78,7 +80,7 @@ impl Core {
     /// # Errors
     /// If the link is another core's.
     pub fn abort_link(&mut self, link: LinkId, reason: &str) -> Result<(), Error> {
-        let protocol = self.catch_up();
+        let protocol = self.refresh();
         protocol.own(link.core)?;
         protocol.fail_link(link.key, Error::new(ErrorKind::Aborted, reason));
         Ok(())
@@ -113,7 +115,7 @@ impl Core {
 
     /// The far end of a live link that goes over TCP.
     pub fn peer_address(&self, link: LinkId) -> Option<SocketAddr> {
-        if let Peer::Remote(address) = self.connections.protocol.peer(link.key)? {
+        if let Peer::Remote(address) = self.protocol.peer(link.key)? {
             Some(address)
         } else {
             None
@@ -122,7 +124,7 @@ impl Core {
 
     /// The far end of a live link within the node.
     pub fn peer_core(&self, link: LinkId) -> Option<CoreIndex> {
-        if let Peer::Local(core) = self.connections.protocol.peer(link.key)? {
+        if let Peer::Local(core) = self.protocol.peer(link.key)? {
             Some(core)
         } else {
             None

@@ -26,16 +26,14 @@ pub(crate) use self::pieces::Piece;
 pub use self::poll::{CoreWaker, Wait};
 pub use self::record::{Chunk, OwnedRecord, Record};
 pub use self::write::LargeRecord;
-use crate::connection::Connections;
-use crate::medium::Medium;
-use crate::node::Shared;
+use crate::connection::{Connections, CoreSlots};
 use crate::policy::hold_back::HoldBack;
 use crate::protocol::Protocol;
 use crate::store::Key;
 use crate::wire::frame::Ending;
 use crate::{CoreIndex, Error, ErrorKind, LinkId};
 
-/// A handle that the user dropped. It has no way to its core, so it leaves word here.
+/// A handle that the user dropped. It is listed for the next poll, since it cannot reach its core.
 enum Dropped {
     Partition(Key),
     Gate(Key),
@@ -58,7 +56,10 @@ type DropList = Rc<RefCell<Vec<Dropped>>>;
 /// is_send::<ringweir::Core>();
 /// ```
 pub struct Core {
+    /// Before `protocol`, so that the kernel lets go of the segments before their pools go.
     connections: Connections,
+    protocol: Protocol,
+    slots: CoreSlots,
     hold_back: HoldBack,
     waker: Waker,
     dropped: DropList,
@@ -70,16 +71,18 @@ pub struct Core {
 
 impl Core {
     pub(crate) fn new(
-        node: Arc<Shared>,
-        index: CoreIndex,
-        medium: Box<dyn Medium>,
+        connections: Connections,
+        protocol: Protocol,
+        slots: CoreSlots,
         spin: Duration,
     ) -> Core {
-        let waker = node.seats[index.0].mailbox.waker().clone();
-        // An earlier holder of this seat may have taken a wake and left its mail.
+        let waker = slots[protocol.index].mailbox.waker().clone();
+        // A new core reads its mailbox, since the slot's last holder may have left mail unread.
         waker.wake();
         Core {
-            connections: Connections::new(node, index, medium),
+            connections,
+            protocol,
+            slots,
             hold_back: HoldBack::default(),
             waker,
             dropped: DropList::default(),
@@ -91,31 +94,31 @@ impl Core {
 
     /// This core's place in its node.
     pub fn index(&self) -> CoreIndex {
-        self.connections.protocol.index
+        self.protocol.index
     }
 
     /// The size of a segment, and so of the largest record that is read in one piece.
     pub fn segment_bytes(&self) -> usize {
-        self.connections.protocol.settings.segment_bytes
+        self.protocol.settings.segment_bytes
     }
 
     #[inline(always)]
     pub(crate) fn protocol(&mut self) -> &mut Protocol {
-        &mut self.connections.protocol
+        &mut self.protocol
     }
 
     /// The protocol, brought up to date for a call that sets deadlines or takes names and segments.
-    fn catch_up(&mut self) -> &mut Protocol {
-        self.connections.protocol.now = self.connections.medium.now();
-        self.bury_dropped();
+    fn refresh(&mut self) -> &mut Protocol {
+        self.protocol.now = self.connections.io.now();
+        self.reap_dropped();
         self.protocol().reclaim();
         self.protocol()
     }
 
     #[inline]
-    fn bury_dropped(&mut self) {
+    fn reap_dropped(&mut self) {
         while let Some(dropped) = self.dropped.borrow_mut().pop() {
-            let protocol = &mut self.connections.protocol;
+            let protocol = &mut self.protocol;
             match dropped {
                 Dropped::Partition(key) => protocol.drop_partition(key),
                 Dropped::Gate(key) => protocol.drop_gate(key),
@@ -137,20 +140,20 @@ impl Drop for Core {
         // Tells the peers, if their sockets take it at once, so that they do not wait to resume.
         // After a panic the protocol may be in no state to, and they find out by the deadline.
         if !std::thread::panicking() {
-            self.catch_up().fail_all_links(&Error::new(
+            self.refresh().fail_all_links(&Error::new(
                 ErrorKind::Aborted,
                 "its core was dropped before the link was closed",
             ));
             for _ in 0..3 {
-                self.connections.transmit();
-                if self.connections.medium.poll(Some(Duration::ZERO)).is_err()
-                    || !self.connections.complete()
+                self.connections.transmit(&mut self.protocol);
+                if self.connections.io.poll(Some(Duration::ZERO)).is_err()
+                    || !self.connections.complete(&mut self.protocol)
                 {
                     break;
                 }
             }
         }
-        self.connections.node.seats[self.index().0]
+        self.slots[self.index()]
             .taken
             .store(false, Ordering::Release);
     }

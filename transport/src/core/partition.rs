@@ -60,7 +60,7 @@ impl Core {
         &mut self,
         channels: impl IntoIterator<Item = (LinkId, impl AsRef<str>)>,
     ) -> Result<Partition, Error> {
-        let protocol = self.catch_up();
+        let protocol = self.refresh();
         let (core, (key, channels)) = (protocol.id, protocol.add_partition(named(channels))?);
         Ok(Partition {
             id: PartitionId { key, core },
@@ -206,7 +206,7 @@ impl Partition {
         link: LinkId,
         name: impl AsRef<str>,
     ) -> Result<OutChannel, Error> {
-        let protocol = core.catch_up();
+        let protocol = core.refresh();
         protocol.own(self.id.core)?;
         let channel = OutChannel {
             key: protocol.join_partition(self.id.key, link, name.as_ref().into())?,

@@ -78,7 +78,7 @@ impl Core {
 
     /// Whether the peer has declared `name` and waits for this side's `end` of it.
     pub(crate) fn is_offered(&self, link: LinkId, end: Direction, name: &str) -> bool {
-        self.connections.protocol.is_on_offer(link.key, end, name)
+        self.protocol.is_on_offer(link.key, end, name)
     }
 
     /// Breaks a link, and reports `error` as the cause.
@@ -87,6 +87,6 @@ impl Core {
     }
 
     pub(crate) fn settings(&self) -> &Settings {
-        &self.connections.protocol.settings
+        &self.protocol.settings
     }
 }

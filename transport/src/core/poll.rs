@@ -2,12 +2,11 @@
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Core;
-use crate::node::Shared;
+use crate::connection::CoreSlots;
 use crate::time::Time;
 use crate::{CoreIndex, Error, Event};
 
@@ -29,16 +28,16 @@ pub enum Wait {
 /// Wakes a core from any thread, and has it raise [`Event::Woken`].
 #[derive(Clone)]
 pub struct CoreWaker {
-    node: Arc<Shared>,
+    slots: CoreSlots,
     core: CoreIndex,
 }
 
 impl CoreWaker {
     /// Makes a system call only if the core sleeps. The core sees all that this thread wrote before.
     pub fn wake(&self) {
-        let seat = &self.node.seats[self.core.0];
-        if !seat.woken.swap(true, Ordering::AcqRel) {
-            seat.mailbox.waker().wake();
+        let slot = &self.slots[self.core];
+        if !slot.woken.swap(true, Ordering::AcqRel) {
+            slot.mailbox.waker().wake();
         }
     }
 }
@@ -63,7 +62,7 @@ impl Core {
     /// Only if the kernel refuses to poll. What goes wrong on a link comes as an event.
     #[inline]
     pub fn poll(&mut self, wait: Wait) -> Result<(), Error> {
-        let protocol = &self.connections.protocol;
+        let protocol = &self.protocol;
         if wait == Wait::Spin && !protocol.hurry && self.hold_back.skips(protocol.written) {
             return Ok(());
         }
@@ -88,17 +87,17 @@ impl Core {
     /// # Errors
     /// As for [`poll`](Self::poll).
     pub fn flush(&mut self) -> Result<(), Error> {
-        self.take_in();
-        self.protocol().flush_all();
+        self.drain_wakeups();
+        self.protocol.flush_all();
         self.send_due();
-        self.exchange(Some(Duration::ZERO))
+        self.poll_io(Some(Duration::ZERO))
     }
 
     /// The oldest event that has not been taken.
     #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
-        if self.protocol().has_events() {
-            self.protocol().next_event()
+        if self.protocol.has_events() {
+            self.protocol.next_event()
         } else {
             None
         }
@@ -107,7 +106,7 @@ impl Core {
     /// A handle with which other threads end this core's wait.
     pub fn waker(&self) -> CoreWaker {
         CoreWaker {
-            node: self.connections.node.clone(),
+            slots: self.slots.clone(),
             core: self.index(),
         }
     }
@@ -115,14 +114,14 @@ impl Core {
     /// Lets an outer event loop do the waiting. Call it last before that loop sleeps, have the loop
     /// watch [`as_fd`](AsFd::as_fd) for reading, and call [`poll`](Self::poll) when it wakes.
     ///
-    /// Gives the longest that the loop may sleep: zero if there is more to do, `None` for no limit.
+    /// Returns the longest that the loop may sleep: zero if there is more to do, `None` for no limit.
     ///
     /// # Errors
     /// As for [`poll`](Self::poll).
     pub fn prepare_to_wait(&mut self) -> Result<Option<Duration>, Error> {
-        self.take_in();
+        self.drain_wakeups();
         let limit = self.prepare_to_sleep(NEVER);
-        let may_wait = self.connections.medium.prepare_to_wait().map_err(failed)?;
+        let may_wait = self.connections.io.prepare_to_wait().map_err(failed)?;
         Ok(if may_wait {
             limit
         } else {
@@ -132,18 +131,18 @@ impl Core {
 
     #[inline(never)]
     fn poll_for(&mut self, wait: Wait, timeout: Option<Duration>) -> Result<(), Error> {
-        self.take_in();
-        let protocol = &self.connections.protocol;
+        self.drain_wakeups();
+        let protocol = &self.protocol;
         let start = protocol.now;
         if wait == Wait::Spin {
             let held = self.hold_back.holds(protocol.written, start) && !protocol.hurry;
             if !held {
                 self.send_due();
             }
-            self.exchange(Some(Duration::ZERO))?;
+            self.poll_io(Some(Duration::ZERO))?;
             // Nothing is written during a send, so the next part batch starts at its end.
             if !held && self.hold_back.is_streaming() {
-                self.hold_back.on_send(self.connections.medium.now());
+                self.hold_back.on_send(self.connections.io.now());
             }
             return Ok(());
         }
@@ -153,94 +152,95 @@ impl Core {
         } else {
             start
         };
-        while self.protocol().now < spin_end {
+        while self.protocol.now < spin_end {
             self.send_due();
-            self.exchange(Some(Duration::ZERO))?;
-            if self.protocol().has_events() {
+            self.poll_io(Some(Duration::ZERO))?;
+            if self.protocol.has_events() {
                 return Ok(());
             }
-            self.take_in();
+            self.drain_wakeups();
         }
         let limit = self.prepare_to_sleep(end);
-        self.exchange(limit)
+        self.poll_io(limit)
     }
 
     /// Reads the clock, and takes in what the user and other threads have left.
     #[inline]
-    fn take_in(&mut self) {
-        self.connections.protocol.now = self.connections.medium.now();
+    fn drain_wakeups(&mut self) {
+        self.protocol.now = self.connections.io.now();
         if self.waker.take() {
             self.on_wake();
         }
-        self.bury_dropped();
-        self.protocol().reclaim();
+        self.reap_dropped();
+        self.protocol.reclaim();
     }
 
     fn on_wake(&mut self) {
-        let woken = &self.connections.node.seats[self.index().0].woken;
+        let woken = &self.slots[self.index()].woken;
         if woken.load(Ordering::Relaxed) && woken.swap(false, Ordering::AcqRel) {
-            self.protocol().raise_woken();
+            self.protocol.raise_woken();
         }
-        self.connections.read_mail();
+        self.connections.on_wake(&mut self.protocol, &self.slots);
     }
 
     #[inline]
     fn send_due(&mut self) {
-        let protocol = &mut self.connections.protocol;
+        let protocol = &mut self.protocol;
         protocol.hurry = false;
         if protocol.has_unflushed() {
             protocol.flush_due();
         }
         if protocol.has_output() {
             self.hold_back.on_send(protocol.now);
-            self.connections.transmit();
+            self.connections.transmit(protocol);
         }
     }
 
-    /// Lets go of all that is held back, and gives how long the core may sleep.
+    /// Sends all that is held back, and returns how long the core may sleep.
     fn prepare_to_sleep(&mut self, end: Time) -> Option<Duration> {
-        self.hold_back.on_rest(self.connections.protocol.written);
-        self.protocol().release_held_credit();
+        self.hold_back.on_rest(self.protocol.written);
+        self.protocol.release_held_credit();
         self.send_due();
         // Sending can free segments, and those may be what another channel or core waits for.
-        while self.protocol().reclaim() {
-            self.protocol().release_held_credit();
+        while self.protocol.reclaim() {
+            self.protocol.release_held_credit();
             self.send_due();
         }
-        let protocol = &self.connections.protocol;
+        let protocol = &self.protocol;
         let end = if protocol.has_events() {
             protocol.now
         } else {
-            end.min(self.connections.next_deadline().unwrap_or(NEVER))
+            let deadlines = [protocol.next_deadline(), self.connections.next_deadline()];
+            deadlines.into_iter().flatten().fold(end, Time::min)
         };
         (end != NEVER).then(|| end - protocol.now)
     }
 
     /// Timers run after completions, so that a core that was away hears its peers before it
     /// judges them silent.
-    fn exchange(&mut self, wait: Option<Duration>) -> Result<(), Error> {
-        self.connections.medium.poll(wait).map_err(failed)?;
+    fn poll_io(&mut self, wait: Option<Duration>) -> Result<(), Error> {
+        self.connections.io.poll(wait).map_err(failed)?;
         let slept = wait != Some(Duration::ZERO);
         if slept {
-            self.protocol().counters.sleeps.add(1);
-            self.take_in();
+            self.protocol.counters.sleeps.add(1);
+            self.drain_wakeups();
         }
-        if self.connections.complete() || slept {
-            self.connections.read_on().map_err(failed)?;
-            self.protocol().reclaim();
+        if self.connections.complete(&mut self.protocol) || slept {
+            self.connections
+                .drain_sockets(&mut self.protocol)
+                .map_err(failed)?;
+            self.protocol.reclaim();
             self.publish_counts();
         }
-        self.connections.run_timers();
+        self.protocol.run_timers();
+        self.connections.run_timers(&mut self.protocol);
         #[cfg(debug_assertions)]
         self.check_invariants();
         Ok(())
     }
 
     fn publish_counts(&self) {
-        let (counts, counters) = (
-            self.connections.medium.counts(),
-            &self.connections.protocol.counters,
-        );
+        let (counts, counters) = (self.connections.io.counts(), &self.protocol.counters);
         counters.syscalls.set(counts.syscalls);
         counters.fixed_bytes.set(counts.fixed_bytes);
         counters.zero_copy_bytes.set(counts.zero_copy_bytes);
@@ -252,9 +252,9 @@ impl Core {
     #[cfg(debug_assertions)]
     fn check_invariants(&mut self) {
         self.turns += 1;
-        if self.turns as usize > self.protocol().size() / 4 {
+        if self.turns as usize > self.protocol.size() / 4 {
             self.turns = 0;
-            self.protocol().check_invariants();
+            self.protocol.check_invariants();
         }
     }
 }
@@ -262,6 +262,6 @@ impl Core {
 /// Readable when a wait that [`Core::prepare_to_wait`] allowed is over.
 impl AsFd for Core {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.connections.medium.fd()
+        self.connections.io.fd()
     }
 }

@@ -58,7 +58,7 @@ use self::write::Writer;
 use crate::config::Settings;
 use crate::metrics::counters::CoreCells;
 use crate::metrics::registry::Registry;
-use crate::node::Shared;
+use crate::node::NodeState;
 use crate::store::{Chains, Key, Table, unique_stamp};
 use crate::time::Time;
 use crate::{CoreIndex, Event, LinkId};
@@ -138,9 +138,9 @@ pub(crate) struct Protocol {
 }
 
 impl Protocol {
-    pub(crate) fn new(node: &Shared, index: CoreIndex, now: Time) -> Protocol {
+    pub(crate) fn new(node: &NodeState, index: CoreIndex, now: Time) -> Protocol {
         let id = unique_stamp();
-        let seat = &node.seats[index.0];
+        let seat = &node.slots[index];
         let entries = node.arena.segments().min(4096);
         Protocol {
             written: 0,

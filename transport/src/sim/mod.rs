@@ -1,6 +1,6 @@
 //! Whole nodes on one thread, over a fake network and in virtual time.
 //!
-//! Only the medium is fake: the cores, their protocol and their pools are the real ones. All chance
+//! Only the I/O is fake: the cores, their protocol and their pools are the real ones. All chance
 //! comes from one seed, so a run replays exactly.
 //!
 //! | file | job |
@@ -8,7 +8,7 @@
 //! | `world` | the nodes, and the rule by which their cores take turns |
 //! | `network` | the clock, the listeners, and the operations on each socket |
 //! | `stream` | one direction of one connection: its delay, its buffer and its end |
-//! | `port` | one core's view of the network, as a medium |
+//! | `port` | one core's view of the network, as an `Io` |
 //! | `stories` | each mechanism of flow control, shown at work |
 //! | `random` | the randomised simulation |
 //! | `findings` | a story for each fault that it has found |

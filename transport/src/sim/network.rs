@@ -13,7 +13,7 @@ use ringweir_engine::{Segment, Slice, SocketId};
 
 use super::Rng;
 use super::stream::{Path, Stream};
-use crate::medium::Done;
+use crate::io::Completion;
 use crate::time::Time;
 
 /// A direction along a route.
@@ -64,7 +64,7 @@ enum Holder {
     Nobody,
     Port(usize),
     /// On its way between cores. It closes if the parcel is dropped.
-    Parcel(Weak<SocketId>),
+    Detached(Weak<SocketId>),
     Closed,
 }
 
@@ -94,7 +94,7 @@ pub(super) struct Network {
     connections: BTreeMap<u32, Connection>,
     dials: u32,
     /// For each port, the completions that it has yet to gather.
-    pub(super) completions: Vec<VecDeque<Done>>,
+    pub(super) completions: Vec<VecDeque<Completion>>,
     /// Slices of zero-copy sends, and when the kernel lets go of each.
     loans: Vec<(Time, Vec<Slice>)>,
     /// A hash of the time and size of every read, to tell two runs apart.
@@ -118,16 +118,16 @@ fn cancelled() -> io::Error {
 }
 
 impl Source {
-    fn done(self, socket: SocketId, result: io::Result<()>) -> Done {
+    fn done(self, socket: SocketId, result: io::Result<()>) -> Completion {
         match self {
-            Source::Slices(slices) => Done::Sent {
+            Source::Slices(slices) => Completion::Sent {
                 socket,
                 result,
                 slices,
             },
             Source::Bytes(mut bytes) => {
                 bytes.clear();
-                Done::SentBytes {
+                Completion::SentBytes {
                     socket,
                     result,
                     bytes,
@@ -150,14 +150,14 @@ impl Source {
 }
 
 impl Sink {
-    fn done(self, socket: SocketId, result: io::Result<usize>) -> Done {
+    fn done(self, socket: SocketId, result: io::Result<usize>) -> Completion {
         match self {
-            Sink::Segments(targets) => Done::Received {
+            Sink::Segments(targets) => Completion::Received {
                 socket,
                 result,
                 targets,
             },
-            Sink::Bytes(bytes, _) => Done::ReceivedBytes {
+            Sink::Bytes(bytes, _) => Completion::ReceivedBytes {
                 socket,
                 result,
                 bytes,
@@ -251,7 +251,7 @@ impl Network {
 
     /// How many sockets a core or a parcel still has.
     pub(super) fn open_sockets(&self) -> usize {
-        self.sockets(|holder| matches!(holder, Holder::Port(_) | Holder::Parcel(_)))
+        self.sockets(|holder| matches!(holder, Holder::Port(_) | Holder::Detached(_)))
             .len()
     }
 
@@ -341,7 +341,7 @@ impl Network {
             "a socket was detached with an operation in flight"
         );
         let parcel = Arc::new(socket);
-        end.holder = Holder::Parcel(Arc::downgrade(&parcel));
+        end.holder = Holder::Detached(Arc::downgrade(&parcel));
         parcel
     }
 
@@ -388,7 +388,7 @@ impl Network {
         let completions = &mut self.completions[port];
         if side == 0 && connection.answered_at.take().is_some() {
             let result = Err(cancelled());
-            completions.push_back(Done::Connected { socket, result });
+            completions.push_back(Completion::Connected { socket, result });
         }
         if let Some((source, _)) = end.send.take() {
             completions.push_back(source.done(socket, Err(cancelled())));
@@ -403,7 +403,7 @@ impl Network {
         let now = self.now;
         self.loans.retain(|(until, _)| *until > now);
         let is_lost =
-            |holder: &Holder| matches!(holder, Holder::Parcel(it) if it.strong_count() == 0);
+            |holder: &Holder| matches!(holder, Holder::Detached(it) if it.strong_count() == 0);
         for socket in self.sockets(is_lost) {
             self.close(socket, false);
         }
@@ -427,7 +427,7 @@ impl Network {
         if connection.reached_at.take_if(|at| *at <= now).is_some() {
             connection.ends[1].holder = match self.routes[connection.route].listener {
                 Some(port) => {
-                    self.completions[port].push_back(Done::Accepted {
+                    self.completions[port].push_back(Completion::Accepted {
                         socket: socket_id(number, 1),
                         // The port tells an acceptor which route this came by.
                         peer: (
@@ -453,7 +453,7 @@ impl Network {
                 Ok(())
             };
             let socket = socket_id(number, 0);
-            self.completions[port].push_back(Done::Connected { socket, result });
+            self.completions[port].push_back(Completion::Connected { socket, result });
         }
     }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use ringweir_engine::{IoCounts, Segment, Slice, SocketId};
 
 use super::network::{Network, Sink, Source};
-use crate::medium::{Done, Medium, Parcel};
+use crate::io::{Completion, DetachedSocket, Io};
 use crate::time::Time;
 use crate::wire::hello::Token;
 
@@ -22,7 +22,7 @@ pub(crate) struct Port {
     /// As in the reactor, an operation starts with the next poll.
     sends: Vec<(SocketId, Source)>,
     receives: Vec<(SocketId, Sink)>,
-    gathered: VecDeque<Done>,
+    gathered: VecDeque<Completion>,
 }
 
 impl Port {
@@ -51,7 +51,7 @@ impl Port {
     }
 }
 
-impl Medium for Port {
+impl Io for Port {
     fn now(&self) -> Time {
         self.network.borrow().now
     }
@@ -69,17 +69,17 @@ impl Medium for Port {
         Ok(self.network.borrow_mut().connect(self.number, address))
     }
 
-    fn detach(&mut self, socket: SocketId) -> io::Result<Parcel> {
+    fn detach(&mut self, socket: SocketId) -> io::Result<DetachedSocket> {
         self.submit();
         Ok(Box::new(
             self.network.borrow_mut().detach(self.number, socket),
         ))
     }
 
-    fn adopt(&mut self, parcel: Parcel) -> io::Result<SocketId> {
-        let socket = **parcel
+    fn adopt(&mut self, detached: DetachedSocket) -> io::Result<SocketId> {
+        let socket = **detached
             .downcast::<Arc<SocketId>>()
-            .expect("a node's cores share one kind of medium");
+            .expect("a node's cores share one kind of I/O");
         self.network.borrow_mut().adopt(self.number, socket);
         Ok(socket)
     }
@@ -107,7 +107,7 @@ impl Medium for Port {
     fn poll(&mut self, _wait: Option<Duration>) -> io::Result<()> {
         self.submit();
         for mut done in self.network.borrow_mut().completions[self.number].drain(..) {
-            if let Done::Sent { slices, .. } = &mut done {
+            if let Completion::Sent { slices, .. } = &mut done {
                 slices.clear();
             }
             self.gathered.push_back(done);
@@ -115,7 +115,7 @@ impl Medium for Port {
         Ok(())
     }
 
-    fn next_done(&mut self) -> Option<Done> {
+    fn next_completion(&mut self) -> Option<Completion> {
         self.gathered.pop_front()
     }
 

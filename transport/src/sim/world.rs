@@ -13,7 +13,7 @@ use super::network::Network;
 use super::port::Port;
 use super::{Mishap, Path, Rng, Way};
 use crate::metrics::Metrics;
-use crate::node::Shared;
+use crate::node::NodeState;
 use crate::protocol::Protocol;
 use crate::time::Time;
 use crate::{Config, Core, CoreIndex, Dial, DriverMode, Event, LinkId, Wait};
@@ -66,7 +66,7 @@ struct Thread {
 
 pub(crate) struct World {
     threads: Vec<Thread>,
-    nodes: Vec<Arc<Shared>>,
+    nodes: Vec<Arc<NodeState>>,
     nodes_with_orphans: Vec<usize>,
     network: Rc<RefCell<Network>>,
     rng: Rng,
@@ -90,8 +90,8 @@ impl World {
     pub(crate) fn node(&mut self, config: &Config) -> CoreId {
         let settings = config.resolve().expect("the settings are valid");
         let name = std::array::from_fn(|_| self.rng.next() as u8);
-        let shared = Shared::new(settings, name).expect("the host has room for a node");
-        let (node, cores) = (self.nodes.len(), shared.seats.len());
+        let shared = NodeState::new(settings, name).expect("the host has room for a node");
+        let (node, cores) = (self.nodes.len(), shared.slots.len());
         self.nodes.push(shared);
         (0..cores).for_each(|index| self.start_core(CoreId { node, index }));
         CoreId { node, index: 0 }
@@ -103,7 +103,7 @@ impl World {
         self.threads.push(Thread {
             id,
             port: port.number,
-            core: Core::new(node, CoreIndex(id.index), Box::new(port), Duration::ZERO),
+            core: node.core(CoreIndex(id.index), Box::new(port), Duration::ZERO),
             events: Vec::new(),
             is_up: true,
             deadline: NEVER,
@@ -118,7 +118,7 @@ impl World {
         self.nodes_with_orphans.push(id.node);
     }
 
-    /// A medium with no core behind it, through which a test speaks the wire by itself.
+    /// An `Io` with no core behind it, through which a test speaks the wire by itself.
     pub(crate) fn port(&mut self) -> Port {
         Port::new(&self.network)
     }
@@ -140,13 +140,14 @@ impl World {
         &mut self.thread(id).events
     }
 
-    pub(crate) fn shared(&self, id: CoreId) -> &Shared {
+    pub(crate) fn shared(&self, id: CoreId) -> &NodeState {
         &self.nodes[id.node]
     }
 
     /// The figures of the core's whole node.
     pub(crate) fn metrics(&self, id: CoreId) -> Metrics {
-        Metrics::read(self.shared(id), self.time(), DriverMode::Epoll, None)
+        self.shared(id)
+            .metrics(self.time(), DriverMode::Epoll, None)
     }
 
     fn time(&self) -> Time {
@@ -192,7 +193,7 @@ impl World {
 
     /// Whether nothing is left: no socket, link, channel or pool, and every segment is in its arena.
     pub(crate) fn is_empty(&mut self) -> bool {
-        let is_home = |node: &Arc<Shared>| node.arena.free() == node.arena.segments();
+        let is_home = |node: &Arc<NodeState>| node.arena.free() == node.arena.segments();
         self.nodes.iter().all(is_home)
             && self.open_sockets() == 0
             && !self.any_core(|protocol| protocol.size() > 0)
@@ -361,7 +362,7 @@ impl World {
     }
 
     fn next_turn(&self, thread: &Thread, now: Time) -> Time {
-        let waker = self.shared(thread.id).seats[thread.id.index]
+        let waker = self.shared(thread.id).slots[CoreIndex(thread.id.index)]
             .mailbox
             .waker();
         let is_woken = waker.take();

@@ -7,7 +7,7 @@ use ringweir_engine::SocketId;
 
 use super::SEGMENT_BYTES;
 use super::script::Script;
-use crate::medium::{Done, Medium};
+use crate::io::{Completion, Io};
 use crate::sim::port::Port;
 use crate::sim::{CoreId, Path, World};
 use crate::wire::frame::{Data, Ending, Form, Frame, Grant};
@@ -126,14 +126,14 @@ impl Peer {
 
     pub(super) fn poll(&mut self) {
         self.port.poll(Some(Duration::ZERO)).unwrap();
-        while let Some(done) = self.port.next_done() {
+        while let Some(done) = self.port.next_completion() {
             match (done, &mut self.connection) {
-                (Done::Accepted { socket, .. }, _) => self.take_up(socket),
-                (Done::SentBytes { socket, .. }, Some(it)) if it.socket == socket => {
+                (Completion::Accepted { socket, .. }, _) => self.take_up(socket),
+                (Completion::SentBytes { socket, .. }, Some(it)) if it.socket == socket => {
                     it.sending = false
                 }
                 (
-                    Done::ReceivedBytes {
+                    Completion::ReceivedBytes {
                         socket,
                         result: Ok(1..),
                         bytes,

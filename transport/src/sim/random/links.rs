@@ -54,7 +54,7 @@ impl Run {
         let (made, route) = if is_local && !self.links.iter().any(is_awaited) {
             (self.world.core(near).connect_local(far.index), None)
         } else {
-            let listener = far.sibling(self.rng.below(self.world.shared(far).seats.len()));
+            let listener = far.sibling(self.rng.below(self.world.shared(far).slots.len()));
             let path = self.draw_path();
             let address = self.world.listen(listener, path);
             self.note(near, format_args!("dials {listener:?} over {path:?}"));

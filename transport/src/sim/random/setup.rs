@@ -125,7 +125,7 @@ impl Run {
             let first = world.node(&config(&mut rng, hazards, segment_bytes));
             let node = world.shared(first);
             trace::line(format_args!("node {}: {:?}", first.node, node.settings));
-            cores.extend((0..node.seats.len()).map(|index| first.sibling(index)));
+            cores.extend((0..node.slots.len()).map(|index| first.sibling(index)));
         }
         Run {
             world,

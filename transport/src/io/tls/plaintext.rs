@@ -4,7 +4,7 @@ use std::io::{self, IoSlice, Write};
 
 use ringweir_engine::{Segment, Slice, SocketId};
 
-use crate::medium::Done;
+use crate::io::Completion;
 
 /// The most plaintext in one TLS record.
 pub(super) const RECORD_BYTES: usize = 16 << 10;
@@ -61,11 +61,11 @@ impl Source {
         }
     }
 
-    pub(super) fn finish(self, socket: SocketId, result: io::Result<()>) -> Done {
+    pub(super) fn finish(self, socket: SocketId, result: io::Result<()>) -> Completion {
         match self {
             Source::Slices { mut slices, .. } => {
                 slices.clear();
-                Done::Sent {
+                Completion::Sent {
                     socket,
                     result,
                     slices,
@@ -73,7 +73,7 @@ impl Source {
             }
             Source::Bytes { mut bytes, .. } => {
                 bytes.clear();
-                Done::SentBytes {
+                Completion::SentBytes {
                     socket,
                     result,
                     bytes,
@@ -138,14 +138,14 @@ impl Sink {
         taken
     }
 
-    pub(super) fn finish(self, socket: SocketId, result: io::Result<usize>) -> Done {
+    pub(super) fn finish(self, socket: SocketId, result: io::Result<usize>) -> Completion {
         match self.place {
-            Place::Segments { targets, .. } => Done::Received {
+            Place::Segments { targets, .. } => Completion::Received {
                 socket,
                 result,
                 targets,
             },
-            Place::Bytes { bytes, .. } => Done::ReceivedBytes {
+            Place::Bytes { bytes, .. } => Completion::ReceivedBytes {
                 socket,
                 result,
                 bytes,

@@ -1,4 +1,4 @@
-//! The real medium: TCP sockets on the engine's reactor.
+//! The real I/O: TCP sockets on the engine's reactor.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringweir_engine::{Completion, IoCounts, Reactor, Segment, Slice, SocketId};
+use ringweir_engine::{Completion as Raw, IoCounts, Reactor, Segment, Slice, SocketId};
 use socket2::{Domain, Socket, Type};
 
-use super::{Done, Medium, Parcel};
+use super::{Completion, DetachedSocket, Io};
 use crate::config::Settings;
 use crate::time::Time;
 use crate::wire::hello::Token;
@@ -69,7 +69,7 @@ impl Kernel {
     }
 }
 
-impl Medium for Kernel {
+impl Io for Kernel {
     fn now(&self) -> Time {
         Time::default() + self.started.elapsed()
     }
@@ -95,15 +95,15 @@ impl Medium for Kernel {
         Ok(self.reactor.connect(socket, address))
     }
 
-    fn detach(&mut self, socket: SocketId) -> io::Result<Parcel> {
+    fn detach(&mut self, socket: SocketId) -> io::Result<DetachedSocket> {
         Ok(Box::new(self.reactor.detach(socket)?))
     }
 
-    fn adopt(&mut self, parcel: Parcel) -> io::Result<SocketId> {
+    fn adopt(&mut self, detached: DetachedSocket) -> io::Result<SocketId> {
         self.reactor.attach(
-            *parcel
+            *detached
                 .downcast::<TcpStream>()
-                .expect("a node's cores share one kind of medium"),
+                .expect("a node's cores share one kind of I/O"),
         )
     }
 
@@ -131,54 +131,54 @@ impl Medium for Kernel {
         self.reactor.poll(wait)
     }
 
-    fn next_done(&mut self) -> Option<Done> {
+    fn next_completion(&mut self) -> Option<Completion> {
         loop {
             return Some(match self.reactor.next_completion()? {
-                Completion::Accepted { stream, peer, .. } => {
+                Raw::Accepted { stream, peer, .. } => {
                     match self
                         .run_hook(&stream)
                         .and_then(|()| self.reactor.attach(stream))
                     {
-                        Ok(socket) => Done::Accepted { socket, peer },
+                        Ok(socket) => Completion::Accepted { socket, peer },
                         Err(error) => {
                             tracing::warn!(%peer, %error, "cannot set up an accepted connection");
                             continue;
                         }
                     }
                 }
-                Completion::Connected { socket, result } => Done::Connected { socket, result },
-                Completion::Sent {
+                Raw::Connected { socket, result } => Completion::Connected { socket, result },
+                Raw::Sent {
                     socket,
                     result,
                     slices,
-                } => Done::Sent {
+                } => Completion::Sent {
                     socket,
                     result,
                     slices,
                 },
-                Completion::Received {
+                Raw::Received {
                     socket,
                     result,
                     targets,
-                } => Done::Received {
+                } => Completion::Received {
                     socket,
                     result,
                     targets,
                 },
-                Completion::SentBytes {
+                Raw::SentBytes {
                     socket,
                     result,
                     bytes,
-                } => Done::SentBytes {
+                } => Completion::SentBytes {
                     socket,
                     result,
                     bytes,
                 },
-                Completion::ReceivedBytes {
+                Raw::ReceivedBytes {
                     socket,
                     result,
                     bytes,
-                } => Done::ReceivedBytes {
+                } => Completion::ReceivedBytes {
                     socket,
                     result,
                     bytes,

@@ -1,4 +1,4 @@
-//! Mutual TLS, as a medium that wraps a medium.
+//! Mutual TLS, as an `Io` that wraps another.
 //!
 //! | file | job |
 //! |---|---|
@@ -28,7 +28,7 @@ use rustls::{ClientConnection, ServerConnection};
 
 use self::plaintext::{Sink, Source};
 use self::session::Session;
-use super::{Done, Medium, Parcel, PeerIdentity};
+use super::{Completion, DetachedSocket, Io, PeerIdentity};
 use crate::Tls;
 use crate::time::Time;
 use crate::wire::hello::Token;
@@ -62,10 +62,10 @@ pub(crate) struct Encrypted<M> {
     wire: M,
     tls: Tls,
     sessions: FxHashMap<SocketId, Box<Session>>,
-    done: VecDeque<Done>,
+    done: VecDeque<Completion>,
 }
 
-impl<M: Medium> Encrypted<M> {
+impl<M: Io> Encrypted<M> {
     pub(crate) fn new(wire: M, tls: Tls) -> Self {
         Encrypted {
             wire,
@@ -91,9 +91,9 @@ impl<M: Medium> Encrypted<M> {
         session.advance(socket, &mut self.wire, &mut self.done);
     }
 
-    fn on_wire_done(&mut self, done: Done) {
+    fn on_wire_completion(&mut self, done: Completion) {
         match done {
-            Done::Accepted { socket, peer } => {
+            Completion::Accepted { socket, peer } => {
                 match ServerConnection::new(self.tls.server.clone()) {
                     Ok(tls) => {
                         self.sessions.insert(socket, Session::new(tls.into()));
@@ -105,8 +105,8 @@ impl<M: Medium> Encrypted<M> {
                     }
                 }
             }
-            Done::Connected { .. } => self.done.push_back(done),
-            Done::SentBytes {
+            Completion::Connected { .. } => self.done.push_back(done),
+            Completion::SentBytes {
                 socket,
                 result,
                 bytes,
@@ -116,7 +116,7 @@ impl<M: Medium> Encrypted<M> {
                     session.advance(socket, &mut self.wire, &mut self.done);
                 }
             }
-            Done::ReceivedBytes {
+            Completion::ReceivedBytes {
                 socket,
                 result,
                 bytes,
@@ -126,7 +126,7 @@ impl<M: Medium> Encrypted<M> {
                     session.advance(socket, &mut self.wire, &mut self.done);
                 }
             }
-            Done::Sent { .. } | Done::Received { .. } => {
+            Completion::Sent { .. } | Completion::Received { .. } => {
                 unreachable!("ciphertext is never in a segment")
             }
         }
@@ -137,7 +137,7 @@ fn closed() -> io::Error {
     io::ErrorKind::NotConnected.into()
 }
 
-impl<M: Medium> Medium for Encrypted<M> {
+impl<M: Io> Io for Encrypted<M> {
     fn now(&self) -> Time {
         self.wire.now()
     }
@@ -166,16 +166,16 @@ impl<M: Medium> Medium for Encrypted<M> {
         Ok(socket)
     }
 
-    fn detach(&mut self, socket: SocketId) -> io::Result<Parcel> {
+    fn detach(&mut self, socket: SocketId) -> io::Result<DetachedSocket> {
         let connection = self.wire.detach(socket)?;
         let session = self.sessions.remove(&socket).ok_or_else(closed)?;
         Ok(Box::new((connection, session)))
     }
 
-    fn adopt(&mut self, parcel: Parcel) -> io::Result<SocketId> {
-        let (connection, session) = *parcel
-            .downcast::<(Parcel, Box<Session>)>()
-            .expect("a node's cores share one kind of medium");
+    fn adopt(&mut self, detached: DetachedSocket) -> io::Result<SocketId> {
+        let (connection, session) = *detached
+            .downcast::<(DetachedSocket, Box<Session>)>()
+            .expect("a node's cores share one kind of I/O");
         let socket = self.wire.adopt(connection)?;
         self.sessions.insert(socket, session);
         Ok(socket)
@@ -217,10 +217,10 @@ impl<M: Medium> Medium for Encrypted<M> {
         })
     }
 
-    fn next_done(&mut self) -> Option<Done> {
+    fn next_completion(&mut self) -> Option<Completion> {
         while self.done.is_empty() {
-            let done = self.wire.next_done()?;
-            self.on_wire_done(done);
+            let done = self.wire.next_completion()?;
+            self.on_wire_completion(done);
         }
         self.done.pop_front()
     }

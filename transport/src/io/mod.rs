@@ -1,6 +1,6 @@
 //! All that a core asks of the world: a clock, random numbers and sockets.
 //!
-//! The kernel is one medium and the simulator another. TLS is a medium that wraps a medium.
+//! The kernel implements [`Io`], and so does the simulator. TLS is an `Io` that wraps another.
 
 mod kernel;
 #[cfg(feature = "tls")]
@@ -21,8 +21,8 @@ pub(crate) use self::tls::Encrypted;
 use crate::time::Time;
 use crate::wire::hello::Token;
 
-/// A connection on its way from one core's medium to another's.
-pub(crate) type Parcel = Box<dyn Any + Send>;
+/// A connection on its way from one core's I/O to another's.
+pub(crate) type DetachedSocket = Box<dyn Any + Send>;
 
 /// Who is at the far end of a link, as TLS has proved.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -36,7 +36,7 @@ impl PeerIdentity {
 }
 
 /// A finished operation. Each is the engine's completion of the same name.
-pub(crate) enum Done {
+pub(crate) enum Completion {
     Accepted {
         socket: SocketId,
         peer: SocketAddr,
@@ -59,7 +59,6 @@ pub(crate) enum Done {
         socket: SocketId,
         result: io::Result<()>,
         /// Emptied, for reuse.
-        #[cfg_attr(not(feature = "tls"), allow(dead_code))]
         bytes: Vec<u8>,
     },
     ReceivedBytes {
@@ -74,18 +73,18 @@ pub(crate) enum Done {
 ///
 /// During a handshake, an error of the kind `PermissionDenied` that has no OS code says that the
 /// two ends will never agree. Any other is worth another try.
-pub(crate) trait Medium {
+pub(crate) trait Io {
     fn now(&self) -> Time;
     /// Bytes that nobody can guess.
     fn random(&mut self) -> io::Result<Token>;
 
-    /// Gives the address that was bound.
+    /// Returns the address that was bound.
     fn listen(&mut self, address: SocketAddr) -> io::Result<SocketAddr>;
     /// `server_name` is the name that the peer must prove, if it proves any.
     fn connect(&mut self, address: SocketAddr, server_name: Option<&str>) -> io::Result<SocketId>;
     /// Takes out a socket that has no operation in flight.
-    fn detach(&mut self, socket: SocketId) -> io::Result<Parcel>;
-    fn adopt(&mut self, parcel: Parcel) -> io::Result<SocketId>;
+    fn detach(&mut self, socket: SocketId) -> io::Result<DetachedSocket>;
+    fn adopt(&mut self, detached: DetachedSocket) -> io::Result<SocketId>;
     fn close(&mut self, socket: SocketId, abort: bool);
 
     fn send(&mut self, socket: SocketId, slices: Vec<Slice>);
@@ -95,7 +94,7 @@ pub(crate) trait Medium {
     fn receive_bytes(&mut self, socket: SocketId, bytes: Vec<u8>, at_most: usize);
 
     fn poll(&mut self, wait: Option<Duration>) -> io::Result<()>;
-    fn next_done(&mut self) -> Option<Done>;
+    fn next_completion(&mut self) -> Option<Completion>;
     fn prepare_to_wait(&mut self) -> io::Result<bool>;
     fn fd(&self) -> BorrowedFd<'_>;
     fn counts(&self) -> IoCounts;

@@ -7,7 +7,8 @@ use std::sync::{Arc, OnceLock};
 use crossbeam_queue::ArrayQueue;
 use ringweir_engine::{Slice, Waker};
 
-use super::{Connections, Mail};
+use super::carrier::{Carrier, Env};
+use super::mailbox::{CoreSlots, Mail};
 use crate::protocol::{Fault, MAX_LOCAL_FRAMES, Peer, Protocol, Terms};
 use crate::store::Key;
 use crate::wire::head;
@@ -22,17 +23,17 @@ enum Part {
 }
 
 /// One direction of a pipe.
-struct Lane {
+struct Queue {
     parts: ArrayQueue<Part>,
     /// The writer waits for room.
-    wanted: AtomicBool,
-    /// Set when the writer has gone, to its farewell if it had one.
+    writer_blocked: AtomicBool,
+    /// Set when the writer has gone, to its fail frame if it had one.
     closed: OnceLock<Option<Vec<u8>>>,
 }
 
 pub(crate) struct PipeEnd {
-    outgoing: Arc<Lane>,
-    incoming: Arc<Lane>,
+    outgoing: Arc<Queue>,
+    incoming: Arc<Queue>,
     peer: Waker,
     batch: Vec<Slice>,
     payloads: VecDeque<Slice>,
@@ -41,14 +42,14 @@ pub(crate) struct PipeEnd {
 
 impl PipeEnd {
     fn pair(near: Waker, far: Waker) -> (PipeEnd, PipeEnd) {
-        let lane = || {
-            Arc::new(Lane {
+        let queue = || {
+            Arc::new(Queue {
                 parts: ArrayQueue::new(CAPACITY),
-                wanted: AtomicBool::new(false),
+                writer_blocked: AtomicBool::new(false),
                 closed: OnceLock::new(),
             })
         };
-        let end = |outgoing: &Arc<Lane>, incoming: &Arc<Lane>, peer| PipeEnd {
+        let end = |outgoing: &Arc<Queue>, incoming: &Arc<Queue>, peer| PipeEnd {
             outgoing: outgoing.clone(),
             incoming: incoming.clone(),
             peer,
@@ -56,7 +57,7 @@ impl PipeEnd {
             payloads: VecDeque::with_capacity(MAX_LOCAL_FRAMES),
             blocked: false,
         };
-        let (there, back) = (lane(), lane());
+        let (there, back) = (queue(), queue());
         (end(&there, &back, far), end(&back, &there, near))
     }
 
@@ -64,7 +65,7 @@ impl PipeEnd {
     fn has_room(&mut self) -> bool {
         let fits = || CAPACITY - self.outgoing.parts.len() > MAX_LOCAL_FRAMES;
         self.blocked = !fits() && {
-            self.outgoing.wanted.swap(true, Ordering::AcqRel);
+            self.outgoing.writer_blocked.swap(true, Ordering::AcqRel);
             !fits()
         };
         !self.blocked
@@ -87,7 +88,7 @@ impl PipeEnd {
         self.peer.wake();
     }
 
-    /// Takes in what was there at the start. Anything later comes with a wake of its own.
+    /// Reads only what was queued at the start, since anything later comes with a wake of its own.
     fn read(&mut self, protocol: &mut Protocol, link: Key) -> Result<(), Fault> {
         let closed = self.incoming.closed.get();
         let waiting = self.incoming.parts.len();
@@ -97,14 +98,14 @@ impl PipeEnd {
                 Part::Head(head) => protocol.on_local_batch(link, &head, &mut self.payloads)?,
             }
         }
-        if waiting > 0 && self.incoming.wanted.swap(false, Ordering::AcqRel) {
+        if waiting > 0 && self.incoming.writer_blocked.swap(false, Ordering::AcqRel) {
             self.peer.wake();
         }
-        let Some(farewell) = closed else {
+        let Some(fail_frame) = closed else {
             return Ok(());
         };
-        if let Some(farewell) = farewell {
-            protocol.on_local_batch(link, farewell, &mut self.payloads)?;
+        if let Some(fail_frame) = fail_frame {
+            protocol.on_local_batch(link, fail_frame, &mut self.payloads)?;
         }
         Err(Error::new(
             ErrorKind::LinkLost,
@@ -113,8 +114,8 @@ impl PipeEnd {
         .into())
     }
 
-    fn close(self, farewell: Option<Vec<u8>>) {
-        self.outgoing.closed.get_or_init(|| farewell);
+    fn close(self, fail_frame: Option<Vec<u8>>) {
+        self.outgoing.closed.get_or_init(|| fail_frame);
     }
 }
 
@@ -125,81 +126,95 @@ impl Drop for PipeEnd {
     }
 }
 
-impl Connections {
-    pub(crate) fn connect_pipe(&mut self, to: CoreIndex) -> Result<Key, Error> {
-        let (node, from) = (self.node.clone(), self.protocol.index);
-        let mailbox = &node.seat(to)?.mailbox;
-        let (near, end) = PipeEnd::pair(
-            node.seats[from.0].mailbox.waker().clone(),
-            mailbox.waker().clone(),
+/// One core's links within the node.
+pub(super) struct LocalLinks {
+    slots: CoreSlots,
+    /// A list, since every wake reads them all.
+    pipes: Vec<(Key, PipeEnd)>,
+}
+
+impl LocalLinks {
+    pub(super) fn new(slots: CoreSlots) -> LocalLinks {
+        let pipes = Vec::new();
+        LocalLinks { slots, pipes }
+    }
+
+    pub(super) fn connect(&mut self, protocol: &mut Protocol, to: CoreIndex) -> Result<Key, Error> {
+        let from = protocol.index;
+        let (ours, end) = PipeEnd::pair(
+            self.slots[from].mailbox.waker().clone(),
+            self.slots.get(to)?.mailbox.waker().clone(),
         );
-        let link = self.protocol.add_link(Peer::Local(to))?;
-        self.start_pipe(link, near);
-        if mailbox.post(Box::new(Mail::Pipe { end, from })).is_ok() {
-            self.protocol.raise(Event::Connected {
-                link: self.protocol.link_id(link),
-            });
+        let link = protocol.add_link(Peer::Local(to))?;
+        self.attach(protocol, link, ours);
+        let mail = Box::new(Mail::Pipe { end, from });
+        if self.slots[to].mailbox.post(mail).is_ok() {
+            let link = protocol.link_id(link);
+            protocol.raise(Event::Connected { link });
         } else {
             let message =
                 format!("core {to} has too many new links waiting. Start it, and poll it");
-            self.protocol
-                .fail_link(link, Error::new(ErrorKind::Limit, message));
+            protocol.fail_link(link, Error::new(ErrorKind::Limit, message));
         }
         Ok(link)
     }
 
-    pub(super) fn accept_pipe(&mut self, end: PipeEnd, from: CoreIndex) {
-        match self.protocol.add_link(Peer::Local(from)) {
+    pub(super) fn accept(&mut self, protocol: &mut Protocol, end: PipeEnd, from: CoreIndex) {
+        match protocol.add_link(Peer::Local(from)) {
             Ok(link) => {
-                self.start_pipe(link, end);
-                self.protocol.raise(Event::Accepted {
-                    link: self.protocol.link_id(link),
-                });
+                self.attach(protocol, link, end);
+                let link = protocol.link_id(link);
+                protocol.raise(Event::Accepted { link });
             }
             Err(error) => end.close(Some(head::farewell(&error.to_string(), 0, false))),
         }
     }
 
-    fn start_pipe(&mut self, link: Key, end: PipeEnd) {
-        let terms = Terms {
+    fn attach(&mut self, protocol: &mut Protocol, link: Key, end: PipeEnd) {
+        let negotiated = Terms {
             address: None,
             peer_position: 0,
-            peer_head_bytes: self.protocol.head_limit(),
+            peer_head_bytes: protocol.head_limit(),
             checksums: false,
         };
-        self.protocol
-            .link_up(link, terms, false)
+        protocol
+            .link_up(link, negotiated, false)
             .expect("a new link is at position 0");
         self.pipes.push((link, end));
     }
 
-    pub(super) fn serve_pipe(&mut self, link: Key) {
-        let Some((_, pipe)) = self.pipes.iter_mut().find(|(key, _)| *key == link) else {
-            return;
-        };
-        while pipe.has_room() {
-            if !self.protocol.next_batch(link, &mut pipe.batch) {
-                return self.protocol.on_link_idle(link);
-            }
-            pipe.post_batch();
-            self.protocol.on_batch_sent(link);
-        }
-    }
-
-    pub(super) fn read_pipes(&mut self) {
+    pub(super) fn receive(&mut self, protocol: &mut Protocol) {
         for (link, pipe) in &mut self.pipes {
-            match pipe.read(&mut self.protocol, *link) {
-                Ok(()) if pipe.blocked => self.protocol.wake_link(*link),
+            match pipe.read(protocol, *link) {
+                Ok(()) if pipe.blocked => protocol.wake_link(*link),
                 Ok(()) => {}
-                Err(Fault::Fatal(error)) => self.protocol.fail_link(*link, error),
+                Err(Fault::Fatal(error)) => protocol.fail_link(*link, error),
                 Err(Fault::Corrupt) => unreachable!("a batch within a node is whole"),
             }
         }
     }
+}
 
-    pub(super) fn end_pipe(&mut self, link: Key, farewell: Option<Vec<u8>>) {
+impl Carrier for LocalLinks {
+    fn transmit(&mut self, env: &mut Env, link: Key) -> bool {
+        let Some((_, pipe)) = self.pipes.iter_mut().find(|(key, _)| *key == link) else {
+            return false;
+        };
+        while pipe.has_room() {
+            if !env.protocol.next_batch(link, &mut pipe.batch) {
+                env.protocol.on_link_idle(link);
+                break;
+            }
+            pipe.post_batch();
+            env.protocol.on_batch_sent(link);
+        }
+        true
+    }
+
+    fn hang_up(&mut self, _env: &mut Env, link: Key, fail_frame: Option<&[u8]>) {
         if let Some(place) = self.pipes.iter().position(|(key, _)| *key == link) {
-            self.pipes.swap_remove(place).1.close(farewell);
+            let (_, pipe) = self.pipes.swap_remove(place);
+            pipe.close(fail_frame.map(<[u8]>::to_vec));
         }
     }
 }

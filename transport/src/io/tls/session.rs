@@ -14,7 +14,7 @@ use super::closed;
 use super::failure::Failure;
 use super::plaintext::{RECORD_BYTES, Sink, Source};
 use crate::config::MAX_CHAIN_BYTES;
-use crate::medium::{Done, Medium, PeerIdentity};
+use crate::io::{Completion, Io, PeerIdentity};
 use crate::wire::hello::MAGIC;
 
 /// The size of a read until the peer has proved itself, and has shown that it sends more.
@@ -86,7 +86,7 @@ impl Session {
     }
 
     /// The kernel never had the caller's buffers, so they can go back at once.
-    pub(super) fn cancel(self, socket: SocketId, done: &mut VecDeque<Done>) {
+    pub(super) fn cancel(self, socket: SocketId, done: &mut VecDeque<Completion>) {
         done.extend(
             self.source
                 .map(|source| source.finish(socket, Err(closed()))),
@@ -122,8 +122,8 @@ impl Session {
     pub(super) fn advance(
         &mut self,
         socket: SocketId,
-        wire: &mut impl Medium,
-        done: &mut VecDeque<Done>,
+        wire: &mut impl Io,
+        done: &mut VecDeque<Completion>,
     ) {
         let has_plaintext = self.decrypt();
         if let Some(output) = self.encrypt() {

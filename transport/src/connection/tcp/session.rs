@@ -1,0 +1,362 @@
+//! A link's present connection: one send and one receive at a time, until it is lost.
+//!
+//! A lost connection is closed, and its operations are awaited. The link takes the next connection
+//! only after that, since only then does it know how much it has received.
+
+use std::fmt::Display;
+use std::io;
+use std::net::SocketAddr;
+
+use ringweir_engine::{Segment, Slice, SocketId};
+
+use super::dial::Dialler;
+use super::linger::Lingering;
+use super::{Owner, TcpLinks};
+use crate::connection::carrier::{Carrier, Env};
+use crate::io::Completion;
+use crate::protocol::Fault;
+use crate::store::Key;
+use crate::time::Time;
+use crate::wire::hello::{Hello, Token};
+use crate::{Error, ErrorKind, PeerIdentity};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Open,
+    /// A send failed. The socket is still read, since the peer may have said why.
+    WriteFailed,
+    Closed,
+}
+
+struct Connection {
+    socket: SocketId,
+    state: State,
+    sending: bool,
+    /// The link fell due during the send, and has its turn after it.
+    deferred: bool,
+    receiving: bool,
+}
+
+impl Connection {
+    fn start_receive(&mut self, env: &mut Env, link: Key) {
+        if !self.receiving
+            && let Some(targets) = env.protocol.lend_targets(link)
+        {
+            self.receiving = true;
+            env.io.receive(self.socket, targets);
+        }
+    }
+}
+
+pub(super) enum Side {
+    Dialler(Dialler),
+    /// Holds the peer's next connection while the last one drains.
+    Acceptor(Option<(SocketId, Hello)>),
+}
+
+/// What a TCP link keeps from one connection to the next.
+pub(super) struct TcpSession {
+    connection: Option<Connection>,
+    batch: Vec<Slice>,
+    pub(super) side: Side,
+    pub(super) token: Token,
+    pub(super) epoch: u64,
+    pub(super) address: SocketAddr,
+    pub(super) identity: Option<PeerIdentity>,
+    resumes: bool,
+    /// It has had a connection.
+    pub(super) established: bool,
+    /// When to give up. A new connection lifts it only by delivering something, so that a link
+    /// whose connections all fail at once still ends.
+    pub(super) deadline: Option<Time>,
+    /// Why the last connection or attempt failed.
+    pub(super) last_error: String,
+}
+
+impl TcpSession {
+    pub(super) fn new(side: Side, token: Token, address: SocketAddr) -> TcpSession {
+        TcpSession {
+            connection: None,
+            batch: Vec::with_capacity(64),
+            side,
+            token,
+            epoch: 0,
+            address,
+            identity: None,
+            resumes: false,
+            established: false,
+            deadline: None,
+            last_error: "no answer".to_owned(),
+        }
+    }
+
+    fn is_up(&self) -> bool {
+        self.connection
+            .as_ref()
+            .is_some_and(|connection| connection.state != State::Closed)
+    }
+
+    /// For a completion: a session keeps its connection until every operation has finished.
+    fn connection(&mut self) -> &mut Connection {
+        self.connection.as_mut().expect("it is not yet drained")
+    }
+}
+
+impl Carrier for TcpLinks {
+    /// Starts whichever of a send and a receive is not in flight.
+    fn transmit(&mut self, env: &mut Env, link: Key) -> bool {
+        let Some(session) = self.sessions.get_mut(&link) else {
+            return false;
+        };
+        let connection = session.connection.as_mut();
+        let Some(connection) = connection.filter(|it| it.state == State::Open) else {
+            return true;
+        };
+        connection.deferred = connection.sending;
+        if !connection.sending {
+            if env.protocol.next_batch(link, &mut session.batch) {
+                let batch = std::mem::take(&mut session.batch);
+                if self.io_copies {
+                    let bytes = batch.iter().map(|slice| slice.len()).sum();
+                    env.protocol.count_copy(link, bytes);
+                }
+                connection.sending = true;
+                env.io.send(connection.socket, batch);
+            } else {
+                env.protocol.on_link_idle(link);
+            }
+        }
+        connection.start_receive(env, link);
+        true
+    }
+
+    fn on_silence(&mut self, env: &mut Env, link: Key) {
+        let timeout = env.protocol.settings.heartbeat_timeout;
+        let key = "ringweir.link.heartbeat-timeout";
+        let cause = format_args!("the peer was silent for {timeout:?} ({key})");
+        self.on_connection_lost(env, link, cause);
+    }
+
+    fn hang_up(&mut self, env: &mut Env, link: Key, fail_frame: Option<&[u8]>) {
+        let Some(session) = self.sessions.remove(&link) else {
+            return;
+        };
+        let waiting = match session.side {
+            Side::Dialler(dialler) => dialler.attempt(),
+            Side::Acceptor(next) => {
+                self.accepted.remove(&session.token);
+                next.map(|(socket, _)| socket)
+            }
+        };
+        if let Some(socket) = waiting {
+            self.close(env, socket, true);
+        }
+        match session.connection {
+            Some(connection) if connection.state == State::Open && fail_frame.is_some() => {
+                let lingering = Lingering {
+                    message: fail_frame.map(<[u8]>::to_vec),
+                    sending: connection.sending,
+                    receiving: connection.receiving,
+                };
+                self.linger(env, connection.socket, lingering);
+            }
+            Some(connection) => self.close(env, connection.socket, false),
+            None => {}
+        }
+    }
+}
+
+impl TcpLinks {
+    /// For a link whose socket is listed, or that a caller has just found.
+    pub(super) fn session(&mut self, link: Key) -> &mut TcpSession {
+        self.sessions.get_mut(&link).expect("it has not hung up")
+    }
+
+    /// The link's session, unless the link is over and only its hang-up is to come.
+    pub(super) fn live_session(&mut self, env: &Env, link: Key) -> Option<&mut TcpSession> {
+        env.protocol.peer(link).and(self.sessions.get_mut(&link))
+    }
+
+    /// Makes `socket` the link's connection.
+    pub(super) fn attach(
+        &mut self,
+        env: &mut Env,
+        link: Key,
+        socket: SocketId,
+        theirs: &Hello,
+        resumed: bool,
+    ) {
+        self.owners.insert(socket, Owner::Session(link));
+        let resumes = self.handshake.resumes(theirs);
+        let session = self.session(link);
+        session.connection = Some(Connection {
+            socket,
+            state: State::Open,
+            // An acceptor's welcome is still on its way out.
+            sending: matches!(session.side, Side::Acceptor(_)),
+            deferred: false,
+            receiving: false,
+        });
+        (session.resumes, session.established) = (resumes, true);
+        let address = session.address;
+        let negotiated = self.handshake.negotiate(theirs, address);
+        if let Err(error) = env.protocol.link_up(link, negotiated, resumed) {
+            env.protocol.fail_link(link, error);
+        }
+    }
+
+    pub(super) fn on_session_io(&mut self, env: &mut Env, link: Key, completion: Completion) {
+        match completion {
+            Completion::Sent { result, slices, .. } => {
+                self.on_sent(env, link, result, Some(slices))
+            }
+            Completion::SentBytes { result, .. } => self.on_sent(env, link, result, None),
+            Completion::Received {
+                result, targets, ..
+            } => self.on_received(env, link, result, targets),
+            _ => unreachable!("a session only sends and receives"),
+        }
+    }
+
+    /// `batch` is `None` for the welcome.
+    fn on_sent(
+        &mut self,
+        env: &mut Env,
+        link: Key,
+        result: io::Result<()>,
+        batch: Option<Vec<Slice>>,
+    ) {
+        let session = self.session(link);
+        if std::mem::take(&mut session.connection().deferred) || batch.is_none() {
+            env.protocol.wake_link(link);
+        }
+        if let Some(batch) = batch {
+            session.batch = batch;
+            env.protocol.on_batch_sent(link);
+        }
+        let connection = session.connection();
+        connection.sending = false;
+        match result {
+            _ if connection.state == State::Closed => self.on_drained(env, link),
+            Ok(()) => {}
+            Err(_) if connection.receiving => connection.state = State::WriteFailed,
+            Err(error) => self.on_connection_lost(env, link, error),
+        }
+    }
+
+    fn on_received(
+        &mut self,
+        env: &mut Env,
+        link: Key,
+        result: io::Result<usize>,
+        targets: Vec<Segment>,
+    ) {
+        let session = self.sessions.get_mut(&link).expect("it has not hung up");
+        let connection = session.connection();
+        connection.receiving = false;
+        let bytes = match result {
+            Ok(bytes @ 1..) if connection.state != State::Closed => bytes,
+            result => {
+                env.protocol.take_back_targets(link, targets);
+                return match result {
+                    _ if connection.state == State::Closed => self.on_drained(env, link),
+                    Ok(_) => self.on_connection_lost(env, link, "the peer closed the connection"),
+                    Err(error) => self.on_connection_lost(env, link, error),
+                };
+            }
+        };
+        self.more_to_read |= matches!(&targets[..], [head] if head.spare_len() == 0);
+        if self.io_copies {
+            env.protocol.count_copy(link, bytes);
+        }
+        match env.protocol.on_received(link, targets, bytes) {
+            Ok(()) => connection.start_receive(env, link),
+            Err(Fault::Corrupt) => {
+                env.protocol.counters.checksum_failures.add(1);
+                self.on_connection_lost(env, link, "a checksum did not match");
+            }
+            Err(Fault::Fatal(error)) => env.protocol.fail_link(link, error),
+        }
+    }
+
+    /// Gives up the link's connection, if it has one, and prepares for the next.
+    pub(super) fn on_connection_lost(&mut self, env: &mut Env, link: Key, cause: impl Display) {
+        let Some(session) = self.sessions.get_mut(&link) else {
+            return;
+        };
+        if session.is_up() {
+            session.connection().state = State::Closed;
+            env.io.close(session.connection().socket, true);
+            session.last_error = cause.to_string();
+            let (peer, cause) = (session.address, &session.last_error);
+            tracing::debug!(link = link.stamp, %peer, cause, "connection lost");
+            if env.protocol.is_proved(link) {
+                session.deadline = None;
+            }
+            env.protocol.link_down(link);
+            env.protocol.on_link_idle(link);
+            match env.protocol.settings.resume_timeout {
+                Some(timeout) if session.resumes => {
+                    if let (None, Side::Dialler(dialler)) = (session.deadline, &mut session.side) {
+                        dialler.reset_backoff();
+                    }
+                    let deadline = session.deadline.get_or_insert(env.protocol.now + timeout);
+                    self.timers.set(*deadline, link);
+                }
+                _ => {
+                    let what = format!("the link to {peer} was lost: {cause}. Resumption is off");
+                    env.protocol
+                        .fail_link(link, Error::new(ErrorKind::LinkLost, what));
+                }
+            }
+        }
+        self.on_drained(env, link);
+    }
+
+    /// Goes on to the next connection once the kernel has returned all that the last one had.
+    fn on_drained(&mut self, env: &mut Env, link: Key) {
+        let connection = &mut self.session(link).connection;
+        if let Some(connection) = connection.take_if(|it| !it.sending && !it.receiving) {
+            self.owners.remove(&connection.socket);
+        }
+        let session = self.live_session(env, link);
+        let Some(session) = session.filter(|session| session.connection.is_none()) else {
+            return;
+        };
+        match &mut session.side {
+            Side::Dialler(_) => self.dial_later(env, link),
+            Side::Acceptor(next) => {
+                if let Some((socket, hello)) = next.take() {
+                    self.welcome(env, link, socket, &hello);
+                }
+            }
+        }
+    }
+
+    pub(super) fn on_session_deadline(&mut self, env: &mut Env, link: Key) {
+        let (now, settings) = (env.protocol.now, &env.protocol.settings);
+        let Some(session) = self.live_session(env, link).filter(|it| !it.is_up()) else {
+            return;
+        };
+        if session.deadline.is_none_or(|deadline| now < deadline) {
+            return self.on_dial_deadline(env, link);
+        }
+        let (address, cause) = (session.address, &session.last_error);
+        let error = if session.established {
+            let timeout = settings.resume_timeout.unwrap_or_default();
+            let message = format!(
+                "the link to {address} was lost, and not resumed within {timeout:?} \
+                 (ringweir.link.resume-timeout): {cause}"
+            );
+            Error::new(ErrorKind::LinkLost, message)
+        } else {
+            let timeout = settings.connect_timeout;
+            let message = format!(
+                "cannot reach {address} within {timeout:?} (ringweir.link.connect-timeout): \
+                 {cause}. Check the address, and that the peer listens there"
+            );
+            Error::new(ErrorKind::Unreachable, message)
+        };
+        env.protocol.fail_link(link, error);
+    }
+}
