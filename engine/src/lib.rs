@@ -14,6 +14,7 @@ pub use memory::{
     Appender, Arena, ArenaError, Follower, Insufficient, PoolCounts, PoolId, Pools, Segment, Slice,
     Slot,
 };
+pub use process::Process;
 pub use reactor::{
     Completion, Driver, DriverError, IoCounts, Mode, Reactor, ReactorOptions, SocketId, ZeroCopy,
 };

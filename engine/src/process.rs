@@ -14,13 +14,15 @@ extern "C" fn count_fork() {
     FORKS.fetch_add(1, Relaxed);
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Process {
+/// The process that a value was made in.
+#[derive(Clone, Copy, Debug)]
+pub struct Process {
     forks: u32,
 }
 
 impl Process {
-    pub(crate) fn current() -> Self {
+    /// The calling process.
+    pub fn current() -> Self {
         static COUNTING: Once = Once::new();
         COUNTING.call_once(|| {
             // SAFETY: the handler only adds to an atomic, which a new child may do.
@@ -31,8 +33,9 @@ impl Process {
         Self { forks }
     }
 
+    /// False in a forked child of that process. It costs one load.
     #[inline]
-    pub(crate) fn is_current(self) -> bool {
+    pub fn is_current(self) -> bool {
         self.forks == FORKS.load(Relaxed)
     }
 }
