@@ -91,6 +91,8 @@ mod protocol;
 mod sim;
 mod store;
 mod time;
+#[cfg(test)]
+mod trace;
 mod wire;
 
 pub use ringweir_engine::Slot;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use ringweir_engine::{Arena, Driver, Mode, Reactor, ReactorOptions, host};
+use ringweir_engine::{Arena, Driver, Mode, Pools, Reactor, ReactorOptions, host};
 
 use crate::config::Settings;
 use crate::connection::{Connections, CoreSlots};
@@ -14,7 +14,7 @@ use crate::metrics::Metrics;
 #[cfg(feature = "prometheus")]
 use crate::metrics::MetricsServer;
 use crate::metrics::registry::Registry;
-use crate::protocol::Protocol;
+use crate::protocol::{Context, Protocol};
 use crate::time::Time;
 use crate::wire::hello::Token;
 use crate::{Config, Core, CoreIndex, DriverChoice, DriverMode, Error, ErrorKind, ZeroCopy};
@@ -66,7 +66,15 @@ impl NodeState {
     }
 
     pub(crate) fn core(&self, index: CoreIndex, io: Box<dyn Io>, spin: Duration) -> Core {
-        let protocol = Protocol::new(self, index, io.now());
+        let slot = &self.slots[index];
+        let protocol = Protocol::new(Context::new(
+            index,
+            io.now(),
+            self.settings.clone(),
+            slot.counters.clone(),
+            self.registry.clone(),
+            Pools::new(&self.arena, slot.mailbox.waker().clone()),
+        ));
         let connections = Connections::new(io, &protocol, self.id, &self.slots);
         Core::new(connections, protocol, self.slots.clone(), spin)
     }

@@ -9,11 +9,16 @@ use ringweir_engine::{Slice, Waker};
 
 use super::carrier::{Carrier, Env};
 use super::mailbox::{CoreSlots, Mail};
-use crate::protocol::{Fault, MAX_LOCAL_FRAMES, Peer, Protocol, Terms};
+use crate::protocol::{Carriage, MAX_LOCAL_FRAMES, Negotiated, Peer, Protocol};
 use crate::store::Key;
-use crate::wire::head;
+use crate::wire::head::{self, Fault};
 use crate::{CoreIndex, Error, ErrorKind, Event};
 
+const CARRIAGE: Carriage = Carriage {
+    by_reference: true,
+    replays: false,
+    needs_heartbeat: false,
+};
 const CAPACITY: usize = 4 * MAX_LOCAL_FRAMES;
 
 /// A batch's payloads go first, so that a head is whole as soon as it is seen.
@@ -140,17 +145,17 @@ impl LocalLinks {
     }
 
     pub(super) fn connect(&mut self, protocol: &mut Protocol, to: CoreIndex) -> Result<Key, Error> {
-        let from = protocol.index;
+        let from = protocol.cx.index;
         let (ours, end) = PipeEnd::pair(
             self.slots[from].mailbox.waker().clone(),
             self.slots.get(to)?.mailbox.waker().clone(),
         );
-        let link = protocol.add_link(Peer::Local(to))?;
+        let link = protocol.add_link(Peer::Local(to), CARRIAGE)?;
         self.attach(protocol, link, ours);
         let mail = Box::new(Mail::Pipe { end, from });
         if self.slots[to].mailbox.post(mail).is_ok() {
-            let link = protocol.link_id(link);
-            protocol.raise(Event::Connected { link });
+            let link = protocol.cx.link_id(link);
+            protocol.cx.events.push(Event::Connected { link });
         } else {
             let message =
                 format!("core {to} has too many new links waiting. Start it, and poll it");
@@ -160,21 +165,21 @@ impl LocalLinks {
     }
 
     pub(super) fn accept(&mut self, protocol: &mut Protocol, end: PipeEnd, from: CoreIndex) {
-        match protocol.add_link(Peer::Local(from)) {
+        match protocol.add_link(Peer::Local(from), CARRIAGE) {
             Ok(link) => {
                 self.attach(protocol, link, end);
-                let link = protocol.link_id(link);
-                protocol.raise(Event::Accepted { link });
+                let link = protocol.cx.link_id(link);
+                protocol.cx.events.push(Event::Accepted { link });
             }
-            Err(error) => end.close(Some(head::farewell(&error.to_string(), 0, false))),
+            Err(error) => end.close(Some(head::fail(&error.to_string(), 0, false))),
         }
     }
 
     fn attach(&mut self, protocol: &mut Protocol, link: Key, end: PipeEnd) {
-        let negotiated = Terms {
+        let negotiated = Negotiated {
             address: None,
             peer_position: 0,
-            peer_head_bytes: protocol.head_limit(),
+            peer_head_bytes: protocol.cx.links.head_limit(),
             checksums: false,
         };
         protocol
@@ -186,7 +191,7 @@ impl LocalLinks {
     pub(super) fn receive(&mut self, protocol: &mut Protocol) {
         for (link, pipe) in &mut self.pipes {
             match pipe.read(protocol, *link) {
-                Ok(()) if pipe.blocked => protocol.wake_link(*link),
+                Ok(()) if pipe.blocked => protocol.cx.links.wake(*link),
                 Ok(()) => {}
                 Err(Fault::Fatal(error)) => protocol.fail_link(*link, error),
                 Err(Fault::Corrupt) => unreachable!("a batch within a node is whole"),

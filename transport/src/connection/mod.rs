@@ -24,7 +24,7 @@ pub(crate) use self::mailbox::CoreSlots;
 use self::mailbox::Mail;
 use self::tcp::TcpLinks;
 use crate::io::Io;
-use crate::protocol::{Order, Protocol};
+use crate::protocol::{Action, Protocol};
 use crate::store::Key;
 use crate::time::Time;
 use crate::wire::hello::Token;
@@ -84,17 +84,17 @@ impl Connections {
     pub(crate) fn transmit(&mut self, protocol: &mut Protocol) {
         let (mut env, mut carriers) = self.carriers(protocol);
         while env.protocol.has_output() {
-            while let Some(order) = env.protocol.next_order() {
+            while let Some(action) = env.protocol.next_action() {
                 for carrier in &mut carriers {
-                    match &order {
-                        Order::Reset { link } => carrier.on_silence(&mut env, *link),
-                        Order::Hangup { link, farewell } => {
-                            carrier.hang_up(&mut env, *link, farewell.as_deref())
+                    match &action {
+                        Action::Reset { link } => carrier.on_silence(&mut env, *link),
+                        Action::Hangup { link, fail_frame } => {
+                            carrier.hang_up(&mut env, *link, fail_frame.as_deref())
                         }
                     }
                 }
             }
-            while let Some(link) = env.protocol.next_due_link() {
+            while let Some(link) = env.protocol.cx.links.next_due() {
                 for carrier in &mut carriers {
                     if carrier.transmit(&mut env, link) {
                         break;
@@ -132,7 +132,7 @@ impl Connections {
 
     /// Takes in what other cores have left for this one.
     pub(crate) fn on_wake(&mut self, protocol: &mut Protocol, slots: &CoreSlots) {
-        let mailbox = &slots[protocol.index].mailbox;
+        let mailbox = &slots[protocol.cx.index].mailbox;
         let mut env = Env::new(&mut *self.io, protocol);
         while let Some(mail) = mailbox.take() {
             match *mail {

@@ -17,7 +17,7 @@ use crate::{Error, Refused};
 pub struct Buffer {
     segment: Segment,
     /// The channel that it counts against.
-    lender: Key,
+    charged: Key,
 }
 
 /// A [`Buffer`] that was refused, handed back.
@@ -45,9 +45,9 @@ impl Core {
     /// As for [`claim`](Self::claim).
     pub fn buffer(&mut self, route: impl Into<Route>) -> Result<Buffer, Refused> {
         let route = route.into();
-        self.protocol().own(route.core)?;
-        let (segment, lender) = self.protocol().lend_segment(route.target)?;
-        Ok(Buffer { segment, lender })
+        let (send, cx) = self.protocol.senders(route.core)?;
+        let (segment, charged) = send.take_buffer(cx, route.target)?;
+        Ok(Buffer { segment, charged })
     }
 
     /// Sends what was written to `buffer` as one record, with no copy. It uses a whole credit.
@@ -61,11 +61,10 @@ impl Core {
         route: impl Into<Route>,
         mut buffer: Buffer,
     ) -> Result<(), Unsent> {
-        let (route, protocol) = (route.into(), self.protocol());
-        protocol
-            .own(route.core)
-            .and_then(|()| {
-                protocol.send_lent(route.target, buffer.lender, buffer.len(), || {
+        let route = route.into();
+        (self.protocol.senders(route.core))
+            .and_then(|(send, cx)| {
+                send.send_buffer(cx, route.target, buffer.charged, buffer.len(), || {
                     std::mem::take(&mut buffer.segment).freeze()
                 })
             })

@@ -7,7 +7,7 @@ use std::{fmt, mem};
 use ringweir_engine::Slice;
 
 use super::{Chunk, Core, DropList, Dropped, Record, named};
-use crate::protocol::{Protocol, Reading};
+use crate::protocol::{Context, Protocol, Reading, Receivers};
 use crate::store::Key;
 use crate::wire::RECORD_PREFIX;
 use crate::wire::frame::Form;
@@ -94,7 +94,13 @@ impl Cursor {
         let (mut rest, read) = (mem::take(&mut self.bytes), mem::take(&mut self.offset));
         if self.records > 0 || !rest.is_empty() {
             rest.advance(read);
-            protocol.put_back(self.channel.key, rest, mem::take(&mut self.records), read);
+            protocol.recv.put_back(
+                &mut protocol.cx,
+                self.channel.key,
+                rest,
+                mem::take(&mut self.records),
+                read,
+            );
         }
     }
 }
@@ -121,8 +127,8 @@ impl Core {
         &mut self,
         channels: impl IntoIterator<Item = (LinkId, impl AsRef<str>)>,
     ) -> Result<Gate, Error> {
-        let protocol = self.refresh();
-        let (core, (key, channels)) = (protocol.id, protocol.add_gate(named(channels))?);
+        let Protocol { cx, recv, .. } = self.refresh();
+        let (core, (key, channels)) = (cx.id, recv.add_gate(cx, named(channels))?);
         let channel = InChannel {
             key: Key::NONE,
             core,
@@ -173,7 +179,7 @@ impl Gate {
     /// If `core` is not the gate's.
     #[inline(always)]
     pub fn read(&mut self, core: &mut Core) -> Result<Option<Item<'_>>, Error> {
-        if self.cursor.stamp == core.protocol().read_stamp
+        if self.cursor.stamp == core.protocol().recv.read_stamp
             && let Some(range) = self.cursor.next_record()
         {
             return Ok(Some(Item::Record(self.cursor.record(range))));
@@ -184,15 +190,15 @@ impl Gate {
     #[inline(never)]
     fn read_next_piece(&mut self, protocol: &mut Protocol) -> Result<Option<Item<'_>>, Error> {
         let core = self.id.core;
-        protocol.own(core)?;
+        protocol.cx.check_core(core)?;
         let cursor = &mut self.cursor;
         loop {
-            if cursor.stamp == protocol.read_stamp && cursor.offset < cursor.bytes.len() {
+            if cursor.stamp == protocol.recv.read_stamp && cursor.offset < cursor.bytes.len() {
                 cursor.offset = cursor.bytes.len();
                 protocol.on_malformed_records(cursor.channel.key);
             }
             cursor.put_back(protocol);
-            let Some(reading) = protocol.next_reading(self.id.key) else {
+            let Some(reading) = protocol.recv.next_reading(&mut protocol.cx, self.id.key) else {
                 return Ok(None);
             };
             return Ok(Some(match reading {
@@ -203,7 +209,7 @@ impl Gate {
                     form,
                 } => {
                     (cursor.channel.key, cursor.index, cursor.stamp) =
-                        (channel, index, protocol.read_stamp);
+                        (channel, index, protocol.recv.read_stamp);
                     (cursor.bytes, cursor.form) = (bytes, form);
                     if form == Form::Packed {
                         let Some(range) = cursor.next_record() else {
@@ -258,7 +264,9 @@ impl Gate {
         while cursor.next_record().is_some() {}
         let (mut piece, len) = (mem::take(&mut cursor.bytes), mem::take(&mut cursor.offset));
         let (channel, records) = (cursor.channel.key, mem::take(&mut cursor.records));
-        protocol.put_back(channel, Slice::default(), records, len);
+        protocol
+            .recv
+            .put_back(&mut protocol.cx, channel, Slice::default(), records, len);
         if len < piece.len() {
             piece.truncate(len);
             protocol.on_malformed_records(channel);
@@ -279,10 +287,9 @@ impl Gate {
         link: LinkId,
         name: impl AsRef<str>,
     ) -> Result<InChannel, Error> {
-        let protocol = core.refresh();
-        protocol.own(self.id.core)?;
+        let (recv, cx) = core.refresh().receivers(self.id.core)?;
         let channel = InChannel {
-            key: protocol.join_gate(self.id.key, link, name.as_ref().into())?,
+            key: recv.join(cx, self.id.key, link, name.as_ref().into())?,
             core: self.id.core,
         };
         self.channels.push(channel);
@@ -294,7 +301,8 @@ impl Gate {
     /// # Errors
     /// If `core` or `channel` is not the gate's.
     pub fn leave(&mut self, core: &mut Core, channel: InChannel) -> Result<(), Error> {
-        self.let_go_of(core, channel)?.leave_gate(channel.key);
+        let (recv, cx) = self.stop_reading(core, channel)?;
+        recv.leave(cx, channel.key);
         self.channels.retain(|member| *member != channel);
         Ok(())
     }
@@ -305,12 +313,13 @@ impl Gate {
     /// If `core` or `channel` is not the gate's, or channels have no exclusive segment: a paused
     /// one could then hold all that the others have.
     pub fn pause(&mut self, core: &mut Core, channel: InChannel) -> Result<(), Error> {
-        if core.protocol().settings.exclusive == 0 {
+        if core.protocol().cx.settings.exclusive == 0 {
             return Err(Error::usage(
                 "cannot pause a channel while taskmanager.network.memory.buffers-per-channel is 0. Raise it",
             ));
         }
-        self.let_go_of(core, channel)?.set_paused(channel.key, true);
+        let (recv, cx) = self.stop_reading(core, channel)?;
+        recv.set_paused(cx, channel.key, true);
         Ok(())
     }
 
@@ -319,8 +328,8 @@ impl Gate {
     /// # Errors
     /// If `core` or `channel` is not the gate's.
     pub fn resume(&mut self, core: &mut Core, channel: InChannel) -> Result<(), Error> {
-        self.let_go_of(core, channel)?
-            .set_paused(channel.key, false);
+        let (recv, cx) = self.stop_reading(core, channel)?;
+        recv.set_paused(cx, channel.key, false);
         Ok(())
     }
 
@@ -329,8 +338,8 @@ impl Gate {
     /// # Errors
     /// If `core` is not the gate's, or no barrier is aligned.
     pub fn resume_barrier(&mut self, core: &mut Core) -> Result<(), Error> {
-        core.protocol().own(self.id.core)?;
-        let resumed = core.protocol().resume_barrier(self.id.key);
+        let (recv, cx) = core.protocol.receivers(self.id.core)?;
+        let resumed = recv.resume_barrier(cx, self.id.key);
         resumed.then_some(()).ok_or_else(|| {
             Error::usage("no barrier is aligned. Read the gate until Item::BarrierAligned")
         })
@@ -341,20 +350,20 @@ impl Gate {
     /// # Errors
     /// If `core` is not the gate's.
     pub fn cancel_barrier(&mut self, core: &mut Core, number: u64) -> Result<(), Error> {
-        core.protocol().own(self.id.core)?;
-        core.protocol().cancel_barrier(self.id.key, number);
+        let (recv, cx) = core.protocol.receivers(self.id.core)?;
+        recv.cancel_barrier(cx, self.id.key, number);
         Ok(())
     }
 
     /// Checks that `channel` is the gate's, and stops in the middle of its piece if that is open.
-    fn let_go_of<'c>(
+    fn stop_reading<'c>(
         &mut self,
         core: &'c mut Core,
         channel: InChannel,
-    ) -> Result<&'c mut Protocol, Error> {
+    ) -> Result<(&'c mut Receivers, &'c mut Context), Error> {
         let protocol = core.protocol();
-        protocol.own(self.id.core)?;
-        if !protocol.is_member(self.id.key, channel.key) {
+        protocol.cx.check_core(self.id.core)?;
+        if !protocol.recv.is_member(self.id.key, channel.key) {
             return Err(Error::usage(
                 "the channel is not in this gate: it has ended, or belongs to another",
             ));
@@ -362,7 +371,7 @@ impl Gate {
         if self.cursor.channel == channel {
             self.cursor.put_back(protocol);
         }
-        Ok(protocol)
+        Ok((&mut protocol.recv, &mut protocol.cx))
     }
 }
 

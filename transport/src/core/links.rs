@@ -41,7 +41,7 @@ impl Core {
     pub fn connect(&mut self, peer: impl Into<Dial>) -> Result<LinkId, Error> {
         self.refresh();
         let link = self.connections.dial(&mut self.protocol, peer.into())?;
-        Ok(self.protocol().link_id(link))
+        Ok(self.protocol().cx.link_id(link))
     }
 
     /// Starts a link to a core of this node, or to this core itself. It hands segments over with no
@@ -54,7 +54,7 @@ impl Core {
         let link = self
             .connections
             .connect_local(&mut self.protocol, core.into())?;
-        Ok(self.protocol().link_id(link))
+        Ok(self.protocol().cx.link_id(link))
     }
 
     /// Closes a link once all that both ends have queued is delivered.
@@ -68,8 +68,8 @@ impl Core {
     /// If the link is another core's.
     pub fn close(&mut self, link: LinkId) -> Result<(), Error> {
         let protocol = self.refresh();
-        protocol.own(link.core)?;
-        if protocol.peer(link.key).is_some() {
+        protocol.cx.check_core(link.core)?;
+        if protocol.cx.links.peer(link.key).is_some() {
             protocol.close_link(link.key);
         }
         Ok(())
@@ -81,7 +81,7 @@ impl Core {
     /// If the link is another core's.
     pub fn abort_link(&mut self, link: LinkId, reason: &str) -> Result<(), Error> {
         let protocol = self.refresh();
-        protocol.own(link.core)?;
+        protocol.cx.check_core(link.core)?;
         protocol.fail_link(link.key, Error::new(ErrorKind::Aborted, reason));
         Ok(())
     }
@@ -106,16 +106,19 @@ impl Core {
 
     fn refuse(&mut self, link: LinkId, end: Direction, name: &str) -> Result<(), Error> {
         let protocol = self.protocol();
-        protocol.own(link.core)?;
-        if protocol.peer(link.key).is_some() {
-            protocol.decline(link.key, end, name, Ending::Refused);
+        protocol.cx.check_core(link.core)?;
+        if protocol.cx.links.peer(link.key).is_some() {
+            protocol
+                .cx
+                .links
+                .decline(link.key, end, name, Ending::Refused);
         }
         Ok(())
     }
 
     /// The far end of a live link that goes over TCP.
     pub fn peer_address(&self, link: LinkId) -> Option<SocketAddr> {
-        if let Peer::Remote(address) = self.protocol.peer(link.key)? {
+        if let Peer::Remote(address) = self.protocol.cx.links.peer(link.key)? {
             Some(address)
         } else {
             None
@@ -124,7 +127,7 @@ impl Core {
 
     /// The far end of a live link within the node.
     pub fn peer_core(&self, link: LinkId) -> Option<CoreIndex> {
-        if let Peer::Local(core) = self.protocol.peer(link.key)? {
+        if let Peer::Local(core) = self.protocol.cx.links.peer(link.key)? {
             Some(core)
         } else {
             None

@@ -76,7 +76,7 @@ impl Core {
         slots: CoreSlots,
         spin: Duration,
     ) -> Core {
-        let waker = slots[protocol.index].mailbox.waker().clone();
+        let waker = slots[protocol.cx.index].mailbox.waker().clone();
         // A new core reads its mailbox, since the slot's last holder may have left mail unread.
         waker.wake();
         Core {
@@ -94,12 +94,12 @@ impl Core {
 
     /// This core's place in its node.
     pub fn index(&self) -> CoreIndex {
-        self.protocol.index
+        self.protocol.cx.index
     }
 
     /// The size of a segment, and so of the largest record that is read in one piece.
     pub fn segment_bytes(&self) -> usize {
-        self.protocol.settings.segment_bytes
+        self.protocol.cx.settings.segment_bytes
     }
 
     #[inline(always)]
@@ -109,7 +109,7 @@ impl Core {
 
     /// The protocol, brought up to date for a call that sets deadlines or takes names and segments.
     fn refresh(&mut self) -> &mut Protocol {
-        self.protocol.now = self.connections.io.now();
+        self.protocol.cx.now = self.connections.io.now();
         self.reap_dropped();
         self.protocol().reclaim();
         self.protocol()
@@ -118,11 +118,11 @@ impl Core {
     #[inline]
     fn reap_dropped(&mut self) {
         while let Some(dropped) = self.dropped.borrow_mut().pop() {
-            let protocol = &mut self.protocol;
+            let Protocol { cx, send, recv } = &mut self.protocol;
             match dropped {
-                Dropped::Partition(key) => protocol.drop_partition(key),
-                Dropped::Gate(key) => protocol.drop_gate(key),
-                Dropped::LargeRecord(key) => protocol.abort(key, Ending::Aborted),
+                Dropped::Partition(key) => send.drop_partition(cx, key),
+                Dropped::Gate(key) => recv.drop_gate(cx, key),
+                Dropped::LargeRecord(key) => send.abort(cx, key, Ending::Aborted),
             }
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Core, DropList, Dropped, named};
 use crate::policy::key_groups;
-use crate::protocol::Target;
+use crate::protocol::{Protocol, Target};
 use crate::wire::frame::Ending;
 use crate::{Error, LinkId, OutChannel, PartitionId, Refused};
 
@@ -60,8 +60,8 @@ impl Core {
         &mut self,
         channels: impl IntoIterator<Item = (LinkId, impl AsRef<str>)>,
     ) -> Result<Partition, Error> {
-        let protocol = self.refresh();
-        let (core, (key, channels)) = (protocol.id, protocol.add_partition(named(channels))?);
+        let Protocol { cx, send, .. } = self.refresh();
+        let (core, (key, channels)) = (cx.id, send.add_partition(cx, named(channels))?);
         Ok(Partition {
             id: PartitionId { key, core },
             channels: channels
@@ -191,8 +191,8 @@ impl Partition {
     /// # Errors
     /// If `core` is not the partition's.
     pub fn set_lag_limit(&self, core: &mut Core, limit: Option<Duration>) -> Result<(), Error> {
-        core.protocol().own(self.id.core)?;
-        core.protocol().set_lag_limit(self.id.key, limit);
+        let (send, _) = core.protocol.senders(self.id.core)?;
+        send.partitions[self.id.key].lag_limit = limit;
         Ok(())
     }
 
@@ -206,10 +206,9 @@ impl Partition {
         link: LinkId,
         name: impl AsRef<str>,
     ) -> Result<OutChannel, Error> {
-        let protocol = core.refresh();
-        protocol.own(self.id.core)?;
+        let (send, cx) = core.refresh().senders(self.id.core)?;
         let channel = OutChannel {
-            key: protocol.join_partition(self.id.key, link, name.as_ref().into())?,
+            key: send.join(cx, self.id.key, link, name.as_ref().into())?,
             core: self.id.core,
         };
         self.channels.push(channel);
@@ -221,11 +220,11 @@ impl Partition {
     /// # Errors
     /// If `core` or `channel` is not the partition's.
     pub fn leave(&mut self, core: &mut Core, channel: OutChannel) -> Result<(), Error> {
-        core.protocol().own(self.id.core)?;
+        let (send, cx) = core.protocol.senders(self.id.core)?;
         let place = self.channels.iter().position(|member| *member == channel);
         self.channels
             .remove(place.ok_or_else(|| Error::usage("the channel is not in this partition"))?);
-        core.protocol().abort(channel.key, Ending::Aborted);
+        send.abort(cx, channel.key, Ending::Aborted);
         Ok(())
     }
 
@@ -235,8 +234,8 @@ impl Partition {
     /// # Errors
     /// If `number` is not above the last, or a channel holds eight barriers already.
     pub fn barrier(&self, core: &mut Core, number: u64) -> Result<(), Refused> {
-        core.protocol().own(self.id.core)?;
-        core.protocol().barrier(self.id.key, number)
+        let (send, cx) = core.protocol.senders(self.id.core)?;
+        send.barrier(cx, self.id.key, number)
     }
 
     /// Tells the gates to give up the aligned barrier `number`, and all before it.
@@ -244,9 +243,8 @@ impl Partition {
     /// # Errors
     /// If `core` is not the partition's.
     pub fn cancel_barrier(&self, core: &mut Core, number: u64) -> Result<(), Error> {
-        core.protocol().own(self.id.core)?;
-        core.protocol()
-            .cancel_barrier_downstream(self.id.key, number);
+        let (send, cx) = core.protocol.senders(self.id.core)?;
+        send.cancel_barrier(cx, self.id.key, number);
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use ringweir_engine::{Segment, Slice};
 
 use super::{Core, Gate, Item};
 use crate::config::Settings;
+use crate::protocol::Protocol;
 use crate::wire::frame::Form;
 use crate::{ChannelEvent, Direction, Error, LinkId, OutChannel, Refused};
 
@@ -28,9 +29,11 @@ impl Core {
             match gate.read(self).expect("the gate is this core's")? {
                 Item::Record(_) => {}
                 // The reader copies every chunk.
-                Item::Chunk(chunk) => self
-                    .protocol()
-                    .count_gather(chunk.channel().key, chunk.len()),
+                Item::Chunk(chunk) => (self.protocol.recv).count_gather(
+                    &self.protocol.cx,
+                    chunk.channel().key,
+                    chunk.len(),
+                ),
                 Item::Event { event, .. } => break Piece::Event(event),
                 Item::BarrierAligned(number) => {
                     gate.resume_barrier(self).expect("the barrier is aligned");
@@ -51,7 +54,7 @@ impl Core {
         channel: OutChannel,
         unused: u32,
     ) -> Result<(Segment, u32), Refused> {
-        self.protocol().lend_ahead(channel.key, unused)
+        (self.protocol.send).prefetch_for_writer(&mut self.protocol.cx, channel.key, unused)
     }
 
     /// Queues records from a lent segment. `first` says that they are the first from it.
@@ -63,22 +66,23 @@ impl Core {
         records: u32,
         first: bool,
     ) {
-        (self.protocol()).queue_lent(channel.key, bytes, form, records, first);
+        let Protocol { cx, send, .. } = &mut self.protocol;
+        send.queue_from_writer(cx, channel.key, (bytes, form, records), first);
     }
 
     /// The writer has released its segment, so the receiver can release its own.
     pub(crate) fn seal_lent(&mut self, channel: OutChannel) {
-        self.protocol().seal_lent(channel.key);
+        (self.protocol.send).seal_for_writer(&mut self.protocol.cx, channel.key);
     }
 
     /// Counts, in the metrics, payload that a handle has copied.
     pub(crate) fn count_copy(&mut self, link: LinkId, bytes: usize) {
-        self.protocol().count_copy(link.key, bytes);
+        self.protocol().cx.links.count_copy(link.key, bytes);
     }
 
     /// Whether the peer has declared `name` and waits for this side's `end` of it.
     pub(crate) fn is_offered(&self, link: LinkId, end: Direction, name: &str) -> bool {
-        self.protocol.is_on_offer(link.key, end, name)
+        self.protocol.cx.links.is_offered(link.key, end, name)
     }
 
     /// Breaks a link, and reports `error` as the cause.
@@ -87,6 +91,6 @@ impl Core {
     }
 
     pub(crate) fn settings(&self) -> &Settings {
-        &self.protocol.settings
+        &self.protocol.cx.settings
     }
 }

@@ -63,7 +63,10 @@ impl Core {
     #[inline]
     pub fn poll(&mut self, wait: Wait) -> Result<(), Error> {
         let protocol = &self.protocol;
-        if wait == Wait::Spin && !protocol.hurry && self.hold_back.skips(protocol.written) {
+        if wait == Wait::Spin
+            && !protocol.cx.flush_now
+            && self.hold_back.skips(protocol.send.written)
+        {
             return Ok(());
         }
         self.poll_for(wait, None)
@@ -88,7 +91,7 @@ impl Core {
     /// As for [`poll`](Self::poll).
     pub fn flush(&mut self) -> Result<(), Error> {
         self.drain_wakeups();
-        self.protocol.flush_all();
+        self.protocol.send.flush_all(&mut self.protocol.cx);
         self.send_due();
         self.poll_io(Some(Duration::ZERO))
     }
@@ -96,11 +99,10 @@ impl Core {
     /// The oldest event that has not been taken.
     #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
-        if self.protocol.has_events() {
-            self.protocol.next_event()
-        } else {
-            None
+        if self.protocol.cx.events.is_empty() {
+            return None;
         }
+        self.protocol.next_event()
     }
 
     /// A handle with which other threads end this core's wait.
@@ -133,9 +135,9 @@ impl Core {
     fn poll_for(&mut self, wait: Wait, timeout: Option<Duration>) -> Result<(), Error> {
         self.drain_wakeups();
         let protocol = &self.protocol;
-        let start = protocol.now;
+        let start = protocol.cx.now;
         if wait == Wait::Spin {
-            let held = self.hold_back.holds(protocol.written, start) && !protocol.hurry;
+            let held = self.hold_back.holds(protocol.send.written, start) && !protocol.cx.flush_now;
             if !held {
                 self.send_due();
             }
@@ -152,10 +154,10 @@ impl Core {
         } else {
             start
         };
-        while self.protocol.now < spin_end {
+        while self.protocol.cx.now < spin_end {
             self.send_due();
             self.poll_io(Some(Duration::ZERO))?;
-            if self.protocol.has_events() {
+            if !self.protocol.cx.events.is_empty() {
                 return Ok(());
             }
             self.drain_wakeups();
@@ -167,7 +169,7 @@ impl Core {
     /// Reads the clock, and takes in what the user and other threads have left.
     #[inline]
     fn drain_wakeups(&mut self) {
-        self.protocol.now = self.connections.io.now();
+        self.protocol.cx.now = self.connections.io.now();
         if self.waker.take() {
             self.on_wake();
         }
@@ -178,7 +180,7 @@ impl Core {
     fn on_wake(&mut self) {
         let woken = &self.slots[self.index()].woken;
         if woken.load(Ordering::Relaxed) && woken.swap(false, Ordering::AcqRel) {
-            self.protocol.raise_woken();
+            self.protocol.cx.events.push_woken();
         }
         self.connections.on_wake(&mut self.protocol, &self.slots);
     }
@@ -186,34 +188,34 @@ impl Core {
     #[inline]
     fn send_due(&mut self) {
         let protocol = &mut self.protocol;
-        protocol.hurry = false;
-        if protocol.has_unflushed() {
-            protocol.flush_due();
+        protocol.cx.flush_now = false;
+        if !protocol.send.unflushed.is_empty() {
+            protocol.send.flush_due(&mut protocol.cx);
         }
         if protocol.has_output() {
-            self.hold_back.on_send(protocol.now);
+            self.hold_back.on_send(protocol.cx.now);
             self.connections.transmit(protocol);
         }
     }
 
     /// Sends all that is held back, and returns how long the core may sleep.
     fn prepare_to_sleep(&mut self, end: Time) -> Option<Duration> {
-        self.hold_back.on_rest(self.protocol.written);
-        self.protocol.release_held_credit();
+        self.hold_back.on_rest(self.protocol.send.written);
+        self.protocol.cx.links.release_held_credit();
         self.send_due();
         // Sending can free segments, and those may be what another channel or core waits for.
         while self.protocol.reclaim() {
-            self.protocol.release_held_credit();
+            self.protocol.cx.links.release_held_credit();
             self.send_due();
         }
         let protocol = &self.protocol;
-        let end = if protocol.has_events() {
-            protocol.now
+        let end = if !protocol.cx.events.is_empty() {
+            protocol.cx.now
         } else {
             let deadlines = [protocol.next_deadline(), self.connections.next_deadline()];
             deadlines.into_iter().flatten().fold(end, Time::min)
         };
-        (end != NEVER).then(|| end - protocol.now)
+        (end != NEVER).then(|| end - protocol.cx.now)
     }
 
     /// Timers run after completions, so that a core that was away hears its peers before it
@@ -222,7 +224,7 @@ impl Core {
         self.connections.io.poll(wait).map_err(failed)?;
         let slept = wait != Some(Duration::ZERO);
         if slept {
-            self.protocol.counters.sleeps.add(1);
+            self.protocol.cx.counters.sleeps.add(1);
             self.drain_wakeups();
         }
         if self.connections.complete(&mut self.protocol) || slept {
@@ -240,7 +242,7 @@ impl Core {
     }
 
     fn publish_counts(&self) {
-        let (counts, counters) = (self.connections.io.counts(), &self.protocol.counters);
+        let (counts, counters) = (self.connections.io.counts(), &self.protocol.cx.counters);
         counters.syscalls.set(counts.syscalls);
         counters.fixed_bytes.set(counts.fixed_bytes);
         counters.zero_copy_bytes.set(counts.zero_copy_bytes);
@@ -252,9 +254,9 @@ impl Core {
     #[cfg(debug_assertions)]
     fn check_invariants(&mut self) {
         self.turns += 1;
-        if self.turns as usize > self.protocol.size() / 4 {
+        if self.turns as usize > crate::protocol::inspect::size(&self.protocol) / 4 {
             self.turns = 0;
-            self.protocol.check_invariants();
+            crate::protocol::inspect::check_invariants(&self.protocol);
         }
     }
 }

@@ -67,7 +67,7 @@ impl Chunk<'_> {
     /// in the metrics. No record grows past `ringweir.limits.record-size`.
     pub fn gather(&self, core: &Core, record: &mut Vec<u8>) -> bool {
         record.extend_from_slice(&self.piece);
-        core.protocol.count_gather(self.channel().key, self.len());
+        (core.protocol.recv).count_gather(&core.protocol.cx, self.channel().key, self.len());
         self.is_last
     }
 }

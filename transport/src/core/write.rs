@@ -6,6 +6,7 @@ use bytes::BufMut;
 use ringweir_engine::Slot;
 
 use super::{Core, DropList, Dropped, OwnedRecord, Route};
+use crate::protocol::Protocol;
 use crate::wire::frame::Ending;
 use crate::{ChannelEvent, Error, OutChannel, Refused};
 
@@ -30,7 +31,8 @@ impl Core {
     #[inline(always)]
     pub fn claim(&mut self, route: impl Into<Route>, len: usize) -> Result<Slot<'_>, Refused> {
         let route = route.into();
-        self.protocol().claim(route.core, route.target, len)
+        let Protocol { cx, send, .. } = &mut self.protocol;
+        send.claim(cx, route.core, route.target, len)
     }
 
     /// Writes `record`: a claim, a copy into the slot and a commit. It leaves in a later
@@ -57,9 +59,8 @@ impl Core {
         record: &OwnedRecord,
     ) -> Result<(), Refused> {
         let route = route.into();
-        self.protocol().own(route.core)?;
-        self.protocol()
-            .send_slice(route.target, record.len(), false, || record.0.clone())
+        let (send, cx) = self.protocol.senders(route.core)?;
+        send.send_slice(cx, route.target, record.len(), false, || record.0.clone())
     }
 
     /// Starts a record of `len` bytes, which may be larger than a segment or the whole window. The
@@ -69,8 +70,8 @@ impl Core {
     /// If the channel has ended or is in the middle of a record, or `len` is over
     /// `ringweir.limits.record-size`.
     pub fn begin_record(&mut self, channel: OutChannel, len: u64) -> Result<LargeRecord, Refused> {
-        self.protocol().own(channel.core)?;
-        self.protocol().begin_large(channel.key, len)?;
+        let (send, cx) = self.protocol.senders(channel.core)?;
+        send.begin_large(cx, channel.key, len)?;
         Ok(LargeRecord {
             channel,
             remaining: len,
@@ -84,8 +85,8 @@ impl Core {
     /// If a channel has ended, or holds `ringweir.limits.events` unsent events.
     pub fn emit(&mut self, route: impl Into<Route>, event: ChannelEvent) -> Result<(), Refused> {
         let route = route.into();
-        self.protocol().own(route.core)?;
-        self.protocol().emit(route.target, event, false)
+        let (send, cx) = self.protocol.senders(route.core)?;
+        send.emit(cx, route.target, event, false)
     }
 
     /// Sends an event that overtakes the records queued at both ends, but no aligned barrier.
@@ -98,8 +99,8 @@ impl Core {
         event: ChannelEvent,
     ) -> Result<(), Refused> {
         let route = route.into();
-        self.protocol().own(route.core)?;
-        self.protocol().emit(route.target, event, true)
+        let (send, cx) = self.protocol.senders(route.core)?;
+        send.emit(cx, route.target, event, true)
     }
 
     /// Lets a channel go first on its link. While it is active, the link keeps its batches and its
@@ -108,8 +109,10 @@ impl Core {
     /// # Errors
     /// If the channel is over, or another core's.
     pub fn set_priority(&mut self, channel: OutChannel, priority: bool) -> Result<(), Error> {
-        self.protocol().own(channel.core)?;
-        Ok(self.protocol().set_priority(channel.key, priority)?)
+        let (send, _) = self.protocol.senders(channel.core)?;
+        let channel = send.channels.get_mut(channel.key).ok_or(Refused::Ended)?;
+        channel.priority = priority;
+        Ok(())
     }
 
     /// Ends a channel cleanly, behind all that was written. A channel that has ended is left alone.
@@ -118,8 +121,8 @@ impl Core {
     /// # Errors
     /// If the channel is another core's.
     pub fn finish(&mut self, channel: OutChannel) -> Result<(), Error> {
-        self.protocol().own(channel.core)?;
-        self.protocol().finish_as(channel.key, Ending::Clean);
+        let (send, cx) = self.protocol.senders(channel.core)?;
+        send.finish(cx, channel.key, Ending::Clean);
         Ok(())
     }
 }
@@ -143,7 +146,7 @@ impl LargeRecord {
     /// # Errors
     /// If it took nothing, or `bytes` is longer than what remains.
     pub fn write(&mut self, core: &mut Core, bytes: &[u8]) -> Result<usize, Refused> {
-        core.protocol().own(self.channel.core)?;
+        let (send, cx) = core.protocol.senders(self.channel.core)?;
         if bytes.len() as u64 > self.remaining {
             return Err(Refused::TooLarge {
                 len: bytes.len() as u64,
@@ -152,10 +155,7 @@ impl LargeRecord {
         }
         let mut taken = 0;
         while taken < bytes.len() {
-            match core
-                .protocol()
-                .write_large(self.channel.key, &bytes[taken..])
-            {
+            match send.write_large(cx, self.channel.key, &bytes[taken..]) {
                 Ok(more) => taken += more,
                 Err(refused) if taken == 0 => return Err(refused),
                 Err(_) => break,

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::time::{Since, Time, nanos};
+use crate::time::{Time, nanos};
 use crate::{CoreIndex, Direction, StallCause};
 
 /// A 64-bit counter.
@@ -125,18 +125,6 @@ impl ChannelCells {
             zero_credit: Stopwatch::default(),
             stall: AtomicU8::new(0),
         }
-    }
-
-    /// Keeps `since` and the time at zero credit up to date. Returns whether starvation just began.
-    #[inline]
-    pub(crate) fn track_starvation(&self, since: &mut Since, starved: bool, now: Time) -> bool {
-        if starved == since.get().is_some() {
-            return false;
-        }
-        since.set(starved.then_some(now));
-        self.zero_credit.run(starved, now);
-        self.set_stall(None);
-        starved
     }
 
     pub(crate) fn stall(&self) -> Option<StallCause> {

@@ -1,95 +1,74 @@
-//! What the simulator may see of a core's insides.
+//! The checks of a debug build, and what the simulator may see of a core.
 
-// The fuzz targets use only a part.
-#![cfg_attr(not(test), allow(dead_code))]
+use super::{Protocol, recv, send};
 
-use std::fmt::Write;
+/// How much `check_invariants` has to look at.
+pub(crate) fn size(Protocol { cx, send, recv }: &Protocol) -> usize {
+    cx.links.table().len() + send.channels.len() + recv.channels.len()
+}
 
-use ringweir_engine::PoolId;
+/// Panics if the counts do not add up.
+pub(crate) fn check_invariants(Protocol { cx, send, recv }: &Protocol) {
+    let links = cx
+        .links
+        .table()
+        .iter()
+        .map(|(_, it)| cx.pools.counts(it.pool));
+    let free = links
+        .map(|counts| counts.idle + counts.reserved)
+        .sum::<usize>()
+        + send::inspect::check_invariants(send, cx)
+        + recv::inspect::check_invariants(recv, cx);
+    assert_eq!(
+        cx.pools.stocked(),
+        free,
+        "the pools and their stock disagree"
+    );
+}
 
-use super::{Outbound, Protocol};
-use crate::store::Key;
+/// The entries of all the queues that a peer can add to.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn queued(Protocol { cx, send, recv }: &Protocol) -> usize {
+    let links = cx.links.table().iter().map(|(_, link)| {
+        let ready = link.grants.channels.len() + link.scheduler.ready_channels();
+        link.control.len() + ready + link.log.unsent()
+    });
+    links.sum::<usize>()
+        + send::inspect::queued(send)
+        + recv::inspect::queued(recv)
+        + cx.events.len()
+}
 
-impl Protocol {
-    /// How many records, events and barriers the channel has taken, while it takes any.
-    pub(crate) fn items_written(&self, key: Key) -> Option<u64> {
-        let out = self.outs.get(key).filter(|out| out.writable)?;
-        let uncut = self.opens[key].records + self.partitions[out.partition].open.records;
-        let events =
-            (0..2).map(|class| out.events_sent[class] + u64::from(out.events_queued[class]));
-        Some(
-            out.end.cells.records_in.get()
-                + u64::from(uncut + u32::from(out.barriers_written))
-                + events.sum::<u64>(),
-        )
-    }
+/// The segments that this core has from the arena, free or not.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn segments_held(Protocol { cx, .. }: &Protocol) -> usize {
+    cx.pools.stocked() + cx.pools.in_use()
+}
 
-    /// The segments that this core has from the arena, free or not.
-    pub(crate) fn segments_held(&self) -> usize {
-        self.pools.stocked() + self.pools.in_use()
-    }
+#[cfg(any(test, fuzzing))]
+pub(crate) fn segments_promised(Protocol { cx, send, recv }: &Protocol) -> usize {
+    let links = cx.links.table().iter().map(|(_, it)| it.pool);
+    let partitions = send.partitions.iter().map(|(_, it)| it.pool.id);
+    let pools = links
+        .chain(partitions)
+        .chain(recv.gates.iter().map(|(_, it)| it.pool.id));
+    pools.map(|pool| cx.pools.counts(pool).required).sum()
+}
 
-    pub(crate) fn segments_promised(&self) -> usize {
-        let required = |pool: PoolId| self.pools.counts(pool).required;
-        let links = self.links.iter().map(|(_, it)| required(it.pool));
-        let gates = self.gates.iter().map(|(_, it)| required(it.share.pool));
-        let partitions = self
-            .partitions
-            .iter()
-            .map(|(_, it)| required(it.share.pool));
-        links.chain(gates).chain(partitions).sum()
-    }
+#[cfg(test)]
+pub(crate) use send::inspect::items_written;
 
-    /// The entries of all the queues that a peer can add to.
-    pub(crate) fn queued(&self) -> usize {
-        let links = self.links.iter().map(|(_, link)| {
-            link.control.len()
-                + link.grants.len()
-                + link.ready[0].len()
-                + link.ready[1].len()
-                + link.log.unsent()
-        });
-        links.sum::<usize>() + self.queues.len() + self.inboxes.len() + self.events.len()
-    }
+/// Whether an end that waits for its peer holds segments that were not promised to it.
+#[cfg(test)]
+pub(crate) fn is_ahead_of_its_peer(Protocol { send, recv, .. }: &Protocol) -> bool {
+    send::inspect::is_ahead_of_its_peer(send) || recv::inspect::is_ahead_of_its_peer(recv)
+}
 
-    /// Whether an end that waits for its peer holds segments that were not promised to it: a sender
-    /// with no receiver or at a barrier, or a receiver that has left with its credit outstanding.
-    pub(crate) fn is_ahead_of_its_peer(&self) -> bool {
-        let has_borrowed =
-            |out: &Outbound| out.backlog > 0 && (out.backlog, out.purse.in_use) != (1, 1);
-        self.outs
-            .iter()
-            .any(|(_, it)| (!it.end.paired || it.blocked) && has_borrowed(it))
-            || self
-                .ins
-                .iter()
-                .any(|(_, it)| !it.end.paired && !it.member && it.aside > 0)
-    }
-
-    /// The figures that explain a hang, a line for each link, channel and pool.
-    pub(crate) fn describe(&self) -> String {
-        let mut text = String::new();
-        macro_rules! show {
-            ($table:ident, $it:ident: $($figure:expr),*) => {
-                for (key, $it) in self.$table.iter() {
-                    write!(text, "  {} {}:", stringify!($table), key.stamp).unwrap();
-                    $(write!(text, " {}={:?}", stringify!($figure).replace("it.", ""), $figure).unwrap();)*
-                    text.push('\n');
-                }
-            };
-        }
-        show!(links, it: it.up, it.funded, it.open_channels, it.control.len(), it.log.is_empty(),
-            it.unsent, it.closing.said_bye, it.closing.heard_bye, self.pools.counts(it.pool));
-        show!(outs, it: it.end.name(), it.partition.stamp, it.end.paired, it.end.is_open(), it.credit(),
-            it.backlog, it.announced_backlog, it.entries, it.room, it.blocked, it.ready,
-            it.purse.reserved, it.purse.in_use, it.waits.queue, it.waits.link, it.waits.segment);
-        show!(ins, it: it.end.name(), it.gate.stamp, it.end.paired, it.end.is_open(), it.member,
-            it.outstanding(), it.aside, it.in_use, it.backlog, it.blocked, it.recalling,
-            it.inbox.is_empty());
-        show!(partitions, it: it.unfunded.len(), it.open.segment, it.purse.reserved, it.purse.in_use,
-            self.pools.counts(it.share.pool));
-        show!(gates, it: it.unfunded.len(), it.waiters.len(), it.shared,
-            self.pools.counts(it.share.pool));
-        text
-    }
+/// The figures that explain a hang, a line for each link, channel and pool.
+#[cfg(test)]
+pub(crate) fn describe(Protocol { cx, send, recv }: &Protocol) -> String {
+    let links = crate::trace::table!("link", cx.links.table(), it: it.up, it.has_segments,
+        it.open_channels, it.control.len(), it.log.is_empty(), it.scheduler.unsent,
+        it.closing.said_bye, it.closing.heard_bye, cx.pools.counts(it.pool));
+    links + &send::inspect::describe(send, cx) + &recv::inspect::describe(recv, cx)
 }

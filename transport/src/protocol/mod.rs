@@ -1,333 +1,232 @@
 //! One core's protocol, as a state machine without I/O.
 //!
 //! Bytes, the user's calls and the time go in. Batches to send, events and the next deadline come
-//! out. Every frame but a ping is numbered and kept until acknowledged, so all that lies above
-//! `log` and `intake` sees one unbroken stream, whatever happens to the connection.
+//! out. Calls go one way: router → `send` or `recv` → `context` → `link`. A half is given only the
+//! context, so it can reach neither the other half nor the router.
 //!
-//! | side | files, from the user to the wire |
+//! | part | owns |
 //! |---|---|
-//! | sending | `partition`, `open`, `write`, `broadcast`, `signal`, `outbound`, `transmit`, `log` |
-//! | receiving | `gate`, `alignment`, `inbound`, `credit`, `dispatch`, `intake` |
-//! | both | `link`, `pairing`, `heartbeat`, `burden`, `share`, `watchdog`, `invariants`, `inspect` |
+//! | the router: this file, `egress`, `ingress`, `lifecycle` | nothing. It is the only code that names both halves. |
+//! | `send/` | partitions, and the sending ends of channels |
+//! | `recv/` | gates, and the receiving ends of channels |
+//! | `context` | the time, the timers, the pools and the events |
+//! | `link/` | each link's frames, acknowledgements, names and heartbeat |
 
-mod alignment;
-mod broadcast;
-mod burden;
-mod credit;
-mod dispatch;
-mod gate;
-mod heartbeat;
-mod inbound;
-#[cfg(any(test, fuzzing))]
-mod inspect;
-mod intake;
+mod arrival;
+mod context;
+mod egress;
+mod events;
+mod ingress;
 #[cfg(any(test, fuzzing, debug_assertions))]
-mod invariants;
+pub(crate) mod inspect;
+mod lifecycle;
 mod link;
-mod loan;
-mod log;
-mod open;
-mod outbound;
-mod pairing;
-mod partition;
-mod share;
-mod signal;
-mod transmit;
-mod watchdog;
-mod write;
+mod pool;
+mod recv;
+mod send;
+#[cfg(test)]
+mod testing;
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-
-use ringweir_engine::{Pools, Timers};
-
-use self::gate::GateState;
-pub(crate) use self::gate::Reading;
-use self::inbound::Arrival;
-use self::inbound::Inbound;
-pub(crate) use self::intake::Fault;
-use self::link::Link;
-pub(crate) use self::link::{Peer, Terms};
-use self::open::Opens;
-use self::outbound::{Entry, Outbound};
-use self::partition::PartitionState;
-pub(crate) use self::partition::Target;
-use self::share::Tag;
-pub(crate) use self::transmit::MAX_LOCAL_FRAMES;
-use self::write::Writer;
-use crate::config::Settings;
-use crate::metrics::counters::CoreCells;
-use crate::metrics::registry::Registry;
-use crate::node::NodeState;
-use crate::store::{Chains, Key, Table, unique_stamp};
+use self::context::Timer;
+pub(crate) use self::context::{Action, Context};
+pub(crate) use self::link::{Carriage, MAX_LOCAL_FRAMES, Negotiated, Peer};
+use self::pool::Tag;
+pub(crate) use self::recv::{Reading, Receivers};
+pub(crate) use self::send::{Senders, Target};
 use crate::time::Time;
-use crate::{CoreIndex, Event, LinkId};
-
-const USUAL_EVENTS: usize = 256;
-const HEEDED_EVENTS: usize = 4096;
-
-/// What the protocol asks of whoever holds a link's connection.
-pub(crate) enum Order {
-    /// Treat the connection as lost.
-    Reset { link: Key },
-    /// The link is over. Send `farewell` if there is one, and close.
-    Hangup {
-        link: Key,
-        farewell: Option<Vec<u8>>,
-    },
-}
-
-/// A timer is never cancelled: one that finds nothing to do is ignored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Timer {
-    Heartbeat(Key),
-    Ack(Key),
-    HeldCredit(Key),
-    Close(Key),
-    LinkFunding(Key),
-    OutFunding(Key),
-    InFunding(Key),
-    Laggard(Key),
-    Lend(Key),
-    Debloat(Key),
-    Sweep,
-}
+use crate::{Event, Refused};
 
 pub(crate) struct Protocol {
-    /// Bytes committed since the core started.
-    pub(crate) written: u64,
-    /// Claims stay on the fast path until `written` reaches this.
-    budget_end: u64,
-    /// Changes when a gate must look up from the segment it is reading. No other core has the value.
-    pub(crate) read_stamp: u64,
-    pub(crate) id: u32,
-    pub(crate) index: CoreIndex,
-    pub(crate) now: Time,
-    pub(crate) settings: Arc<Settings>,
-    pub(crate) counters: Arc<CoreCells>,
-    registry: Arc<Registry>,
-    pools: Pools,
-    links: Table<Link>,
-    outs: Table<Outbound>,
-    opens: Opens,
-    ins: Table<Inbound>,
-    partitions: Table<PartitionState>,
-    gates: Table<GateState>,
-    queues: Chains<Entry>,
-    inboxes: Chains<Arrival>,
-    /// Open segments with records that no queue has yet, oldest first.
-    unflushed: VecDeque<(Writer, Time)>,
-    /// Some of `unflushed` may be whole segments.
-    full_segments: bool,
-    /// A part batch must not be held back: the producer was refused, or wrote with priority.
-    pub(crate) hurry: bool,
-    woken: bool,
-    due_links: VecDeque<Key>,
-    /// Links that hold back credit, to be released before the core sleeps.
-    holding_credit: Vec<Key>,
-    timers: Timers<Time, Timer>,
-    sweep_armed: bool,
-    /// Whether a segment came home since the last sweep.
-    stirred: bool,
-    events: VecDeque<Event>,
-    /// How many of `events` are a link's last.
-    untaken_closes: usize,
-    /// The bytes that peers make this core hold unasked.
-    burden: usize,
-    orders: VecDeque<Order>,
+    pub(crate) cx: Context,
+    pub(crate) send: Senders,
+    pub(crate) recv: Receivers,
 }
 
 impl Protocol {
-    pub(crate) fn new(node: &NodeState, index: CoreIndex, now: Time) -> Protocol {
-        let id = unique_stamp();
-        let seat = &node.slots[index];
-        let entries = node.arena.segments().min(4096);
+    pub(crate) fn new(cx: Context) -> Protocol {
+        let queue_entries = cx.settings.arena_segments.min(4096);
         Protocol {
-            written: 0,
-            budget_end: u64::MAX,
-            read_stamp: u64::from(id) << 32,
-            id,
-            index,
-            now,
-            settings: node.settings.clone(),
-            counters: seat.counters.clone(),
-            registry: node.registry.clone(),
-            pools: Pools::new(&node.arena, seat.mailbox.waker().clone()),
-            links: Table::default(),
-            outs: Table::default(),
-            opens: Opens::default(),
-            ins: Table::default(),
-            partitions: Table::default(),
-            gates: Table::default(),
-            queues: Chains::with_capacity(entries),
-            inboxes: Chains::with_capacity(entries),
-            unflushed: VecDeque::with_capacity(64),
-            full_segments: false,
-            hurry: false,
-            woken: false,
-            due_links: VecDeque::with_capacity(64),
-            holding_credit: Vec::with_capacity(64),
-            timers: Timers::with_capacity(64),
-            sweep_armed: false,
-            stirred: false,
-            events: VecDeque::with_capacity(USUAL_EVENTS),
-            untaken_closes: 0,
-            burden: 0,
-            orders: VecDeque::new(),
+            send: Senders::new(queue_entries),
+            recv: Receivers::new(queue_entries, cx.id),
+            cx,
         }
     }
 
-    pub(crate) fn link_id(&self, key: Key) -> LinkId {
-        LinkId { key, core: self.id }
-    }
-
-    pub(crate) fn raise(&mut self, event: Event) {
-        self.events.push_back(event);
-    }
-
-    /// For events that strangers can cause, which must not pile up if the user takes none.
-    pub(crate) fn raise_if_heeded(&mut self, event: Event) {
-        if self.events.len() < HEEDED_EVENTS {
-            self.raise(event);
-        }
-    }
-
-    pub(crate) fn raise_woken(&mut self) {
-        if !std::mem::replace(&mut self.woken, true) {
-            self.raise(Event::Woken);
-        }
-    }
-
+    /// The sending half, for a call with a handle of `core`.
     #[inline]
-    pub(crate) fn has_events(&self) -> bool {
-        !self.events.is_empty()
+    pub(crate) fn senders(&mut self, core: u32) -> Result<(&mut Senders, &mut Context), Refused> {
+        self.cx.check_core(core)?;
+        Ok((&mut self.send, &mut self.cx))
+    }
+
+    /// The receiving half, for a call with a handle of `core`.
+    #[inline]
+    pub(crate) fn receivers(
+        &mut self,
+        core: u32,
+    ) -> Result<(&mut Receivers, &mut Context), Refused> {
+        self.cx.check_core(core)?;
+        Ok((&mut self.recv, &mut self.cx))
     }
 
     /// A gate or channel has one event waiting at most, so a user who never looks costs no memory.
     pub(crate) fn next_event(&mut self) -> Option<Event> {
-        let event = self.events.pop_front()?;
+        let event = self.cx.events.pop()?;
         match &event {
             Event::Readable { gate } => {
-                if let Some(gate) = self.gates.get_mut(gate.key) {
+                if let Some(gate) = self.recv.gates.get_mut(gate.key) {
                     gate.announced = false;
                 }
             }
             Event::Writable { channel, .. } => {
-                if let Some(out) = self.outs.get_mut(channel.key) {
-                    out.announced = false;
+                if let Some(channel) = self.send.channels.get_mut(channel.key) {
+                    channel.announced = false;
                 }
             }
             Event::Offered { link, name } | Event::Requested { link, name } => {
-                if let Some(link) = self.links.get_mut(link.key) {
-                    link.burden.offers -= burden::weight(name);
-                }
-                // A peer's many declarations should not leave their queue behind for good.
-                if self.events.len() < USUAL_EVENTS / 2 {
-                    self.events.shrink_to(USUAL_EVENTS);
-                }
+                self.cx.links.on_offer_taken(link.key, name);
             }
-            Event::Closed { .. } => self.untaken_closes -= 1,
-            Event::Woken => self.woken = false,
             _ => {}
         }
         Some(event)
     }
 
-    pub(crate) fn next_order(&mut self) -> Option<Order> {
-        self.orders.pop_front()
+    #[inline]
+    pub(crate) fn next_action(&mut self) -> Option<Action> {
+        self.cx.actions.pop_front()
     }
 
-    /// Whether there is something to send or an order to carry out.
+    /// Whether there is something to send or an action to carry out.
     #[inline]
     pub(crate) fn has_output(&self) -> bool {
-        !self.due_links.is_empty() || !self.orders.is_empty()
+        self.cx.links.any_due() || !self.cx.actions.is_empty()
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
-        [self.timers.next(), self.flush_deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        let deadlines = [
+            self.cx.timers.next(),
+            self.send.unflushed.deadline(&self.cx),
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
-    /// Takes in the segments that have come home, and any change in the pools' sizes. Returns
+    /// Takes in the segments that have been freed, and any change in the pools' sizes. Returns
     /// whether there was either.
     #[inline]
     pub(crate) fn reclaim(&mut self) -> bool {
         let mut any = false;
-        while let Some(tag) = self.pools.next_returned() {
+        while let Some(tag) = self.cx.pools.next_returned() {
             any = true;
             self.on_returned(Tag::decode(tag));
         }
-        if self.pools.refresh() {
+        if self.cx.pools.refresh() {
             any = true;
             self.on_pools_changed();
         }
         any
     }
 
+    fn on_returned(&mut self, tag: Tag) {
+        const OWNED: &str = "a segment's owner lives until the segment is free";
+        let Protocol { cx, send, recv } = self;
+        match tag {
+            Tag::Head(index) => {
+                let key = cx.links.table().key_at(index).expect(OWNED);
+                cx.pools.unreserve(cx.links[key].pool, 1);
+                cx.links.wake(key);
+            }
+            Tag::Out(index) => send.on_returned(cx, send.channels.key_at(index).expect(OWNED)),
+            Tag::Broadcast(index) => {
+                send.on_broadcast_returned(cx, send.partitions.key_at(index).expect(OWNED))
+            }
+            Tag::In(index) => recv.on_returned(cx, recv.channels.key_at(index).expect(OWNED)),
+        }
+        cx.returned_since_sweep = true;
+        cx.arm_sweep();
+    }
+
+    #[cold]
+    fn on_pools_changed(&mut self) {
+        let mut position = 0;
+        while let Some(link) = self.cx.links.table().next_key(&mut position) {
+            self.supply_link(link);
+        }
+        let Protocol { cx, send, recv } = self;
+        for (_, partition) in send.partitions.iter_mut() {
+            partition.supply(cx, &mut send.channels);
+        }
+        let mut position = 0;
+        while let Some(gate) = recv.gates.next_key(&mut position) {
+            recv.supply(cx, gate);
+            recv.recall_if_over_limit(cx, gate);
+        }
+    }
+
     #[inline]
     pub(crate) fn run_timers(&mut self) {
-        while let Some((due, timer)) = self.timers.pop_due(self.now) {
+        while let Some((due, timer)) = self.cx.timers.pop_due(self.cx.now) {
             self.on_timer(timer, due);
         }
     }
 
     fn on_timer(&mut self, timer: Timer, due: Time) {
+        let cx = &mut self.cx;
         match timer {
             Timer::Heartbeat(link) => self.on_heartbeat(link, due),
-            Timer::Ack(link) => self.on_ack_deadline(link),
-            Timer::HeldCredit(link) => self.on_credit_deadline(link),
+            Timer::Ack(key) => {
+                let link = cx.links.get_mut(key);
+                if link.is_some_and(|link| link.acks.on_timer(link.decoder.position())) {
+                    cx.links.wake(key);
+                }
+            }
+            Timer::HeldCredit(link) => {
+                if let Some(link) = cx.links.get_mut(link) {
+                    link.grants.timer_armed = false;
+                }
+                cx.links.release_held_credit();
+            }
             Timer::Close(link) => self.on_close_deadline(link),
-            Timer::LinkFunding(link) => self.on_link_funding_deadline(link),
-            Timer::OutFunding(out) => self.on_out_funding_deadline(out),
-            Timer::InFunding(channel) => self.on_in_funding_deadline(channel),
-            Timer::Laggard(out) => self.announce_writable(out),
-            Timer::Lend(gate) => self.lend(gate),
-            Timer::Debloat(gate) => self.debloat(gate),
+            Timer::LinkSegments(link) => self.on_segments_deadline(link),
+            Timer::SenderSegments(channel) => self.send.on_segments_deadline(cx, channel),
+            Timer::ReceiverSegments(channel) => self.recv.on_segments_deadline(cx, channel),
+            Timer::Laggard(key) => {
+                if let Some(channel) = self.send.channels.get_mut(key) {
+                    channel.announce_writable(cx, key);
+                }
+            }
+            Timer::RecallIdle(gate) => self.recv.recall_idle(cx, gate),
+            Timer::Debloat(gate) => self.recv.debloat(cx, gate),
             Timer::Sweep => self.sweep(),
         }
     }
 
-    fn on_returned(&mut self, tag: Tag) {
-        const OWNED: &str = "a segment's owner lives until the segment is home";
-        match tag {
-            Tag::Head(index) => self.on_head_returned(self.links.key_at(index).expect(OWNED)),
-            Tag::Out(index) => self.on_out_returned(self.outs.key_at(index).expect(OWNED)),
-            Tag::Broadcast(index) => {
-                self.on_broadcast_returned(self.partitions.key_at(index).expect(OWNED))
-            }
-            Tag::In(index) => self.on_in_returned(self.ins.key_at(index).expect(OWNED)),
+    /// Names the cause of each stall, and takes back what idle channels and pools hold.
+    fn sweep(&mut self) {
+        let Protocol { cx, send, recv } = self;
+        cx.sweep_armed = false;
+        let (mut again, mut position) = (std::mem::take(&mut cx.returned_since_sweep), 0);
+        while let Some(channel) = recv.channels.next_key(&mut position) {
+            again |= recv.sweep(cx, channel);
         }
-        self.stirred = true;
-        self.arm_sweep();
-    }
-
-    #[cold]
-    fn on_pools_changed(&mut self) {
-        let (mut links, mut partitions, mut gates) = (0, 0, 0);
-        while let Some(link) = self.links.next_key(&mut links) {
-            self.fund_link(link);
+        for (key, channel) in send.channels.iter_mut() {
+            again |= channel.sweep(cx, key);
         }
-        while let Some(partition) = self.partitions.next_key(&mut partitions) {
-            self.supply_partition(partition);
+        let gates = recv.gates.iter_mut().map(|(_, gate)| &mut gate.pool);
+        for pool in gates.chain(send.partitions.iter_mut().map(|(_, it)| &mut it.pool)) {
+            again |= pool.shrink(&mut cx.pools);
         }
-        while let Some(gate) = self.gates.next_key(&mut gates) {
-            self.supply_gate(gate);
-            self.give_back(gate);
+        if again {
+            cx.arm_sweep();
         }
     }
 }
 
 impl Drop for Protocol {
     fn drop(&mut self) {
-        let keys = self.links.iter().map(|(key, _)| key);
-        let keys = keys
-            .chain(self.outs.iter().map(|(key, _)| key))
-            .chain(self.ins.iter().map(|(key, _)| key));
-        let keys = keys
-            .chain(self.partitions.iter().map(|(key, _)| key))
-            .chain(self.gates.iter().map(|(key, _)| key));
-        keys.for_each(|key| self.registry.remove(key));
+        let links = self.cx.links.table().keys();
+        let senders = self.send.channels.keys().chain(self.send.partitions.keys());
+        let receivers = self.recv.channels.keys().chain(self.recv.gates.keys());
+        let keys = links.chain(senders).chain(receivers);
+        keys.for_each(|key| self.cx.registry.remove(key));
     }
 }

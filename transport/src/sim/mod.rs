@@ -30,7 +30,6 @@ mod stories;
 mod stream;
 #[cfg(test)]
 mod tests;
-pub(crate) mod trace;
 mod world;
 
 pub(crate) use self::network::{Mishap, Way};

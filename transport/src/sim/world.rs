@@ -14,7 +14,7 @@ use super::port::Port;
 use super::{Mishap, Path, Rng, Way};
 use crate::metrics::Metrics;
 use crate::node::NodeState;
-use crate::protocol::Protocol;
+use crate::protocol::{Protocol, inspect};
 use crate::time::Time;
 use crate::{Config, Core, CoreIndex, Dial, DriverMode, Event, LinkId, Wait};
 
@@ -166,12 +166,12 @@ impl World {
 
     /// Panics unless the core's counts add up, and its node's with them.
     pub(crate) fn check_invariants(&mut self, id: CoreId) {
-        self.thread(id).core.protocol().check_invariants();
+        inspect::check_invariants(self.thread(id).core.protocol());
         let arena = &self.nodes[id.node].arena;
         let (mut found, mut promised) = (arena.free(), 0);
         for thread in self.threads.iter_mut().filter(|it| it.id.node == id.node) {
-            found += thread.core.protocol().segments_held();
-            promised += thread.core.protocol().segments_promised();
+            found += inspect::segments_held(thread.core.protocol());
+            promised += inspect::segments_promised(thread.core.protocol());
         }
         assert_eq!(
             promised,
@@ -196,7 +196,7 @@ impl World {
         let is_home = |node: &Arc<NodeState>| node.arena.free() == node.arena.segments();
         self.nodes.iter().all(is_home)
             && self.open_sockets() == 0
-            && !self.any_core(|protocol| protocol.size() > 0)
+            && !self.any_core(|protocol| inspect::size(protocol) > 0)
     }
 
     pub(crate) fn open_sockets(&self) -> usize {

@@ -28,6 +28,11 @@ impl Key {
         index: u32::MAX,
         stamp: 0,
     };
+
+    fn new(index: usize, stamp: u32) -> Key {
+        let index = index as u32;
+        Key { index, stamp }
+    }
 }
 
 pub(crate) struct Table<T>(Slab<(u32, T)>);
@@ -41,10 +46,7 @@ impl<T> Default for Table<T> {
 impl<T> Table<T> {
     pub(crate) fn insert_with(&mut self, make: impl FnOnce(Key) -> T) -> Key {
         let entry = self.0.vacant_entry();
-        let key = Key {
-            index: entry.key() as u32,
-            stamp: unique_stamp(),
-        };
+        let key = Key::new(entry.key(), unique_stamp());
         entry.insert((key.stamp, make(key)));
         key
     }
@@ -86,15 +88,22 @@ impl<T> Table<T> {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Key, &T)> {
-        self.0.iter().map(|(index, (stamp, value))| {
-            (
-                Key {
-                    index: index as u32,
-                    stamp: *stamp,
-                },
-                value,
-            )
-        })
+        let entries = self.0.iter();
+        entries.map(|(index, (stamp, value))| (Key::new(index, *stamp), value))
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Key, &mut T)> {
+        let entries = self.0.iter_mut();
+        entries.map(|(index, (stamp, value))| (Key::new(index, *stamp), value))
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Key> {
+        self.iter().map(|(key, _)| key)
+    }
+
+    pub(crate) fn keys_where(&self, wanted: impl Fn(&T) -> bool) -> Vec<Key> {
+        let entries = self.iter().filter(|(_, value)| wanted(value));
+        entries.map(|(key, _)| key).collect()
     }
 
     /// Makes room for many entries at once, without the slack that doubling would leave.

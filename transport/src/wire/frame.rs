@@ -16,6 +16,10 @@ pub(crate) const MAX_TEXT_BYTES: usize = 1024;
 const FIRST_EXTENSION: u8 = 128;
 const FIRST_NUMBERED_EXTENSION: u8 = 192;
 
+/// The classes of event, as indices. Each has its own slots.
+pub(crate) const ORDERED: usize = 0;
+pub(crate) const PRIORITY: usize = 1;
+
 /// How a data frame's payload holds records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Form {
@@ -86,6 +90,16 @@ pub(crate) enum Ending {
     Lagged,
     LinkClosed,
     NoSegments,
+}
+
+impl Ending {
+    /// The same cause, for a channel that cannot have ended cleanly.
+    pub(crate) fn unclean(self) -> Ending {
+        match self {
+            Ending::Clean => Ending::Aborted,
+            ending => ending,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -178,6 +192,31 @@ impl Frame {
                 | Frame::Fail { .. }
                 | Frame::Unknown { numbered: false }
         )
+    }
+
+    /// The peer waits for these to be acknowledged, to free a segment or to end.
+    pub(crate) fn wants_ack(&self) -> bool {
+        use Frame::*;
+        matches!(self, Seal { .. } | Close { .. } | Decline { .. } | Bye)
+    }
+
+    /// For a frame between two paired ends: the end that it goes to, and the id of the other.
+    pub(crate) fn addressee(&self) -> Option<(Direction, u32)> {
+        use Frame::*;
+        match self {
+            Credit { channel, .. }
+            | Recall { channel, .. }
+            | Unblock { channel }
+            | Stall { channel, .. } => Some((Direction::Out, *channel)),
+            Seal { channel }
+            | Backlog { channel, .. }
+            | Return { channel, .. }
+            | Event { channel, .. }
+            | PriorityEvent { channel, .. }
+            | Barrier { channel, .. }
+            | CancelBarrier { channel, .. } => Some((Direction::In, *channel)),
+            _ => None,
+        }
     }
 
     /// An upper bound on the encoded size, without any inline payload.

@@ -2,7 +2,8 @@
 
 use bytes::{Buf, BufMut};
 
-use super::frame::{Frame, MAX_TEXT_BYTES};
+use super::frame::{Data, Frame, MAX_TEXT_BYTES, get_bytes};
+use crate::Error;
 
 pub(crate) const PREFIX_BYTES: usize = 24;
 /// How much a receiver reads when it does not yet know a head's length. A head with payloads
@@ -13,7 +14,7 @@ pub(crate) const MIN_HEAD_LIMIT: usize = 4096;
 pub(crate) const MAX_FRAMES: usize = 1024;
 
 /// The last head on a link that has failed, which tells the peer why.
-pub(crate) fn farewell(reason: &str, ack: u64, checksums: bool) -> Vec<u8> {
+pub(crate) fn fail(reason: &str, ack: u64, checksums: bool) -> Vec<u8> {
     let mut head = vec![0; PREFIX_BYTES];
     Frame::Fail {
         text: reason[..reason.floor_char_boundary(MAX_TEXT_BYTES)].into(),
@@ -27,6 +28,94 @@ pub(crate) fn farewell(reason: &str, ack: u64, checksums: bool) -> Vec<u8> {
 /// A checksum did not match. The connection is reset and the bytes are sent again.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Corrupt;
+
+/// Why incoming bytes were not taken.
+pub(crate) enum Fault {
+    /// Damage on the way. A new connection mends it.
+    Corrupt,
+    Fatal(Error),
+}
+
+impl From<Corrupt> for Fault {
+    fn from(_: Corrupt) -> Fault {
+        Fault::Corrupt
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Fault {
+        Fault::Fatal(error)
+    }
+}
+
+/// A whole head that has passed its checks, and those of its frames that have not been read.
+pub(crate) struct Head<'a> {
+    /// Its whole size.
+    pub(crate) bytes: usize,
+    pub(crate) ack: u64,
+    frames: &'a [u8],
+    count: usize,
+}
+
+/// Takes a head of up to `limit` bytes off the front of `bytes`, if all of it is there.
+#[inline]
+pub(crate) fn split<'a>(
+    bytes: &mut &'a [u8],
+    limit: usize,
+    checksums: bool,
+) -> Result<Option<Head<'a>>, Fault> {
+    let Some(prefix) = bytes.first_chunk() else {
+        return Ok(None);
+    };
+    let prefix = Prefix::read(prefix, checksums)?;
+    let (head_bytes, frame_bytes) = (prefix.head_bytes as usize, prefix.frame_bytes as usize);
+    if head_bytes > limit {
+        let what = format_args!(
+            "a head of {head_bytes} bytes, over the {limit} agreed (ringweir.limits.head-size)"
+        );
+        return Err(Error::protocol(what).into());
+    }
+    if head_bytes < PREFIX_BYTES + frame_bytes {
+        return Err(Error::protocol("a head that is shorter than its frames").into());
+    }
+    let Some(head) = bytes.split_off(..head_bytes) else {
+        return Ok(None);
+    };
+    if checksums {
+        prefix.verify(head)?;
+    }
+    Ok(Some(Head {
+        bytes: head_bytes,
+        ack: prefix.ack,
+        frames: &head[PREFIX_BYTES..][..frame_bytes],
+        count: 0,
+    }))
+}
+
+impl<'a> Head<'a> {
+    #[inline]
+    pub(crate) fn next_frame(&mut self) -> Result<Option<Frame>, Error> {
+        if self.frames.is_empty() {
+            return Ok(None);
+        }
+        self.count += 1;
+        if self.count > MAX_FRAMES {
+            return Err(Error::protocol(format_args!(
+                "a head with more than {MAX_FRAMES} frames"
+            )));
+        }
+        Ok(Some(Frame::decode(&mut self.frames)?))
+    }
+
+    /// The payload of the data frame that was just read, if it is in the head.
+    pub(crate) fn inline_payload(&mut self, data: &Data) -> Result<Option<&'a [u8]>, Error> {
+        match (data.inline, data.len) {
+            (true, len) => Ok(Some(get_bytes(&mut self.frames, len as usize)?)),
+            (false, 0) => Err(Error::protocol("an empty payload that is not inline")),
+            (false, _) => Ok(None),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Prefix {
@@ -72,6 +161,40 @@ impl Prefix {
             Ok(())
         } else {
             Err(Corrupt)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_head_is_taken_only_when_whole_and_within_the_limit() {
+        let head = fail("why", 7, true);
+        for len in 0..head.len() {
+            assert!(matches!(split(&mut &head[..len], 99, true), Ok(None)));
+        }
+        assert!(matches!(
+            split(&mut &head[..], 99, true),
+            Ok(Some(Head { ack: 7, .. }))
+        ));
+        assert!(matches!(
+            split(&mut &head[..], head.len() - 1, true),
+            Err(Fault::Fatal(_))
+        ));
+    }
+
+    #[test]
+    fn every_flipped_bit_is_damage_and_none_is_fatal() {
+        let head = fail("why", 7, true);
+        for bit in 0..8 * head.len() {
+            let mut damaged = head.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(
+                matches!(split(&mut &damaged[..], 99, true), Err(Fault::Corrupt)),
+                "bit {bit}"
+            );
         }
     }
 }

@@ -25,7 +25,7 @@ struct Incoming {
 impl TcpLinks {
     pub(super) fn on_accepted(&mut self, env: &mut Env, socket: SocketId, peer: SocketAddr) {
         self.owners.insert(socket, Owner::PendingHandshake { peer });
-        let deadline = env.protocol.now + env.protocol.settings.handshake_timeout;
+        let deadline = env.protocol.cx.now + env.protocol.cx.settings.handshake_timeout;
         self.pending_handshakes.0.push_back((deadline, socket));
         env.io.receive_bytes(socket, Vec::new(), HELLO_BYTES);
         self.close_overdue(env);
@@ -70,7 +70,7 @@ impl TcpLinks {
             return self.refuse(env, &incoming, status, error);
         }
         let wanted = CoreIndex(incoming.hello.core.into());
-        if incoming.hello.core == ANY_CORE || wanted == env.protocol.index {
+        if incoming.hello.core == ANY_CORE || wanted == env.protocol.cx.index {
             return self.admit(env, incoming);
         }
         let mailbox = match self.slots.get(wanted) {
@@ -83,7 +83,7 @@ impl TcpLinks {
                 socket,
                 hello: incoming.hello,
                 peer: incoming.peer,
-                since: env.protocol.now,
+                since: env.protocol.cx.now,
             };
             mailbox.post(Box::new(Mail::Connection(handover))).is_ok()
         });
@@ -94,9 +94,10 @@ impl TcpLinks {
 
     /// A connection that waited for the handshake timeout is dropped: its dialler has moved on.
     pub(in crate::connection) fn on_handover(&mut self, env: &mut Env, handover: Handover) {
-        let fresh = env.protocol.now - handover.since < env.protocol.settings.handshake_timeout;
+        let fresh =
+            env.protocol.cx.now - handover.since < env.protocol.cx.settings.handshake_timeout;
         let Some(Ok(socket)) = fresh.then(|| env.io.adopt(handover.socket)) else {
-            return env.protocol.counters.refused_connections.add(1);
+            return env.protocol.cx.counters.refused_connections.add(1);
         };
         let incoming = Incoming {
             socket,
@@ -132,8 +133,10 @@ impl TcpLinks {
         if hello.status != Status::New {
             return self.refuse(env, &incoming, Status::UnknownLink, None);
         }
-        let has_room = env.protocol.check_events_are_taken();
-        let link = match has_room.and_then(|()| env.protocol.add_link(Peer::Remote(peer))) {
+        let has_room = env.protocol.cx.check_closes_are_taken();
+        let link = match has_room
+            .and_then(|()| env.protocol.add_link(Peer::Remote(peer), super::CARRIAGE))
+        {
             Ok(link) => link,
             Err(error) => {
                 let status = match error.kind() {
@@ -147,15 +150,15 @@ impl TcpLinks {
         (session.identity, session.epoch) = (env.io.identity(incoming.socket), hello.epoch);
         self.sessions.insert(link, session);
         self.accepted.insert(hello.token, link);
-        env.protocol.raise(Event::Accepted {
-            link: env.protocol.link_id(link),
+        env.protocol.cx.events.push(Event::Accepted {
+            link: env.protocol.cx.link_id(link),
         });
         self.welcome(env, link, incoming.socket, hello);
     }
 
     pub(super) fn welcome(&mut self, env: &mut Env, link: Key, socket: SocketId, theirs: &Hello) {
         let welcome = Hello {
-            position: env.protocol.restart_intake(link),
+            position: env.protocol.cx.links.restart_decoder(link),
             ..self.handshake.answer(Status::Welcome, theirs)
         };
         env.io.send_bytes(socket, welcome.encode());
@@ -180,7 +183,7 @@ impl TcpLinks {
         answer: Option<Hello>,
         error: Option<Error>,
     ) {
-        env.protocol.counters.refused_connections.add(1);
+        env.protocol.cx.counters.refused_connections.add(1);
         // An error with no answer lingers too, since a TLS alert is on its way to the peer.
         if answer.is_some() || error.is_some() {
             let lingering = Lingering {
@@ -194,7 +197,9 @@ impl TcpLinks {
         }
         if let Some(error) = error {
             env.protocol
-                .raise_if_heeded(Event::TurnedAway { peer, error });
+                .cx
+                .events
+                .push_if_room(Event::TurnedAway { peer, error });
         }
     }
 }

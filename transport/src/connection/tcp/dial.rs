@@ -79,7 +79,9 @@ impl TcpLinks {
             Err(_) if dial.addresses.len() > 1 => None,
             Err(error) => return Err(failed(error)),
         };
-        let link = env.protocol.add_link(Peer::Remote(address));
+        let link = env
+            .protocol
+            .add_link(Peer::Remote(address), super::CARRIAGE);
         if let (Err(_), Some(socket)) = (&link, socket) {
             env.io.close(socket, true);
         }
@@ -92,7 +94,7 @@ impl TcpLinks {
             peer_node: None,
         };
         let mut session = TcpSession::new(Side::Dialler(dialler), token, address);
-        let deadline = env.protocol.now + env.protocol.settings.connect_timeout;
+        let deadline = env.protocol.cx.now + env.protocol.cx.settings.connect_timeout;
         session.deadline = Some(deadline);
         self.timers.set(deadline, link);
         self.sessions.insert(link, session);
@@ -104,7 +106,7 @@ impl TcpLinks {
     }
 
     fn begin_attempt(&mut self, env: &Env, link: Key, socket: SocketId) {
-        let until = env.protocol.now + env.protocol.settings.handshake_timeout;
+        let until = env.protocol.cx.now + env.protocol.cx.settings.handshake_timeout;
         let session = self.session(link);
         session.epoch += 1;
         session.dialler().step = Step::Connecting { socket, until };
@@ -116,7 +118,7 @@ impl TcpLinks {
         let session = self.session(link);
         let (token, established) = (session.token, session.established);
         let dialler = session.dialler();
-        let until = env.protocol.now + dialler.backoff(&token);
+        let until = env.protocol.cx.now + dialler.backoff(&token);
         dialler.step = Step::BackingOff { until };
         dialler.failures += 1;
         if !established {
@@ -132,14 +134,14 @@ impl TcpLinks {
             return;
         };
         match dialler.step {
-            Step::BackingOff { until } if until <= env.protocol.now => {
+            Step::BackingOff { until } if until <= env.protocol.cx.now => {
                 let server_name = dialler.dial.server_name.as_deref();
                 match env.io.connect(session.address, server_name) {
                     Ok(socket) => self.begin_attempt(env, link, socket),
                     Err(error) => self.retry(env, link, error),
                 }
             }
-            Step::Connecting { until, .. } if until <= env.protocol.now => {
+            Step::Connecting { until, .. } if until <= env.protocol.cx.now => {
                 let cause = "no answer within ringweir.link.handshake-timeout";
                 self.retry(env, link, cause);
             }
@@ -201,7 +203,7 @@ impl TcpLinks {
         let (core, token, epoch) = (session.dialler().core, session.token, session.epoch);
         let hello = Hello {
             core,
-            position: env.protocol.restart_intake(link),
+            position: env.protocol.cx.links.restart_decoder(link),
             ..self.handshake.hello(status, token, epoch)
         };
         env.io.send_bytes(socket, hello.encode());
@@ -251,8 +253,8 @@ impl TcpLinks {
         dialler.peer_node = Some(theirs.node);
         if !resumed {
             session.deadline = None;
-            env.protocol.raise(Event::Connected {
-                link: env.protocol.link_id(link),
+            env.protocol.cx.events.push(Event::Connected {
+                link: env.protocol.cx.link_id(link),
             });
         }
         self.attach(env, link, socket, theirs, resumed);

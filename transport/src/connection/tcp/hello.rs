@@ -4,7 +4,7 @@
 use std::net::SocketAddr;
 
 use crate::config::Settings;
-use crate::protocol::Terms;
+use crate::protocol::Negotiated;
 use crate::wire::hello::{ANY_CORE, CHECKSUMS, Hello, RESUMPTION, Status, Token, VERSION};
 use crate::{CoreIndex, Error, ErrorKind};
 
@@ -54,8 +54,8 @@ impl Handshake {
     }
 
     /// Checksums are on if either end asks for them.
-    pub(super) fn negotiate(&self, theirs: &Hello, peer: SocketAddr) -> Terms {
-        Terms {
+    pub(super) fn negotiate(&self, theirs: &Hello, peer: SocketAddr) -> Negotiated {
+        Negotiated {
             address: Some(peer),
             peer_position: theirs.position,
             peer_head_bytes: theirs.head_bytes as usize,

@@ -38,7 +38,7 @@ impl TcpLinks {
     pub(super) fn linger(&mut self, env: &mut Env, socket: SocketId, mut lingering: Lingering) {
         lingering.advance(env, socket);
         self.owners.insert(socket, Owner::Lingering(lingering));
-        let deadline = env.protocol.now + LINGER;
+        let deadline = env.protocol.cx.now + LINGER;
         self.lingering.0.push_back((deadline, socket));
         self.close_overdue(env);
     }

@@ -26,10 +26,16 @@ use super::carrier::Env;
 use super::mailbox::CoreSlots;
 use crate::PeerIdentity;
 use crate::io::Completion;
-use crate::protocol::Protocol;
+use crate::protocol::{Carriage, Protocol};
 use crate::store::Key;
 use crate::time::Time;
 use crate::wire::hello::{Greeting, HELLO_BYTES, Hello, Token};
+
+const CARRIAGE: Carriage = Carriage {
+    by_reference: false,
+    replays: true,
+    needs_heartbeat: true,
+};
 
 /// What a socket is for. One that is not listed is closed, and its completions are dropped.
 enum Owner {
@@ -91,9 +97,9 @@ impl TcpLinks {
         slots: CoreSlots,
         io_copies: bool,
     ) -> TcpLinks {
-        let head_bytes = protocol.head_limit();
+        let head_bytes = protocol.cx.links.head_limit();
         TcpLinks {
-            handshake: Handshake::new(&protocol.settings, node, protocol.index, head_bytes),
+            handshake: Handshake::new(&protocol.cx.settings, node, protocol.cx.index, head_bytes),
             slots,
             owners: FxHashMap::default(),
             sessions: FxHashMap::default(),
@@ -144,7 +150,7 @@ impl TcpLinks {
 
     #[inline]
     pub(super) fn run_timers(&mut self, env: &mut Env) {
-        while let Some((_, link)) = self.timers.pop_due(env.protocol.now) {
+        while let Some((_, link)) = self.timers.pop_due(env.protocol.cx.now) {
             self.on_session_deadline(env, link);
         }
         self.close_overdue(env);
@@ -153,10 +159,10 @@ impl TcpLinks {
     /// Past the limit the oldest socket goes, so that silent connections cannot keep out a new one.
     #[inline]
     fn close_overdue(&mut self, env: &mut Env) {
-        let now = env.protocol.now;
-        let limit = env.protocol.settings.limits.pending_handshakes;
+        let now = env.protocol.cx.now;
+        let limit = env.protocol.cx.settings.limits.pending_handshakes;
         while let Some(socket) = self.pending_handshakes.pop(now, limit) {
-            env.protocol.counters.refused_connections.add(1);
+            env.protocol.cx.counters.refused_connections.add(1);
             self.close(env, socket, true);
         }
         while let Some(socket) = self.lingering.pop(now, limit) {

@@ -14,9 +14,9 @@ use super::linger::Lingering;
 use super::{Owner, TcpLinks};
 use crate::connection::carrier::{Carrier, Env};
 use crate::io::Completion;
-use crate::protocol::Fault;
 use crate::store::Key;
 use crate::time::Time;
+use crate::wire::head::Fault;
 use crate::wire::hello::{Hello, Token};
 use crate::{Error, ErrorKind, PeerIdentity};
 
@@ -40,7 +40,7 @@ struct Connection {
 impl Connection {
     fn start_receive(&mut self, env: &mut Env, link: Key) {
         if !self.receiving
-            && let Some(targets) = env.protocol.lend_targets(link)
+            && let Some(targets) = env.protocol.cx.links.next_read_buffers(link)
         {
             self.receiving = true;
             env.io.receive(self.socket, targets);
@@ -118,7 +118,7 @@ impl Carrier for TcpLinks {
                 let batch = std::mem::take(&mut session.batch);
                 if self.io_copies {
                     let bytes = batch.iter().map(|slice| slice.len()).sum();
-                    env.protocol.count_copy(link, bytes);
+                    env.protocol.cx.links.count_copy(link, bytes);
                 }
                 connection.sending = true;
                 env.io.send(connection.socket, batch);
@@ -131,7 +131,7 @@ impl Carrier for TcpLinks {
     }
 
     fn on_silence(&mut self, env: &mut Env, link: Key) {
-        let timeout = env.protocol.settings.heartbeat_timeout;
+        let timeout = env.protocol.cx.settings.heartbeat_timeout;
         let key = "ringweir.link.heartbeat-timeout";
         let cause = format_args!("the peer was silent for {timeout:?} ({key})");
         self.on_connection_lost(env, link, cause);
@@ -174,7 +174,11 @@ impl TcpLinks {
 
     /// The link's session, unless the link is over and only its hang-up is to come.
     pub(super) fn live_session(&mut self, env: &Env, link: Key) -> Option<&mut TcpSession> {
-        env.protocol.peer(link).and(self.sessions.get_mut(&link))
+        env.protocol
+            .cx
+            .links
+            .peer(link)
+            .and(self.sessions.get_mut(&link))
     }
 
     /// Makes `socket` the link's connection.
@@ -228,7 +232,7 @@ impl TcpLinks {
     ) {
         let session = self.session(link);
         if std::mem::take(&mut session.connection().deferred) || batch.is_none() {
-            env.protocol.wake_link(link);
+            env.protocol.cx.links.wake(link);
         }
         if let Some(batch) = batch {
             session.batch = batch;
@@ -257,7 +261,7 @@ impl TcpLinks {
         let bytes = match result {
             Ok(bytes @ 1..) if connection.state != State::Closed => bytes,
             result => {
-                env.protocol.take_back_targets(link, targets);
+                env.protocol.cx.links.return_buffers(link, targets);
                 return match result {
                     _ if connection.state == State::Closed => self.on_drained(env, link),
                     Ok(_) => self.on_connection_lost(env, link, "the peer closed the connection"),
@@ -267,12 +271,12 @@ impl TcpLinks {
         };
         self.more_to_read |= matches!(&targets[..], [head] if head.spare_len() == 0);
         if self.io_copies {
-            env.protocol.count_copy(link, bytes);
+            env.protocol.cx.links.count_copy(link, bytes);
         }
         match env.protocol.on_received(link, targets, bytes) {
             Ok(()) => connection.start_receive(env, link),
             Err(Fault::Corrupt) => {
-                env.protocol.counters.checksum_failures.add(1);
+                env.protocol.cx.counters.checksum_failures.add(1);
                 self.on_connection_lost(env, link, "a checksum did not match");
             }
             Err(Fault::Fatal(error)) => env.protocol.fail_link(link, error),
@@ -290,17 +294,19 @@ impl TcpLinks {
             session.last_error = cause.to_string();
             let (peer, cause) = (session.address, &session.last_error);
             tracing::debug!(link = link.stamp, %peer, cause, "connection lost");
-            if env.protocol.is_proved(link) {
+            if env.protocol.cx.links.made_progress(link) {
                 session.deadline = None;
             }
-            env.protocol.link_down(link);
+            env.protocol.cx.links.set_down(link);
             env.protocol.on_link_idle(link);
-            match env.protocol.settings.resume_timeout {
+            match env.protocol.cx.settings.resume_timeout {
                 Some(timeout) if session.resumes => {
                     if let (None, Side::Dialler(dialler)) = (session.deadline, &mut session.side) {
                         dialler.reset_backoff();
                     }
-                    let deadline = session.deadline.get_or_insert(env.protocol.now + timeout);
+                    let deadline = session
+                        .deadline
+                        .get_or_insert(env.protocol.cx.now + timeout);
                     self.timers.set(*deadline, link);
                 }
                 _ => {
@@ -334,7 +340,7 @@ impl TcpLinks {
     }
 
     pub(super) fn on_session_deadline(&mut self, env: &mut Env, link: Key) {
-        let (now, settings) = (env.protocol.now, &env.protocol.settings);
+        let (now, settings) = (env.protocol.cx.now, &env.protocol.cx.settings);
         let Some(session) = self.live_session(env, link).filter(|it| !it.is_up()) else {
             return;
         };

@@ -107,7 +107,9 @@ fn run(world: &mut World, core: CoreId, peer: &mut Peer, user: &mut User, span: 
         let ran = world.step(end).is_some();
         user.take_events(world, core);
         world.check_invariants(core);
-        assert!(!world.any_core(|protocol| protocol.queued() > MAX_QUEUED));
+        assert!(
+            !world.any_core(|protocol| crate::protocol::inspect::queued(protocol) > MAX_QUEUED)
+        );
         if !ran {
             return peer.poll();
         }

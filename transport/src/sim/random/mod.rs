@@ -29,7 +29,8 @@ use self::consumer::{Consumer, Retained};
 use self::links::Link;
 use self::producer::Producer;
 use self::setup::Hazards;
-use super::{CoreId, Rng, World, trace};
+use super::{CoreId, Rng, World};
+use crate::trace;
 
 const SEEDS: &str = "RINGWEIR_SEEDS";
 const DEFAULT_SEEDS: Range<u64> = 0..150;

@@ -13,8 +13,9 @@ use super::producer::{Aim, Deed, Job};
 use super::setup::millis;
 use super::{Run, Tally};
 use crate::Direction;
-use crate::protocol::Protocol;
-use crate::sim::{CoreId, trace};
+use crate::protocol::inspect;
+use crate::sim::CoreId;
+use crate::trace;
 
 /// A wait that lasts this long in virtual time is a hang.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -60,7 +61,7 @@ impl Run {
     fn step(&mut self, end: Duration) -> bool {
         // Such an end may hold the very segments that a channel or link on its way needs.
         let is_hindered =
-            self.hazards.scarcity && self.world.any_core(Protocol::is_ahead_of_its_peer);
+            self.hazards.scarcity && self.world.any_core(inspect::is_ahead_of_its_peer);
         let Some(core) = self.world.step(end) else {
             return false;
         };
@@ -110,7 +111,7 @@ impl Run {
         self.producers.iter().for_each(|it| println!("{it:?}"));
         self.consumers.iter().for_each(|it| println!("{it:?}"));
         for core in &self.cores {
-            let state = self.world.core(*core).protocol().describe();
+            let state = inspect::describe(self.world.core(*core).protocol());
             println!("{core:?} {:?}\n{state}", self.world.shared(*core).arena);
         }
     }

@@ -8,6 +8,7 @@ use super::Run;
 use super::links::End;
 use super::model::{Text, Written};
 use super::setup::millis;
+use crate::protocol::inspect::items_written;
 use crate::sim::CoreId;
 use crate::{
     Buffer, ChannelEvent, Core, Direction, Error, LargeRecord, LinkId, OutChannel, OwnedRecord,
@@ -292,7 +293,8 @@ impl Run {
     fn counts(&mut self, place: usize) -> Vec<Option<u64>> {
         let producer = &self.producers[place];
         let protocol = self.world.core(producer.core).protocol();
-        let count = |it: &usize| protocol.items_written(self.channels[*it].sender.open()?.key);
+        let count =
+            |it: &usize| items_written(&protocol.send, self.channels[*it].sender.open()?.key);
         producer.channels.iter().map(count).collect()
     }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{Run, Tally};
-use crate::sim::{Mishap, Path, Rng, World, trace};
+use crate::sim::{Mishap, Path, Rng, World};
+use crate::trace;
 use crate::{Config, config::Settings};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);

@@ -1,0 +1,204 @@
+//! What the sending and the receiving half both use: the time, the pools, the links and the
+//! queues of output.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringweir_engine::{PoolId, Pools, Timers};
+
+use super::events::EventQueue;
+use super::link::{ChannelEnd, Links};
+use super::pool::{LocalPool, REMEDY};
+use crate::config::Settings;
+use crate::metrics::PoolKind;
+use crate::metrics::cells::{Level, PoolCells};
+use crate::metrics::counters::CoreCells;
+use crate::metrics::registry::{Cells, Registry};
+use crate::store::{Key, unique_stamp};
+use crate::time::Time;
+use crate::{CoreIndex, Direction, Error, ErrorKind, Event, LinkId, Refused, StallCause};
+
+/// The longest time between two sweeps, while any is needed.
+pub(super) const SWEEP_PERIOD: Duration = Duration::from_millis(250);
+
+const PRIORITY_SLOTS: u32 = 8;
+
+/// What the protocol asks of a link's carrier.
+pub(crate) enum Action {
+    /// Treat the connection as lost.
+    Reset { link: Key },
+    /// The link is over. Send `fail_frame` if there is one, and close.
+    Hangup {
+        link: Key,
+        fail_frame: Option<Vec<u8>>,
+    },
+}
+
+/// A timer is never cancelled: one that finds nothing to do is ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    Heartbeat(Key),
+    Ack(Key),
+    HeldCredit(Key),
+    Close(Key),
+    LinkSegments(Key),
+    SenderSegments(Key),
+    ReceiverSegments(Key),
+    Laggard(Key),
+    RecallIdle(Key),
+    Debloat(Key),
+    Sweep,
+}
+
+pub(crate) struct Context {
+    /// Tells this core's handles from those of every other core in the process.
+    pub(crate) id: u32,
+    pub(crate) index: CoreIndex,
+    pub(crate) now: Time,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) counters: Arc<CoreCells>,
+    pub(crate) events: EventQueue,
+    pub(crate) links: Links,
+    /// A partial batch must not be held back: a writer was refused, or wrote with priority.
+    pub(crate) flush_now: bool,
+    pub(super) registry: Arc<Registry>,
+    pub(super) pools: Pools,
+    pub(super) timers: Timers<Time, Timer>,
+    pub(super) actions: VecDeque<Action>,
+    pub(super) sweep_armed: bool,
+    pub(super) returned_since_sweep: bool,
+}
+
+impl Context {
+    pub(crate) fn new(
+        index: CoreIndex,
+        now: Time,
+        settings: Arc<Settings>,
+        counters: Arc<CoreCells>,
+        registry: Arc<Registry>,
+        pools: Pools,
+    ) -> Context {
+        Context {
+            id: unique_stamp(),
+            index,
+            now,
+            links: Links::new(settings.clone(), counters.clone()),
+            settings,
+            counters,
+            events: EventQueue::new(),
+            flush_now: false,
+            registry,
+            pools,
+            timers: Timers::with_capacity(64),
+            actions: VecDeque::new(),
+            sweep_armed: false,
+            returned_since_sweep: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn check_core(&self, core: u32) -> Result<(), Refused> {
+        (core == self.id).then_some(()).ok_or(Refused::WrongCore)
+    }
+
+    pub(crate) fn link_id(&self, key: Key) -> LinkId {
+        LinkId { key, core: self.id }
+    }
+
+    /// Returns the link's key, if the handle is this core's and the link is alive.
+    pub(crate) fn live_link(&self, link: LinkId) -> Result<Key, Error> {
+        self.check_core(link.core)?;
+        let message = "the link is over; its Closed event says why";
+        let key = self.links.get(link.key).map(|_| link.key);
+        key.ok_or_else(|| Error::new(ErrorKind::LinkClosed, message))
+    }
+
+    /// Checks that all of `channels` can be declared, so that a partition or gate gets all or none.
+    pub(super) fn check_names(
+        &self,
+        end: Direction,
+        channels: &[(LinkId, Arc<str>)],
+    ) -> Result<(), Error> {
+        let names = channels.iter();
+        let names = names.map(|(link, name)| Ok((self.live_link(*link)?, &**name)));
+        self.links.check_names(end, names)
+    }
+
+    /// No link is accepted while too many `Closed` events wait, since each link leaves one more.
+    pub(crate) fn check_closes_are_taken(&self) -> Result<(), Error> {
+        let limit = self.settings.limits.links;
+        if self.events.closes() < limit {
+            return Ok(());
+        }
+        let message = format!(
+            "the Closed events of {limit} links (ringweir.limits.links) wait on this core. Take them with next_event"
+        );
+        Err(Error::new(ErrorKind::Limit, message))
+    }
+
+    /// How many unread events a channel may have, by class.
+    pub(super) fn event_slots(&self) -> [u32; 2] {
+        [self.settings.limits.events, PRIORITY_SLOTS]
+    }
+
+    pub(super) fn set_timer(&mut self, delay: Duration, timer: Timer) {
+        self.timers.set(self.now + delay, timer);
+    }
+
+    /// The sweep runs only while segments move or a channel starves, so an idle core stays asleep.
+    #[inline]
+    pub(super) fn arm_sweep(&mut self) {
+        if !std::mem::replace(&mut self.sweep_armed, true) {
+            let period = (self.settings.watchdog).map_or(SWEEP_PERIOD, |threshold| threshold / 4);
+            let period = period.clamp(Duration::from_millis(1), SWEEP_PERIOD);
+            self.set_timer(period, Timer::Sweep);
+        }
+    }
+
+    /// Whether the channel has had data and no credit for longer than the watchdog allows.
+    pub(super) fn is_stalled(&self, end: &ChannelEnd) -> bool {
+        let starved = end.starved_since.get().zip(self.settings.watchdog);
+        starved.is_some_and(|(since, threshold)| self.now - since >= threshold)
+    }
+
+    pub(super) fn report_stall(&mut self, end: &mut ChannelEnd, cause: StallCause) {
+        end.set_stall(Some(cause));
+        self.counters.stalls.add(1);
+        self.events.push(Event::Stalled {
+            link: self.link_id(end.link),
+            name: end.name().clone(),
+            direction: end.direction,
+            cause,
+        });
+    }
+
+    /// Shows a new pool of `owner`'s in the metrics.
+    pub(super) fn register_pool(&self, id: PoolId, kind: PoolKind, owner: Key) -> LocalPool {
+        let cells = Arc::new(PoolCells {
+            number: owner.stamp,
+            core: self.index,
+            kind,
+            required: Level::default(),
+            size: Level::default(),
+            set_aside: Level::default(),
+            in_use: Level::default(),
+        });
+        self.registry.add(owner, Cells::Pool(cells.clone()));
+        LocalPool::new(&self.pools, id, self.settings.arena_segments, cells)
+    }
+
+    /// `what` was promised segments that other pools have not returned.
+    pub(super) fn segments_timeout(&self, what: impl Display) -> Error {
+        Error::new(
+            ErrorKind::InsufficientBuffers,
+            format!(
+                "Timeout triggered when requesting network buffers: {what} did not get its promised segments \
+                 within {:?} (taskmanager.network.memory.buffers-request-timeout), because stalled channels \
+                 or retained records hold them. {REMEDY}",
+                self.settings.request_timeout
+            ),
+        )
+    }
+}

@@ -1,0 +1,89 @@
+//! The events that wait for a core's user, and the rules that keep peers from piling them up.
+
+use std::collections::VecDeque;
+
+use crate::Event;
+use crate::store::Key;
+
+const USUAL_EVENTS: usize = 256;
+/// From this length on, events that only inform are dropped.
+const MAX_OPTIONAL_EVENTS: usize = 4096;
+/// From this length on, a peer's report of a stall is dropped.
+const MAX_STALL_EVENTS: usize = 1 << 16;
+
+pub(crate) struct EventQueue {
+    events: VecDeque<Event>,
+    has_woken: bool,
+    /// How many of `events` are `Closed`.
+    closes: usize,
+}
+
+impl EventQueue {
+    pub(super) fn new() -> EventQueue {
+        EventQueue {
+            events: VecDeque::with_capacity(USUAL_EVENTS),
+            has_woken: false,
+            closes: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, event: Event) {
+        self.closes += usize::from(matches!(event, Event::Closed { .. }));
+        self.events.push_back(event);
+    }
+
+    /// For events that anyone on the network can cause, which must not pile up if none is taken.
+    pub(crate) fn push_if_room(&mut self, event: Event) {
+        if self.events.len() < MAX_OPTIONAL_EVENTS {
+            self.push(event);
+        }
+    }
+
+    pub(crate) fn push_woken(&mut self) {
+        if !std::mem::replace(&mut self.has_woken, true) {
+            self.push(Event::Woken);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    #[cfg(any(test, fuzzing))]
+    pub(super) fn len(&self) -> usize {
+        self.events.len()
+    }
+
+    pub(super) fn has_room_for_stall(&self) -> bool {
+        self.events.len() < MAX_STALL_EVENTS
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Event> {
+        match self.events.front()? {
+            Event::Closed { .. } => self.closes -= 1,
+            Event::Woken => self.has_woken = false,
+            // Shrinks once drained, so that a burst of declarations costs no memory for good.
+            Event::Offered { .. } | Event::Requested { .. }
+                if self.events.len() <= USUAL_EVENTS / 2 =>
+            {
+                self.events.shrink_to(USUAL_EVENTS);
+            }
+            _ => {}
+        }
+        self.events.pop_front()
+    }
+
+    /// Drops the offers and requests of a link that is over, since nothing can answer them.
+    pub(super) fn remove_offers(&mut self, key: Key) {
+        self.events.retain(|event| {
+            !matches!(event, Event::Offered { link, .. } | Event::Requested { link, .. } if link.key == key)
+        });
+    }
+
+    pub(super) fn closes(&self) -> usize {
+        self.closes
+    }
+}

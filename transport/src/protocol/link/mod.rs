@@ -1,0 +1,495 @@
+//! A core's links: all the state of a link that is not one channel's.
+//!
+//! Every frame but a ping is numbered and kept until acknowledged, so the channels see one unbroken
+//! stream, whatever happens to the connection.
+
+mod acks;
+mod decoder;
+mod directory;
+mod encoder;
+mod end;
+mod heartbeat;
+mod pairing;
+mod quota;
+mod replay_log;
+mod scheduler;
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::net::SocketAddr;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringweir_engine::{PoolId, Pools, Segment};
+
+use self::acks::AckPolicy;
+pub(super) use self::acks::{ACK_DELAY, Ack};
+use self::decoder::Decoder;
+use self::directory::Directory;
+pub(super) use self::directory::Theirs;
+use self::encoder::Encoder;
+pub(crate) use self::encoder::MAX_LOCAL_FRAMES;
+pub(super) use self::end::ChannelEnd;
+use self::heartbeat::Heartbeat;
+pub(super) use self::pairing::Declared;
+use self::quota::PeerQuota;
+pub(super) use self::replay_log::Logged;
+use self::replay_log::ReplayLog;
+use self::scheduler::{PendingGrants, Scheduler};
+use super::pool::{Tag, shortage};
+use crate::config::Settings;
+use crate::metrics::cells::LinkCells;
+use crate::metrics::counters::CoreCells;
+use crate::policy::stagger::{stagger, stagger_span};
+use crate::store::{Key, Table};
+use crate::time::Time;
+use crate::wire::frame::Frame;
+use crate::wire::head::MIN_HEAD_LIMIT;
+use crate::{CoreIndex, Direction, Error, Plan};
+
+/// One segment for the heads that a link sends, and one for those it receives.
+const HEAD_SEGMENTS: usize = Plan::HEAD_SEGMENTS_PER_LINK as usize;
+const MANY_CONTROL_FRAMES: usize = 256;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Peer {
+    Remote(SocketAddr),
+    Local(CoreIndex),
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Peer::Remote(address) => address.fmt(f),
+            Peer::Local(core) => write!(f, "core {core}"),
+        }
+    }
+}
+
+/// All that the protocol knows of what carries a link.
+#[derive(Clone, Copy)]
+pub(crate) struct Carriage {
+    /// The peer reads heads and payloads where they were written.
+    pub(crate) by_reference: bool,
+    /// A batch can be lost, so payloads are kept until they are acknowledged.
+    pub(crate) replays: bool,
+    /// The peer can vanish unnoticed.
+    pub(crate) needs_heartbeat: bool,
+}
+
+/// What a handshake settled.
+#[derive(Clone, Copy)]
+pub(crate) struct Negotiated {
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) peer_position: u64,
+    pub(crate) peer_head_bytes: usize,
+    pub(crate) checksums: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Closing {
+    /// This end's user closed the link, and so takes no more channels.
+    pub(super) by_user: bool,
+    pub(super) said_bye: bool,
+    pub(super) heard_bye: bool,
+    pub(super) deadline: Time,
+}
+
+pub(crate) struct Link {
+    pub(super) peer: Peer,
+    pub(super) carriage: Carriage,
+    pub(super) up: bool,
+    pub(super) checksums: bool,
+    pub(super) pool: PoolId,
+    /// The pool has its promised segments.
+    pub(super) has_segments: bool,
+    /// How far into their segments this link's heads start.
+    stagger: usize,
+    /// Frames that go ahead of the channels' queues.
+    pub(super) control: VecDeque<Frame>,
+    pub(super) grants: PendingGrants,
+    pub(super) scheduler: Scheduler,
+    pub(super) log: ReplayLog,
+    encoder: Encoder,
+    pub(super) decoder: Decoder,
+    pub(super) acks: AckPolicy,
+    pub(super) heartbeat: Heartbeat,
+    senders: Directory,
+    receivers: Directory,
+    /// Channels of which the peer may still hear or speak.
+    pub(super) open_channels: usize,
+    quota: PeerQuota,
+    due: bool,
+    pub(super) closing: Closing,
+    pub(super) cells: Arc<LinkCells>,
+}
+
+impl Link {
+    fn directory(&self, end: Direction) -> &Directory {
+        match end {
+            Direction::Out => &self.senders,
+            Direction::In => &self.receivers,
+        }
+    }
+
+    fn directory_mut(&mut self, end: Direction) -> &mut Directory {
+        match end {
+            Direction::Out => &mut self.senders,
+            Direction::In => &mut self.receivers,
+        }
+    }
+
+    /// This side's `end` for a frame that carries the peer's id.
+    #[inline]
+    pub(super) fn partner(&self, end: Direction, id: u32) -> Result<Key, Error> {
+        self.directory(end).partner(id)
+    }
+
+    fn undeclared(&self) -> usize {
+        self.senders.undeclared() + self.receivers.undeclared()
+    }
+
+    /// Both ends have said goodbye and every channel has ended, so nothing can be lost any more.
+    pub(super) fn is_settled(&self) -> bool {
+        self.closing.said_bye
+            && self.closing.heard_bye
+            && self.open_channels == 0
+            && self.undeclared() == 0
+    }
+
+    /// Every frame is acknowledged, in both directions.
+    pub(super) fn is_drained(&self) -> bool {
+        let owes_ack = self.acks.is_owed(self.decoder.position());
+        self.log.is_empty() && self.control.is_empty() && !owes_ack
+    }
+
+    /// Frames wait that no batch has had room for.
+    pub(super) fn is_backed_up(&self) -> bool {
+        !self.control.is_empty() || self.scheduler.ready_channels() > 0 || self.grants.cut_short
+    }
+
+    pub(super) fn has_untaken_offers(&self) -> bool {
+        self.quota.offers > 0
+    }
+
+    /// Returns true if credit can wait for the answer to the batch that is arriving.
+    pub(super) fn defer_credit_if_mid_batch(&mut self) -> bool {
+        if self.decoder.is_mid_batch() {
+            self.acks.defer_credit();
+        }
+        self.decoder.is_mid_batch()
+    }
+
+    /// Takes the pool's segments if they have come. Returns whether they just did.
+    pub(super) fn take_segments(&mut self, key: Key, pools: &mut Pools) -> bool {
+        if self.has_segments || !pools.is_ready(self.pool) {
+            return false;
+        }
+        self.has_segments = true;
+        if !self.carriage.by_reference && pools.reserve(self.pool) {
+            let buffer = pools.take(self.pool, Tag::Head(key.index).encode());
+            self.decoder.set_buffer(buffer, self.stagger);
+        }
+        true
+    }
+
+    #[inline]
+    pub(super) fn on_ack(&mut self, position: u64) -> Result<(), Error> {
+        let refusals = self.log.acknowledge(position)?;
+        self.release_refusals(refusals);
+        // Shrinks once drained, so that a burst of declarations costs no memory for good.
+        if self.control.capacity() > MANY_CONTROL_FRAMES
+            && self.control.is_empty()
+            && self.log.is_empty()
+        {
+            self.control.shrink_to(MANY_CONTROL_FRAMES / 8);
+            self.senders.shrink();
+            self.receivers.shrink();
+            self.log.shrink();
+        }
+        Ok(())
+    }
+
+    /// The queues that held the refusals shrink with them, or the quota would not see their cost.
+    #[inline]
+    fn release_refusals(&mut self, bytes: usize) {
+        if bytes > 0 {
+            self.quota.refusals -= bytes;
+            if self.control.capacity() > 4 * self.control.len() + 32 {
+                self.control.shrink_to(2 * self.control.len() + 32);
+            }
+            self.log.shrink();
+        }
+    }
+
+    /// What the link counts against the core's quota.
+    fn bytes_held(&self) -> usize {
+        let usual = quota::FRAMES_PER_CHANNEL * self.open_channels;
+        let unread = self.control.len().saturating_sub(usual) * size_of::<Frame>();
+        let declared = self.senders.bytes_held() + self.receivers.bytes_held();
+        self.quota.refusals + self.quota.offers + declared + unread
+    }
+}
+
+pub(crate) struct Links {
+    table: Table<Link>,
+    due: VecDeque<Key>,
+    /// Links that hold back credit, to be released before the core sleeps.
+    holding_credit: Vec<Key>,
+    /// The sum of what the links count against the quota.
+    bytes_held: usize,
+    settings: Arc<Settings>,
+    counters: Arc<CoreCells>,
+}
+
+impl Links {
+    pub(super) fn new(settings: Arc<Settings>, counters: Arc<CoreCells>) -> Links {
+        Links {
+            table: Table::default(),
+            due: VecDeque::with_capacity(64),
+            holding_credit: Vec::with_capacity(64),
+            bytes_held: 0,
+            settings,
+            counters,
+        }
+    }
+
+    pub(super) fn table(&self) -> &Table<Link> {
+        &self.table
+    }
+
+    #[inline]
+    pub(super) fn get(&self, key: Key) -> Option<&Link> {
+        self.table.get(key)
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, key: Key) -> Option<&mut Link> {
+        self.table.get_mut(key)
+    }
+
+    pub(crate) fn peer(&self, key: Key) -> Option<Peer> {
+        self.get(key).map(|link| link.peer)
+    }
+
+    pub(crate) fn made_progress(&self, key: Key) -> bool {
+        self.get(key)
+            .is_some_and(|link| link.decoder.made_progress())
+    }
+
+    pub(super) fn insert(
+        &mut self,
+        pools: &mut Pools,
+        core: CoreIndex,
+        peer: Peer,
+        carriage: Carriage,
+    ) -> Result<Key, Error> {
+        let limit = self.settings.limits.links;
+        if self.table.len() >= limit {
+            let what = format_args!("this would be link {} of this core", limit + 1);
+            return Err(Error::limit(what, limit, "links"));
+        }
+        // One more may be borrowed, to write a head while a zero-copy send holds the earlier ones.
+        let pool = pools.create(HEAD_SEGMENTS, HEAD_SEGMENTS + 1);
+        let pool = pool.map_err(shortage)?;
+        Ok(self.table.insert_with(|key| Link {
+            peer,
+            carriage,
+            up: false,
+            checksums: false,
+            pool,
+            has_segments: false,
+            stagger: stagger(key, self.settings.segment_bytes),
+            control: VecDeque::with_capacity(8),
+            grants: PendingGrants::new(),
+            scheduler: Scheduler::new(),
+            log: ReplayLog::new(),
+            encoder: Encoder::new(),
+            decoder: Decoder::new(),
+            acks: AckPolicy::default(),
+            heartbeat: Heartbeat::default(),
+            senders: Directory::default(),
+            receivers: Directory::default(),
+            open_channels: 0,
+            quota: PeerQuota::default(),
+            due: false,
+            closing: Closing::default(),
+            cells: Arc::new(LinkCells {
+                number: key.stamp,
+                core: core.0,
+                peer: match peer {
+                    Peer::Remote(address) => Some(address),
+                    Peer::Local(_) => None,
+                },
+                ..LinkCells::default()
+            }),
+        }))
+    }
+
+    pub(super) fn remove(&mut self, key: Key) -> Option<Link> {
+        let link = self.table.remove(key)?;
+        self.bytes_held -= link.quota.counted;
+        Some(link)
+    }
+
+    /// The largest head that this core reads.
+    pub(crate) fn head_limit(&self) -> usize {
+        let segment_bytes = self.settings.segment_bytes;
+        (self.settings.limits.head_bytes).min(segment_bytes - stagger_span(segment_bytes))
+    }
+
+    pub(super) fn set_up(&mut self, key: Key, terms: Negotiated, now: Time) -> Result<(), Error> {
+        let own_limit = self.head_limit();
+        let link = &mut self[key];
+        let refusals = link.log.rewind(terms.peer_position)?;
+        link.release_refusals(refusals);
+        if let Some(address) = terms.address {
+            link.peer = Peer::Remote(address);
+            link.cells.reached.get_or_init(|| address);
+        }
+        link.checksums = terms.checksums;
+        link.encoder.head_bytes = terms.peer_head_bytes.clamp(MIN_HEAD_LIMIT, own_limit);
+        link.heartbeat.restart(now);
+        link.up = true;
+        link.cells.up.set(1);
+        self.wake(key);
+        Ok(())
+    }
+
+    pub(crate) fn set_down(&mut self, key: Key) {
+        if let Some(link) = self.get_mut(key) {
+            link.up = false;
+            link.cells.up.set(0);
+        }
+    }
+
+    /// Forgets what the old connection left unfinished. Returns the position to resume from.
+    pub(crate) fn restart_decoder(&mut self, key: Key) -> u64 {
+        let link = &mut self[key];
+        let position = link.decoder.restart();
+        link.acks.restart(position);
+        position
+    }
+
+    /// Where the link's next read goes, if it can read and has none in flight.
+    pub(crate) fn next_read_buffers(&mut self, key: Key) -> Option<Vec<Segment>> {
+        let link = self.get_mut(key).filter(|link| link.up)?;
+        link.decoder.next_read_buffers()
+    }
+
+    /// Takes back the buffers of a read that failed, or that came too late to matter.
+    pub(crate) fn return_buffers(&mut self, key: Key, buffers: Vec<Segment>) {
+        if let Some(link) = self.get_mut(key) {
+            link.decoder.return_buffers(buffers);
+        }
+    }
+
+    /// Gives the link a turn with its carrier: it has something to send, or can receive again.
+    #[inline]
+    pub(crate) fn wake(&mut self, key: Key) {
+        if let Some(link) = self.table.get_mut(key).filter(|link| !link.due) {
+            link.due = true;
+            self.due.push_back(key);
+        }
+    }
+
+    #[inline]
+    pub(super) fn any_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn next_due(&mut self) -> Option<Key> {
+        let key = self.due.pop_front()?;
+        if let Some(link) = self.get_mut(key) {
+            link.due = false;
+        }
+        Some(key)
+    }
+
+    pub(super) fn send_control(&mut self, key: Key, frame: Frame) {
+        if let Some(link) = self.get_mut(key) {
+            link.quota.refusals += quota::frame_bytes(&frame);
+            link.control.push_back(frame);
+            self.wake(key);
+        }
+    }
+
+    /// Lets the link's grants wait for a batch. Returns whether a timer must be set for them.
+    pub(super) fn hold_credit(&mut self, key: Key) -> bool {
+        let grants = &mut self.table[key].grants;
+        if !std::mem::replace(&mut grants.held, true) {
+            self.holding_credit.push(key);
+        }
+        !std::mem::replace(&mut grants.timer_armed, true)
+    }
+
+    pub(crate) fn release_held_credit(&mut self) {
+        while let Some(key) = self.holding_credit.pop() {
+            if let Some(link) = self.get_mut(key) {
+                link.grants.held = false;
+                if !link.grants.channels.is_empty() {
+                    self.wake(key);
+                }
+            }
+        }
+    }
+
+    pub(super) fn round_trip(&self, key: Key) -> Duration {
+        self.get(key)
+            .map_or(Duration::ZERO, |link| link.heartbeat.round_trip())
+    }
+
+    /// Counts payload bytes that were copied in user space.
+    #[inline]
+    pub(crate) fn count_copy(&self, key: Key, bytes: usize) {
+        self.counters.copied_bytes.add(bytes as u64);
+        if let Some(link) = self.get(key) {
+            link.cells.copied_bytes.add(bytes as u64);
+        }
+    }
+
+    /// Counts the link against the quota again. Returns whether it holds more than before.
+    #[inline]
+    pub(super) fn update_quota(&mut self, key: Key) -> bool {
+        let link = &mut self.table[key];
+        let bytes = link.bytes_held();
+        let before = std::mem::replace(&mut link.quota.counted, bytes);
+        self.bytes_held = self.bytes_held - before + bytes;
+        bytes > before
+    }
+
+    /// Returns the link to end, and why, if the core is over its quota.
+    #[cold]
+    pub(super) fn over_quota(&mut self) -> Option<(Key, Error)> {
+        let limit = quota::limit_bytes(&self.settings);
+        if self.bytes_held <= limit {
+            return None;
+        }
+        // All are counted again, since the user may have answered their declarations meanwhile.
+        let (mut position, mut largest) = (0, None);
+        while let Some(key) = self.table.next_key(&mut position) {
+            self.update_quota(key);
+            largest = largest.max(Some((self[key].quota.counted, key)));
+        }
+        let (_, key) = largest.filter(|_| self.bytes_held > limit)?;
+        Some((key, quota::exceeded(limit)))
+    }
+}
+
+impl Index<Key> for Links {
+    type Output = Link;
+
+    #[inline]
+    fn index(&self, key: Key) -> &Link {
+        &self.table[key]
+    }
+}
+
+impl IndexMut<Key> for Links {
+    #[inline]
+    fn index_mut(&mut self, key: Key) -> &mut Link {
+        &mut self.table[key]
+    }
+}

@@ -1,0 +1,45 @@
+//! The receiving half: gates, and the receiving ends of channels.
+//!
+//! A sender's `frames` spend `credit`, and their payloads land in the channel's open `segment`.
+//! They wait in its inbox until they are `read`. The `allocator` then grants the segment again.
+
+mod alignment;
+mod allocator;
+mod channel;
+mod close;
+mod credit;
+mod frames;
+mod gate;
+#[cfg(any(test, fuzzing, debug_assertions))]
+pub(crate) mod inspect;
+mod plan;
+mod read;
+mod segment;
+
+use self::channel::RecvChannel;
+use self::gate::Gate;
+pub(crate) use self::read::Reading;
+#[cfg(test)]
+pub(super) use self::segment::OpenSegment;
+use super::arrival::Arrival;
+use crate::store::{Chains, Table};
+
+pub(crate) struct Receivers {
+    /// Bumped by a priority event, to force `Gate::read` off its fast path. Its upper half is the
+    /// core's id, so that a gate of another core is forced off too.
+    pub(crate) read_stamp: u64,
+    pub(super) channels: Table<RecvChannel>,
+    pub(super) gates: Table<Gate>,
+    inboxes: Chains<Arrival>,
+}
+
+impl Receivers {
+    pub(super) fn new(queue_entries: usize, core: u32) -> Receivers {
+        Receivers {
+            read_stamp: u64::from(core) << 32,
+            channels: Table::default(),
+            gates: Table::default(),
+            inboxes: Chains::with_capacity(queue_entries),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The segment that a sender is filling at the receiver.
+
+use ringweir_engine::Segment;
+
+use crate::Error;
+use crate::wire::frame::Data;
+
+#[derive(Default)]
+pub(crate) struct OpenSegment {
+    /// What is left of it. Unattached if it was traded for the sender's own.
+    spare: Segment,
+    is_open: bool,
+}
+
+impl OpenSegment {
+    pub(crate) fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    pub(crate) fn open(&mut self, segment: Segment) {
+        (self.spare, self.is_open) = (segment, true);
+    }
+
+    /// Returns what is left.
+    pub(crate) fn close(&mut self) -> Segment {
+        std::mem::take(self).spare
+    }
+
+    /// Takes the segment, which still counts as open.
+    pub(super) fn take(&mut self) -> Segment {
+        std::mem::take(&mut self.spare)
+    }
+
+    /// Checks that the payload fits what is left, or a new segment if none is open.
+    pub(crate) fn check(&self, data: &Data, segment_bytes: usize) -> Result<(), Error> {
+        let room = if self.is_open {
+            self.spare.spare_len()
+        } else {
+            segment_bytes
+        };
+        if data.len as usize + data.form.added_bytes() > room {
+            let len = data.len;
+            return Err(Error::protocol(format_args!(
+                "a payload of {len} bytes where {room} fit"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Takes the part where a checked payload belongs.
+    pub(crate) fn reserve(&mut self, data: &Data) -> Segment {
+        let needs = data.len as usize + data.form.added_bytes();
+        if !data.seals {
+            return self.spare.split_spare(needs);
+        }
+        let mut target = self.close();
+        target.limit(needs);
+        target
+    }
+}

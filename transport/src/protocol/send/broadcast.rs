@@ -1,0 +1,133 @@
+//! Records that go to all of a partition's channels, from one shared segment.
+//!
+//! At any moment either the broadcast segment or the channels' own have unflushed records, never
+//! both. That keeps each channel's order.
+
+use ringweir_engine::Segment;
+
+use super::Senders;
+use super::flush::OpenOwner;
+use super::queue::QueuedData;
+use crate::protocol::context::Context;
+use crate::store::Key;
+use crate::wire::frame::Ending;
+use crate::{OutChannel, Refused};
+
+impl Senders {
+    pub(super) fn prepare_broadcast(
+        &mut self,
+        cx: &mut Context,
+        key: Key,
+        len: usize,
+    ) -> Result<(), Refused> {
+        let partition = self.partitions.get(key).ok_or(Refused::Ended)?;
+        if self.written >= self.budget_end {
+            self.flush_all(cx);
+        } else if partition.open.is_hot(key, len) && !partition.members.is_empty() {
+            return Ok(());
+        }
+        let open = &self.partitions[key].open;
+        if !open.whole && open.fits(len) {
+            self.admit_broadcast(cx, key, 0)?;
+        } else {
+            let segment = self.next_broadcast_segment(cx, key)?;
+            let partition = &mut self.partitions[key];
+            let members = partition.members.iter();
+            let seal_bytes = members.map(|it| self.channels[*it].seal_bytes()).min();
+            (partition.open).start(segment, len, seal_bytes.unwrap_or(u32::MAX));
+        }
+        let open = &mut self.partitions[key].open;
+        self.unflushed.mark(open, OpenOwner::Broadcast(key), cx.now);
+        Ok(())
+    }
+
+    /// Checks that every channel takes `segments` more: a broadcast goes to all or to none.
+    pub(super) fn admit_broadcast(
+        &mut self,
+        cx: &mut Context,
+        key: Key,
+        segments: u32,
+    ) -> Result<(), Refused> {
+        self.partitions.get(key).ok_or(Refused::Ended)?;
+        let mut place = 0;
+        while let Some(&member) = self.partitions[key].members.get(place) {
+            self.writable(member)?;
+            self.flush_before_foreign(cx, member);
+            if self.channels[member].has_room(cx, segments) {
+                self.admit(cx, member, segments)?;
+                place += 1;
+            } else {
+                self.end_or_await_laggard(cx, member)?;
+            }
+        }
+        (place > 0).then_some(()).ok_or(Refused::Ended)
+    }
+
+    /// Ends a channel that has held up a broadcast for its partition's limit. Until then, the
+    /// broadcast is refused.
+    fn end_or_await_laggard(&mut self, cx: &mut Context, key: Key) -> Result<(), Refused> {
+        let channel = &mut self.channels[key];
+        let limit = self.partitions[channel.partition].lag_limit;
+        if !limit.is_some_and(|limit| channel.has_lagged(cx, key, limit)) {
+            channel.refuse_full(cx);
+            return Err(Refused::Lagging(OutChannel { key, core: cx.id }));
+        }
+        cx.counters.lagged_channels.add(1);
+        self.abort(cx, key, Ending::Lagged);
+        Ok(())
+    }
+
+    /// Gives up the broadcast segment, and takes a new one if every channel has room for it.
+    pub(super) fn next_broadcast_segment(
+        &mut self,
+        cx: &mut Context,
+        key: Key,
+    ) -> Result<Segment, Refused> {
+        let partition = self.partitions.get_mut(key).ok_or(Refused::Ended)?;
+        let was_open = partition.open.segment.is_attached();
+        if let Some(data) = partition.open.cut(true) {
+            self.enqueue_broadcast(cx, key, data);
+        } else if was_open {
+            // The seals bring the acknowledgements that free the segment.
+            for place in 0..partition.members.len() {
+                let member = self.partitions[key].members[place];
+                if self.channels[member].large_remaining == 0 {
+                    self.close_open(cx, member);
+                }
+            }
+        }
+        self.admit_broadcast(cx, key, 1)?;
+        let partition = &mut self.partitions[key];
+        if let Some(segment) = partition.take_for_broadcast(cx, key) {
+            return Ok(segment);
+        }
+        // The segments are in the queues, and the longest of those keeps the oldest.
+        let members = partition.members.iter().copied();
+        let longest = members.max_by_key(|member| self.channels[*member].uncredited());
+        let longest = longest.ok_or(Refused::Ended)?;
+        let channel = &mut self.channels[longest];
+        let refused = partition.refuse_for_segment(cx, channel, longest);
+        if channel.uncredited() > 0 || channel.blocked {
+            self.end_or_await_laggard(cx, longest)?;
+        }
+        Err(refused)
+    }
+
+    #[inline]
+    pub(super) fn flush_broadcast(&mut self, cx: &mut Context, key: Key) {
+        if let Some(data) = self.partitions[key].open.cut(false) {
+            self.enqueue_broadcast(cx, key, data);
+        }
+    }
+
+    pub(super) fn enqueue_broadcast(&mut self, cx: &mut Context, key: Key, data: QueuedData) {
+        for place in 0..self.partitions[key].members.len() {
+            let copy = QueuedData {
+                bytes: data.bytes.clone(),
+                handover: false,
+                ..data
+            };
+            self.enqueue(cx, self.partitions[key].members[place], copy);
+        }
+    }
+}

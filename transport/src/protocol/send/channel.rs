@@ -1,0 +1,271 @@
+//! The sending end of a channel: when it is ready, when it is full, and who is told.
+
+use std::time::Duration;
+
+use super::credit::SendCredit;
+use super::partition::WriterQuota;
+use super::queue::{MAX_ENTRIES, SendQueue};
+use crate::protocol::context::{Context, Timer};
+use crate::protocol::link::ChannelEnd;
+use crate::store::Key;
+use crate::time::Since;
+use crate::wire::frame::Grant;
+use crate::{Error, Event, OutChannel, PartitionId, Refused, StallCause};
+
+/// What a refused writer waits for. A channel is on each list once at most.
+#[derive(Debug, Default)]
+pub(super) struct Waits {
+    pub(super) queue: bool,
+    pub(super) link: bool,
+    pub(super) segment: bool,
+}
+
+pub(crate) struct SendChannel {
+    pub(crate) end: ChannelEnd,
+    pub(super) partition: Key,
+    pub(super) quota: WriterQuota,
+    pub(super) queue: SendQueue,
+    pub(super) credit: SendCredit,
+    /// The backlog that the receiver last heard of.
+    pub(super) announced_backlog: u32,
+    /// This channel's part of its link's unsent bytes.
+    counted: u32,
+    pub(super) records_queued: u64,
+    /// By class of event.
+    pub(super) events_sent: [u64; 2],
+    pub(super) events_queued: [u16; 2],
+    pub(super) barriers_written: u8,
+    pub(super) barriers_passed: u8,
+    /// The bytes that a large record still lacks.
+    pub(super) large_remaining: u64,
+    pub(super) large_is_split: bool,
+    /// The cause that the receiver gave for the present lack of credit. It gives each only once.
+    told_stall: Option<StallCause>,
+    lagging_since: Since,
+    pub(super) waits: Waits,
+    /// Neither finished nor broken.
+    pub(super) writable: bool,
+    pub(super) finished_cleanly: bool,
+    /// The user has been told of the end.
+    pub(super) reported: bool,
+    /// It has sent an aligned barrier, and waits to be resumed.
+    pub(super) blocked: bool,
+    pub(crate) priority: bool,
+    /// It is in its link's scheduler.
+    pub(super) ready: bool,
+    /// A `Writable` event waits for the user.
+    pub(crate) announced: bool,
+}
+
+impl SendChannel {
+    pub(super) fn new(end: ChannelEnd, partition: Key, segment_bytes: usize) -> SendChannel {
+        SendChannel {
+            end,
+            partition,
+            quota: WriterQuota::default(),
+            queue: SendQueue::default(),
+            credit: SendCredit::new(segment_bytes),
+            announced_backlog: 0,
+            counted: 0,
+            records_queued: 0,
+            events_sent: [0; 2],
+            events_queued: [0; 2],
+            barriers_written: 0,
+            barriers_passed: 0,
+            large_remaining: 0,
+            large_is_split: false,
+            told_stall: None,
+            lagging_since: Since::default(),
+            waits: Waits::default(),
+            writable: true,
+            finished_cleanly: false,
+            reported: false,
+            blocked: false,
+            priority: false,
+            ready: false,
+            announced: false,
+        }
+    }
+
+    pub(super) fn backlog(&self) -> u32 {
+        self.queue.mirror.backlog()
+    }
+
+    /// The queued segments that have no credit.
+    pub(super) fn uncredited(&self) -> u32 {
+        self.backlog().saturating_sub(self.credit.available())
+    }
+
+    pub(super) fn seal_bytes(&self) -> u32 {
+        self.credit.grant().seal_bytes
+    }
+
+    /// Whether the queue takes a write that opens `segments` more segments.
+    pub(super) fn has_room(&self, cx: &Context, segments: u32) -> bool {
+        let limit = self.credit.queue_limit(cx.settings.max_per_channel);
+        self.queue.len < MAX_ENTRIES && self.backlog() + segments <= limit
+    }
+
+    pub(super) fn refuse_full(&mut self, cx: &mut Context) -> Refused {
+        self.waits.queue = true;
+        cx.flush_now = true;
+        Refused::Full
+    }
+
+    /// Gives the channel a turn in its link's next batch, if it may have something to send.
+    pub(super) fn mark_ready(&mut self, cx: &mut Context, key: Key) {
+        if self.end.paired && !self.end.close_sent {
+            let scheduler = &mut cx.links[self.end.link].scheduler;
+            if self.priority && !self.queue.ordered.is_empty() {
+                scheduler.on_priority_write(cx.now);
+            }
+            if !std::mem::replace(&mut self.ready, true) {
+                scheduler.ready(self.priority).push_back(key);
+                cx.links.wake(self.end.link);
+            }
+        }
+        self.update_accounting(cx);
+    }
+
+    /// Brings the link's unsent bytes and the channel's metrics up to date.
+    ///
+    /// Only bytes that can leave are counted, or a stalled channel would keep its link busy.
+    pub(super) fn update_accounting(&mut self, cx: &mut Context) {
+        let (credit, backlog) = (self.credit.available(), self.backlog());
+        let sendable = match (self.ready && !self.blocked, credit >= backlog) {
+            (false, _) => 0,
+            (true, true) => self.queue.bytes,
+            (true, false) => {
+                (self.queue.bytes).min(u64::from(credit) * u64::from(self.seal_bytes()))
+            }
+        };
+        let counted = sendable.try_into().unwrap_or(u32::MAX);
+        if let Some(link) = cx.links.get_mut(self.end.link) {
+            let unsent = &mut link.scheduler.unsent;
+            *unsent = *unsent - self.counted as usize + counted as usize;
+        }
+        self.counted = counted;
+
+        self.end.cells.credit.set(credit);
+        self.end.cells.pending_buffers.set(backlog);
+        let starved = credit == 0 && backlog > 0 && !self.blocked;
+        if self.end.set_starved(starved, cx.now) {
+            self.told_stall = None;
+            cx.arm_sweep();
+        }
+    }
+
+    pub(crate) fn on_credit(
+        &mut self,
+        cx: &mut Context,
+        key: Key,
+        grant: Grant,
+    ) -> Result<(), Error> {
+        let widened = self.credit.update(grant, cx.settings.segment_bytes)?;
+        self.end.cells.window.set(grant.window);
+        if self.queue.is_empty() && !self.blocked {
+            self.update_accounting(cx);
+        } else {
+            self.mark_ready(cx, key);
+        }
+        if widened {
+            self.on_queue_shorter(cx, key);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn on_recall(&mut self, cx: &mut Context, key: Key, segments: u32) {
+        let needed = if self.blocked { 0 } else { self.backlog() };
+        self.credit.recall(segments, needed);
+        self.mark_ready(cx, key);
+    }
+
+    pub(crate) fn on_unblock(&mut self, cx: &mut Context, key: Key) -> Result<(), Error> {
+        if !std::mem::take(&mut self.blocked) {
+            return Err(Error::protocol(
+                "it resumed a channel that no barrier blocks",
+            ));
+        }
+        self.barriers_passed = self.barriers_passed.wrapping_add(1);
+        self.mark_ready(cx, key);
+        self.on_queue_shorter(cx, key);
+        Ok(())
+    }
+
+    pub(super) fn on_queue_shorter(&mut self, cx: &mut Context, key: Key) {
+        if self.backlog() <= self.credit.queue_limit(cx.settings.max_per_channel) / 2 {
+            self.lagging_since.set(None);
+        }
+        if std::mem::take(&mut self.waits.queue) {
+            self.announce_writable(cx, key);
+        }
+    }
+
+    /// The link that refused the channel has room again.
+    pub(crate) fn on_link_room(&mut self, cx: &mut Context, key: Key) {
+        if std::mem::take(&mut self.waits.link) {
+            self.announce_writable(cx, key);
+        }
+    }
+
+    pub(crate) fn announce_writable(&mut self, cx: &mut Context, key: Key) {
+        if !std::mem::replace(&mut self.announced, true) {
+            let (core, channel) = (cx.id, OutChannel { key, core: cx.id });
+            let key = self.partition;
+            let partition = PartitionId { key, core };
+            cx.events.push(Event::Writable { partition, channel });
+        }
+    }
+
+    /// Notes that the channel holds up a broadcast. Returns whether it has for longer than `limit`.
+    /// One that only waits for its turn on the socket does not lag.
+    pub(super) fn has_lagged(&mut self, cx: &mut Context, key: Key, limit: Duration) -> bool {
+        if self.ready && self.credit.available() > 0 && !self.blocked {
+            return false;
+        }
+        let deadline = self.lagging_since.get().unwrap_or(cx.now) + limit;
+        if deadline > cx.now && self.lagging_since.get().is_none() {
+            self.lagging_since.set(Some(cx.now));
+            cx.timers.set(deadline, Timer::Laggard(key));
+        }
+        deadline <= cx.now
+    }
+
+    /// Reports a stall, and returns whether the channel needs another look.
+    ///
+    /// Only the receiver knows why it grants nothing. A sender can tell only that it hears nothing,
+    /// or that no receiver has come.
+    pub(crate) fn sweep(&mut self, cx: &mut Context, key: Key) -> bool {
+        let (Some(threshold), Some(_)) = (cx.settings.watchdog, self.end.starved_since.get())
+        else {
+            return false;
+        };
+        if cx.is_stalled(&self.end) {
+            let link = &cx.links[self.end.link];
+            if !link.up || link.heartbeat.silence(cx.now) >= threshold {
+                self.report_stall(cx, key, StallCause::PeerSilent);
+            } else if !self.end.paired {
+                self.report_stall(cx, key, StallCause::ConsumerNotReading);
+            } else if self.end.stall() == Some(StallCause::PeerSilent) {
+                self.end.set_stall(self.told_stall);
+            }
+        }
+        true
+    }
+
+    pub(crate) fn on_stall(&mut self, cx: &mut Context, key: Key, cause: StallCause) {
+        self.told_stall = Some(cause);
+        self.report_stall(cx, key, cause);
+    }
+
+    fn report_stall(&mut self, cx: &mut Context, key: Key, cause: StallCause) {
+        if self.end.starved_since.get().is_some()
+            && self.end.stall() != Some(cause)
+            && cx.events.has_room_for_stall()
+        {
+            self.announced_backlog = 0;
+            cx.report_stall(&mut self.end, cause);
+            self.mark_ready(cx, key);
+        }
+    }
+}

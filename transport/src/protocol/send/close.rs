@@ -1,0 +1,141 @@
+//! The ends of sending channels and of partitions, clean or broken.
+
+use super::Senders;
+use super::open::Open;
+use super::queue::Entry;
+use crate::protocol::context::Context;
+use crate::protocol::link::Theirs;
+use crate::store::Key;
+use crate::wire::frame::Ending;
+use crate::{Error, Event, OutChannel};
+
+impl Senders {
+    /// The receiver has been declared, or has closed.
+    pub(crate) fn on_peer_end(&mut self, cx: &mut Context, key: Key, theirs: Theirs) {
+        let channel = &mut self.channels[key];
+        channel.end.on_peer_end(theirs);
+        match theirs {
+            Theirs::Open { grant, .. } => {
+                (channel.on_credit(cx, key, grant)).expect("no first grant is below zero");
+                channel.send_cancellation(cx, self.partitions[channel.partition].cancelled_barrier);
+            }
+            Theirs::Closed(ending) => {
+                let arrived =
+                    ending == Ending::Clean && channel.finished_cleanly && channel.end.close_sent;
+                let result = arrived
+                    .then_some(())
+                    .ok_or_else(|| channel.end.error(ending, true));
+                self.end(cx, key, Ending::Aborted, result);
+            }
+        }
+    }
+
+    /// Ends the channel behind all that it has queued. Does nothing if it has ended already.
+    pub(crate) fn finish(&mut self, cx: &mut Context, key: Key, ending: Ending) {
+        let Some(channel) = self.channels.get(key).filter(|channel| channel.writable) else {
+            return;
+        };
+        if channel.large_remaining > 0 && ending == Ending::Clean {
+            return self.abort(cx, key, Ending::Aborted);
+        }
+        self.flush_broadcast(cx, channel.partition);
+        self.close_open(cx, key);
+        self.stop_writing(cx, key);
+        let channel = &mut self.channels[key];
+        channel.finished_cleanly = ending == Ending::Clean;
+        channel.queue.push(&mut self.entries, Entry::End(ending));
+        channel.mark_ready(cx, key);
+    }
+
+    /// Breaks a channel that is still being written.
+    pub(crate) fn abort(&mut self, cx: &mut Context, key: Key, ending: Ending) {
+        if let Some(channel) = self.channels.get(key).filter(|channel| channel.writable) {
+            self.end(cx, key, ending, Err(channel.end.error(ending, false)));
+        }
+    }
+
+    pub(crate) fn on_segments_deadline(&mut self, cx: &mut Context, key: Key) {
+        let channel = self.channels.get(key);
+        if let Some(channel) = channel.filter(|it| it.writable && !it.quota.has_segment()) {
+            let error = cx.segments_timeout(format_args!("channel {:?}", channel.end.name()));
+            self.end(cx, key, Ending::NoSegments, Err(error));
+        }
+    }
+
+    /// Drops the queue, closes this end and reports `result`.
+    pub(crate) fn end(
+        &mut self,
+        cx: &mut Context,
+        key: Key,
+        ending: Ending,
+        result: Result<(), Error>,
+    ) {
+        self.stop_writing(cx, key);
+        let channel = &mut self.channels[key];
+        channel.queue.clear(&mut self.entries);
+        channel.large_remaining = 0;
+        channel.update_accounting(cx);
+        cx.links.close_end(&mut channel.end, ending);
+        if !std::mem::replace(&mut channel.reported, true) {
+            let partition = &mut self.partitions[channel.partition];
+            channel.quota.release(&partition.pool, &mut cx.pools);
+            partition.promised -= 1;
+            let required = partition.required();
+            partition.pool.lower_promise(&mut cx.pools, required);
+            partition.supply(cx, &mut self.channels);
+            let channel = OutChannel { key, core: cx.id };
+            cx.events.push(Event::Finished { channel, result });
+        }
+        self.reap_channel(cx, key);
+    }
+
+    /// Takes the channel out of its partition's routing. A writer that waited for it is woken, since
+    /// a broadcast or a round robin can now go on without it.
+    fn stop_writing(&mut self, cx: &mut Context, key: Key) {
+        let channel = &mut self.channels[key];
+        if std::mem::take(&mut channel.writable) {
+            self.opens[key] = Open::default();
+            let members = &mut self.partitions[channel.partition].members;
+            members.retain(|member| *member != key);
+            let waits = std::mem::take(&mut channel.waits);
+            cx.links.release_name(&mut channel.end);
+            if waits.queue || waits.link || waits.segment {
+                channel.announce_writable(cx, key);
+            }
+        }
+    }
+
+    /// Breaks the channels that were not finished. Finished ones go on to their end.
+    pub(crate) fn drop_partition(&mut self, cx: &mut Context, key: Key) {
+        self.partitions[key].open = Open::default();
+        for member in std::mem::take(&mut self.partitions[key].members) {
+            self.abort(cx, member, Ending::Aborted);
+        }
+        let partition = &mut self.partitions[key];
+        partition.dropped = true;
+        partition.quota.release(&partition.pool, &mut cx.pools);
+        let required = partition.required();
+        partition.pool.lower_promise(&mut cx.pools, required);
+        self.reap_partition(cx, key);
+    }
+
+    pub(super) fn reap_channel(&mut self, cx: &mut Context, key: Key) {
+        let channel = &self.channels[key];
+        if channel.reported && channel.end.is_closed() && channel.quota.in_use == 0 {
+            let partition = channel.partition;
+            self.channels.remove(key);
+            cx.registry.remove(key);
+            self.partitions[partition].ends -= 1;
+            self.reap_partition(cx, partition);
+        }
+    }
+
+    pub(super) fn reap_partition(&mut self, cx: &mut Context, key: Key) {
+        let partition = &self.partitions[key];
+        if partition.dropped && partition.ends == 0 && partition.quota.in_use == 0 {
+            cx.pools.destroy(partition.pool.id);
+            self.partitions.remove(key);
+            cx.registry.remove(key);
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Records on their way into an open segment: routing and admission.
+//!
+//! A claim that fits its channel's open segment touches nothing but that segment. All the rest
+//! happens once for each segment or flush, in `prepare`.
+
+use std::time::Duration;
+
+use ringweir_engine::{Segment, Slot};
+
+use super::flush::OpenOwner;
+use super::open::Open;
+use super::{SendChannel, Senders, Target};
+use crate::Refused;
+use crate::policy::stagger::stagger;
+use crate::protocol::context::Context;
+use crate::store::Key;
+
+/// The least that may be written between two looks at a link's unsent bytes.
+const MIN_BUDGET: usize = 4096;
+/// A first record of more than this starts at the segment's start, so that it is sure to fit.
+const MAX_STAGGERED_BYTES: usize = 4096;
+
+pub(super) fn check_len(cx: &Context, len: usize) -> Result<(), Refused> {
+    let (len, limit) = (len as u64, cx.settings.segment_bytes as u64);
+    (len <= limit)
+        .then_some(())
+        .ok_or(Refused::TooLarge { len, limit })
+}
+
+impl Senders {
+    /// Room for a record of `len` bytes.
+    #[inline(always)]
+    pub(crate) fn claim(
+        &mut self,
+        cx: &mut Context,
+        core: u32,
+        target: Target,
+        len: usize,
+    ) -> Result<Slot<'_>, Refused> {
+        let (open, written) = match target {
+            Target::Channel(key)
+                if self.opens.at(key).is_some_and(|open| open.is_hot(key, len))
+                    && self.written < self.budget_end =>
+            {
+                return Ok(self.opens[key].slot(len, true, &mut self.written));
+            }
+            // Passed in registers, so that the hot path stores nothing for this one's sake.
+            Target::Channel(key) => self.claim_on_channel(cx, core, key.index, key.stamp, len)?,
+            _ => self.claim_slowly(cx, core, target, len)?,
+        };
+        Ok(open.slot(len, !open.whole, written))
+    }
+
+    #[cold]
+    fn claim_on_channel(
+        &mut self,
+        cx: &mut Context,
+        core: u32,
+        index: u32,
+        stamp: u32,
+        len: usize,
+    ) -> Result<(&mut Open, &mut u64), Refused> {
+        self.claim_slowly(cx, core, Target::Channel(Key { index, stamp }), len)
+    }
+
+    fn claim_slowly(
+        &mut self,
+        cx: &mut Context,
+        core: u32,
+        target: Target,
+        len: usize,
+    ) -> Result<(&mut Open, &mut u64), Refused> {
+        cx.check_core(core)?;
+        check_len(cx, len)?;
+        if let Target::Broadcast(partition) = target {
+            self.prepare_broadcast(cx, partition, len)?;
+            return Ok((&mut self.partitions[partition].open, &mut self.written));
+        }
+        let key = self.route(target, |send, key| send.prepare(cx, key, len).map(|()| key))?;
+        Ok((&mut self.opens[key], &mut self.written))
+    }
+
+    /// Offers a write to `target`'s channel, or to its partition's channels in turn until one takes
+    /// it, so that a stalled consumer does not stop its neighbours.
+    pub(super) fn route<T>(
+        &mut self,
+        target: Target,
+        mut offer: impl FnMut(&mut Senders, Key) -> Result<T, Refused>,
+    ) -> Result<T, Refused> {
+        let key = match target {
+            Target::Channel(key) => return offer(self, key),
+            Target::RoundRobin(key) | Target::Broadcast(key) | Target::LeastBacklog(key) => key,
+        };
+        let partition = self.partitions.get(key).ok_or(Refused::Ended)?;
+        let count = partition.members.len();
+        let load = |place: &usize| {
+            let member = partition.members[place % count];
+            let (channel, open) = (&self.channels[member], &self.opens[member]);
+            (
+                channel.uncredited(),
+                channel.queue.bytes + open.segment.len() as u64,
+            )
+        };
+        let turns = partition.turn..partition.turn + count;
+        let first = match target {
+            Target::LeastBacklog(_) => turns.min_by_key(load).unwrap_or(0),
+            _ => turns.start,
+        };
+        let mut refusal = Refused::Ended;
+        for place in (first..first + count).map(|place| place % count) {
+            match offer(self, self.partitions[key].members[place]) {
+                Ok(taken) => {
+                    self.partitions[key].turn = place + 1;
+                    return Ok(taken);
+                }
+                Err(refused) if !refusal.is_transient() => refusal = refused,
+                Err(_) => {}
+            }
+        }
+        Err(refusal)
+    }
+
+    /// The channel, if the user may write to it now.
+    pub(super) fn writable(&mut self, key: Key) -> Result<&mut SendChannel, Refused> {
+        match self
+            .channels
+            .get_mut(key)
+            .filter(|channel| channel.writable)
+        {
+            None => Err(Refused::Ended),
+            Some(channel) if channel.large_remaining > 0 => Err(Refused::MidRecord),
+            Some(channel) => Ok(channel),
+        }
+    }
+
+    /// Makes the channel's open segment ready for a record of `len` bytes.
+    fn prepare(&mut self, cx: &mut Context, key: Key, len: usize) -> Result<(), Refused> {
+        let partition = self.writable(key)?.partition;
+        if self.opens[key].is_hot(key, len) && self.written < self.budget_end {
+            return Ok(());
+        }
+        self.flush_broadcast(cx, partition);
+        if self.written >= self.budget_end {
+            self.flush_all(cx);
+        }
+        let open = &self.opens[key];
+        let (fits, rolls_over) = (!open.whole && open.fits(len), open.segment.is_attached());
+        if fits {
+            self.admit(cx, key, 0)?;
+        } else {
+            self.close_open(cx, key);
+            let mut segment = self.take_segment(cx, key)?;
+            // Channels that start at different offsets stay apart in the cache from then on.
+            if !rolls_over && len <= MAX_STAGGERED_BYTES {
+                segment.skip(stagger(key, cx.settings.segment_bytes));
+            }
+            self.opens[key].start(segment, len, self.channels[key].seal_bytes());
+        }
+        (self.unflushed).mark(&mut self.opens[key], OpenOwner::Channel(key), cx.now);
+        Ok(())
+    }
+
+    /// Checks that the channel's queue takes `segments` more, and that its link takes more bytes.
+    ///
+    /// A link takes one batch of unsent bytes. With more, a producer would cycle through the whole
+    /// arena, out of cache, and a quiet channel would queue behind it.
+    pub(super) fn admit(
+        &mut self,
+        cx: &mut Context,
+        key: Key,
+        segments: u32,
+    ) -> Result<(), Refused> {
+        let channel = &mut self.channels[key];
+        if !channel.has_room(cx, segments) {
+            return Err(channel.refuse_full(cx));
+        }
+        if channel.priority {
+            cx.flush_now = true;
+            return Ok(());
+        }
+        let scheduler = &mut cx.links[channel.end.link].scheduler;
+        let room = (scheduler.batch_bytes(&cx.settings, cx.now)).saturating_sub(scheduler.unsent);
+        if room == 0 {
+            if !std::mem::replace(&mut channel.waits.link, true) {
+                scheduler.waiters.push(key);
+            }
+            cx.flush_now = true;
+            return Err(Refused::Busy);
+        }
+        // Records count as unsent only once they are cut, so a flush is forced after `room` bytes.
+        if cx.settings.buffer_timeout == Some(Duration::ZERO) {
+            self.budget_end = (self.budget_end).min(self.written + room.max(MIN_BUDGET) as u64);
+        }
+        Ok(())
+    }
+
+    /// Admits one more segment to the channel, and takes it from the partition's pool.
+    pub(super) fn take_segment(&mut self, cx: &mut Context, key: Key) -> Result<Segment, Refused> {
+        self.admit(cx, key, 1)?;
+        let channel = &mut self.channels[key];
+        self.partitions[channel.partition].take_for(cx, channel, key)
+    }
+}
