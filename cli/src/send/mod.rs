@@ -3,6 +3,7 @@
 mod outgoing;
 mod reader;
 mod sender;
+mod snapshot;
 mod source;
 
 use std::num::NonZeroU16;

@@ -6,6 +6,7 @@ use std::sync::mpsc::Receiver;
 
 use ringweir::{Buffer, OutChannel};
 
+use super::snapshot::Snapshot;
 use super::source::Source;
 use crate::transfer::Reporter;
 use crate::transfer::protocol::{Digest, Fingerprint};
@@ -13,7 +14,7 @@ use crate::transfer::protocol::{Digest, Fingerprint};
 pub(super) enum Report {
     /// The buffers that one read filled.
     Filled(Vec<Buffer>),
-    Ended(io::Result<Fingerprint>),
+    Ended(Result<Fingerprint, String>),
 }
 
 pub(super) fn run(
@@ -23,17 +24,22 @@ pub(super) fn run(
     reporter: &Reporter<(OutChannel, Report)>,
 ) {
     let read_all = || {
-        let mut file = source.open()?;
+        let unreadable = |error| format!("cannot read it: {error}");
+        let mut file = source.open().map_err(unreadable)?;
+        let snapshot = Snapshot::take(&file, source.path()).map_err(unreadable)?;
         let mut digest = Digest::default();
         for mut buffers in reads {
-            fill(&mut file, &mut buffers)?;
+            fill(&mut file, &mut buffers).map_err(unreadable)?;
+            if let Some(snapshot) = &snapshot {
+                snapshot.check(&file)?;
+            }
             if buffers.is_empty() {
                 return Ok(digest.fingerprint());
             }
             buffers.iter().for_each(|buffer| digest.add(buffer));
             reporter.send((channel, Report::Filled(buffers)));
         }
-        Err(io::ErrorKind::Interrupted.into())
+        Err(unreadable(io::ErrorKind::Interrupted.into()))
     };
     reporter.send((channel, Report::Ended(read_all())));
 }

@@ -172,9 +172,7 @@ impl<'a> Sender<'a> {
         match report {
             Report::Filled(buffers) => file.on_filled(buffers),
             Report::Ended(Ok(fingerprint)) => file.stage = Stage::Read(fingerprint),
-            Report::Ended(Err(error)) => {
-                self.fail(channel, format_args!("cannot read it: {error}"))?
-            }
+            Report::Ended(Err(cause)) => self.fail(channel, cause)?,
         }
         self.advance(channel);
         Ok(())

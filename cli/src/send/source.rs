@@ -45,13 +45,17 @@ impl Source {
         Ok(sources)
     }
 
+    /// `None` for standard input.
+    pub(super) fn path(&self) -> Option<&Path> {
+        (self.path.as_os_str() != STANDARD_INPUT).then_some(&self.path)
+    }
+
     /// Opening a named pipe waits for its writer.
     pub(super) fn open(&self) -> io::Result<File> {
-        if self.path.as_os_str() == STANDARD_INPUT {
+        match self.path() {
+            Some(path) => File::open(path),
             // `Stdin` would read through a buffer of its own.
-            io::stdin().as_fd().try_clone_to_owned().map(File::from)
-        } else {
-            File::open(&self.path)
+            None => io::stdin().as_fd().try_clone_to_owned().map(File::from),
         }
     }
 }

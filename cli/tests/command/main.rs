@@ -1,6 +1,7 @@
 //! The `ringweir` command as a script sees it: real processes, files and sockets.
 
 mod bounds;
+mod changing_files;
 mod failures;
 mod files;
 mod fixture;
