@@ -28,6 +28,8 @@ pub struct Node {
     driver: Driver,
     started: Instant,
     spin: Duration,
+    #[cfg(feature = "tls")]
+    tls: Option<crate::io::CurrentTls>,
 }
 
 /// What a node's cores share, apart from their driver. The simulator makes one with no [`Node`].
@@ -135,6 +137,14 @@ impl Node {
             tracing::warn!("running on {}: {cause}", DriverMode::of(driver.mode()));
         }
         Ok(Node {
+            #[cfg(feature = "tls")]
+            tls: (state
+                .settings
+                .tls
+                .as_ref()
+                .map(crate::io::CurrentTls::watch))
+            .transpose()
+            .map_err(|error| Error::host("start a thread to watch the TLS files", error))?,
             state,
             driver,
             started: Instant::now(),
@@ -163,7 +173,7 @@ impl Node {
 
     fn io(&self, kernel: Kernel) -> Box<dyn Io> {
         #[cfg(feature = "tls")]
-        if let Some(tls) = &self.state.settings.tls {
+        if let Some(tls) = &self.tls {
             return Box::new(crate::io::Encrypted::new(kernel, tls.clone()));
         }
         Box::new(kernel)

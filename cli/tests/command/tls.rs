@@ -1,12 +1,14 @@
 //! `send` and `recv` with the `--tls-*` flags, as real processes.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStderr, Command, Output, Stdio};
 
 use ringweir_tests::{Authority, Credentials};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+
+use crate::process::{Process, wait_until};
 
 const FLAGS: [&str; 3] = [
     "--tls-cert=node.pem",
@@ -119,7 +121,7 @@ fn a_file_crosses_tls_on_each_driver_and_its_bytes_count_as_copied() {
     let authority = Authority::new("ours");
     let content: Vec<u8> = (0..1 << 20).flat_map(u32::to_le_bytes).collect();
     for driver in ["--driver=auto", "--driver=epoll"] {
-        let client = Host::with(authority.issue("near.test"));
+        let client = Host::with(authority.issue("client.test"));
         let server = Host::with(authority.issue_with(&["localhost"], |_| {}));
         let mut recv = server.recv("localhost:0", &["--once", driver]);
         let (_, port) = recv.address.rsplit_once(':').unwrap();
@@ -216,4 +218,63 @@ fn recv_warns_beyond_loopback_without_tls_and_only_then() {
     for loopback in ["127.0.0.1:0", "127.0.0.2:0", "localhost:0"] {
         assert!(!warns(&plain, loopback), "{loopback}");
     }
+}
+
+#[test]
+fn a_bad_renewal_is_reported_once_and_changes_nothing_until_it_is_mended() {
+    let authority = Authority::new("ours");
+    let (client, server) = (
+        Host::with(authority.issue("client.test")),
+        Host::with(authority.issue("server.test")),
+    );
+    let flags = ["recv", "--listen=127.0.0.1:0", "--out=in", "--force"];
+    let mut recv = Process::start(server.command(&flags));
+    let address = recv.address().to_string();
+    let renewed = authority.issue_expired("server.test");
+    let mut assert_reported = |words: &str| {
+        recv.says(words);
+        assert_ends(&client.send(&address, words.as_bytes(), &[]), 0, "");
+        assert_eq!(server.received().unwrap(), words.as_bytes());
+    };
+
+    server.write("node.pem", &renewed.certificate[..200]);
+    assert_reported("\"node.pem\": its PEM text is damaged or cut short");
+    server.write("node.pem", &renewed.certificate);
+    assert_reported("\"node.key\": it does not match");
+    fs::remove_file(server.directory.path().join("node.key")).unwrap();
+    assert_reported("\"node.key\": No such file");
+    server.write("node.key", &renewed.key);
+
+    wait_until("the new certificate, which has expired, is shown", || {
+        String::from_utf8_lossy(&client.send(&address, b"", &[]).stderr).contains("expired")
+    });
+    assert_eq!(recv.stderr().matches("the old ones stay in use").count(), 3);
+}
+
+#[test]
+fn a_key_from_a_pipe_is_read_once_while_the_other_files_are_followed() {
+    let authority = Authority::new("ours");
+    let credentials = authority.issue("server.test");
+    let (client, mut server) = (
+        Host::with(authority.issue("client.test")),
+        Host::with(credentials.clone()),
+    );
+    server.flags = &[
+        "--tls-cert=node.pem",
+        "--tls-key=/dev/stdin",
+        "--tls-ca=ca.pem",
+    ];
+    let flags = ["recv", "--listen=127.0.0.1:0", "--out=in", "--force"];
+    let mut recv = Process::start(server.command(&flags));
+    recv.stdin().write_all(credentials.key.as_bytes()).unwrap();
+    let address = recv.address().to_string();
+    assert_ends(&client.send(&address, b"buy", &[]), 0, "");
+
+    server.write("ca.pem", Authority::new("other").issue("a.test").authority);
+
+    wait_until("the new authority turns the client away", || {
+        !client.send(&address, b"buy", &[]).status.success()
+    });
+    recv.says("turned");
+    assert!(!recv.stderr().contains("the old ones stay in use"));
 }

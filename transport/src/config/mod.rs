@@ -27,9 +27,9 @@ pub use error::{ConfigError, ConfigWarning};
 pub(crate) use settings::{DebloatSettings, Settings, SocketHook};
 use table::{KEYS, Key, Values};
 #[cfg(feature = "tls")]
-pub(crate) use tls::MAX_CHAIN_BYTES;
-#[cfg(feature = "tls")]
 pub use tls::Tls;
+#[cfg(feature = "tls")]
+pub(crate) use tls::{MAX_CHAIN_BYTES, TlsSources};
 
 /// The settings of a node.
 ///

@@ -1,9 +1,9 @@
 //! A node's certificate, key and authority: read from PEM, and checked before any link needs them.
 
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::client::Resumption;
@@ -40,7 +40,12 @@ const AUTHORITY: &str = "the TLS authority";
 pub struct Tls {
     pub(crate) client: Arc<ClientConfig>,
     pub(crate) server: Arc<ServerConfig>,
+    pub(crate) sources: TlsSources,
 }
+
+/// The PEM text of the certificate, the key and the authority, and where each came from.
+#[derive(Clone, PartialEq)]
+pub(crate) struct TlsSources(Arc<[Pem; 3]>);
 
 impl Config {
     /// Puts every link that goes over TCP, dialled or accepted, under mutual TLS 1.3. The node then
@@ -55,11 +60,15 @@ impl Config {
 }
 
 impl Tls {
-    /// Reads three PEM files, now and never again. One file may serve as more than one of them.
+    /// Reads three PEM files. One file may serve as more than one of them.
     ///
     /// - `certificate`: this node's, followed by any intermediate certificates.
     /// - `key`: its private key, with no passphrase.
     /// - `authority`: one or more certificates. A peer's must be issued under one of them.
+    ///
+    /// A node reads them again every second, on a thread of its own. Within two seconds of a
+    /// change, new connections use the new files, and links go on. Files that cannot be used
+    /// change nothing, and are logged as a warning. A pipe is read only now.
     ///
     /// # Errors
     /// Names the file that cannot be read or does not hold what it should, or the two that do not
@@ -69,14 +78,15 @@ impl Tls {
         key: impl AsRef<Path>,
         authority: impl AsRef<Path>,
     ) -> Result<Tls, ConfigError> {
-        Tls::new(
-            &Pem::read(CHAIN, certificate.as_ref())?,
-            &Pem::read(KEY, key.as_ref())?,
-            &Pem::read(AUTHORITY, authority.as_ref())?,
-        )
+        TlsSources(Arc::new([
+            Pem::open(CHAIN, certificate.as_ref())?,
+            Pem::open(KEY, key.as_ref())?,
+            Pem::open(AUTHORITY, authority.as_ref())?,
+        ]))
+        .load()
     }
 
-    /// Like [`from_files`](Self::from_files), from what the files would hold.
+    /// Like [`from_files`](Self::from_files), from what the files would hold. These never change.
     ///
     /// # Errors
     /// Names the one that does not hold what it should, or the two that do not belong together.
@@ -85,14 +95,28 @@ impl Tls {
         key: impl AsRef<[u8]>,
         authority: impl AsRef<[u8]>,
     ) -> Result<Tls, ConfigError> {
-        Tls::new(
-            &Pem::new(CHAIN.to_owned(), certificate.as_ref()),
-            &Pem::new(KEY.to_owned(), key.as_ref()),
-            &Pem::new(AUTHORITY.to_owned(), authority.as_ref()),
-        )
+        TlsSources(Arc::new([
+            Pem::new(CHAIN.to_owned(), certificate.as_ref()),
+            Pem::new(KEY.to_owned(), key.as_ref()),
+            Pem::new(AUTHORITY.to_owned(), authority.as_ref()),
+        ]))
+        .load()
+    }
+}
+
+impl TlsSources {
+    pub(crate) fn has_files(&self) -> bool {
+        self.0.iter().any(|pem| pem.path.is_some())
     }
 
-    fn new(chain: &Pem, key: &Pem, authority: &Pem) -> Result<Tls, ConfigError> {
+    /// Returns what the same files hold now.
+    pub(crate) fn reread(&self) -> Result<TlsSources, ConfigError> {
+        let [chain, key, authority] = self.0.each_ref().map(Pem::reread);
+        Ok(TlsSources(Arc::new([chain?, key?, authority?])))
+    }
+
+    pub(crate) fn load(self) -> Result<Tls, ConfigError> {
+        let [chain, key, authority] = &*self.0;
         let provider = Arc::new(provider());
         let own = Arc::new(SingleCertAndKey::from(certified_key(
             chain, key, &provider,
@@ -121,6 +145,7 @@ impl Tls {
         Ok(Tls {
             client: Arc::new(client),
             server: Arc::new(server),
+            sources: self,
         })
     }
 }
@@ -171,9 +196,13 @@ fn certified_key(
 }
 
 /// PEM text, and what to call it in an error. No error quotes the text, which may hold a key.
+#[derive(Clone, PartialEq)]
 struct Pem {
     origin: String,
     text: String,
+    /// Set for a regular file, which can be read again. Absolute, in case the process changes
+    /// its directory.
+    path: Option<PathBuf>,
 }
 
 impl Pem {
@@ -182,13 +211,38 @@ impl Pem {
     fn new(origin: String, bytes: &[u8]) -> Pem {
         let text = String::from_utf8_lossy(bytes).replace("-----BEGIN", "\n-----BEGIN");
         let text = text.lines().flat_map(|line| [line.trim(), "\n"]).collect();
-        Pem { origin, text }
+        Pem {
+            origin,
+            text,
+            path: None,
+        }
     }
 
-    fn read(role: &str, path: &Path) -> Result<Pem, ConfigError> {
-        let origin = format!("{role} {path:?}");
+    fn open(role: &str, path: &Path) -> Result<Pem, ConfigError> {
+        let pem = Pem::read(format!("{role} {path:?}"), File::open(path))?;
+        let path = path::absolute(path).ok().filter(|path| path.is_file());
+        Ok(Pem { path, ..pem })
+    }
+
+    fn reread(&self) -> Result<Pem, ConfigError> {
+        let Some(path) = &self.path else {
+            return Ok(self.clone());
+        };
+        // Only a regular file is opened: a pipe would block, or give up another reader's bytes.
+        let file = fs::metadata(path).and_then(|found| match found.is_file() {
+            true => File::open(path),
+            false => Err(io::Error::other("it is no longer a regular file")),
+        });
+        let pem = Pem::read(self.origin.clone(), file)?;
+        Ok(Pem {
+            path: self.path.clone(),
+            ..pem
+        })
+    }
+
+    fn read(origin: String, file: io::Result<File>) -> Result<Pem, ConfigError> {
         let mut bytes = Vec::new();
-        match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
+        match file.and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
             Ok(len) if (len as u64) < MAX_FILE_BYTES => Ok(Pem::new(origin, &bytes)),
             Ok(_) => Err(ConfigError::unusable(
                 &origin,

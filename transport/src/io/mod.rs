@@ -17,7 +17,7 @@ use ringweir_engine::{IoCounts, Segment, Slice, SocketId};
 
 pub(crate) use self::kernel::{Kernel, random_token};
 #[cfg(feature = "tls")]
-pub(crate) use self::tls::Encrypted;
+pub(crate) use self::tls::{CurrentTls, Encrypted};
 use crate::time::Time;
 use crate::wire::hello::Token;
 
@@ -32,6 +32,16 @@ impl PeerIdentity {
     /// The peer's own certificate, in DER.
     pub fn certificate(&self) -> &[u8] {
         &self.0
+    }
+
+    /// Whether a link that began with the peer `first` may resume with `now`: it must show the same
+    /// certificate, or a renewal of it, which is one for the same names.
+    pub(crate) fn may_resume(first: Option<&Self>, now: Option<&Self>) -> bool {
+        match (first, now) {
+            #[cfg(feature = "tls")]
+            (Some(first), Some(now)) if first != now => now.has_names_of(first),
+            _ => first == now,
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod admission;
 mod files;
 mod foreign;
+mod renewal;
 mod traffic;
 
 use ringweir::Config;

@@ -13,7 +13,7 @@ use crate::io::{Completion, is_refusal};
 use crate::protocol::Peer;
 use crate::store::Key;
 use crate::wire::hello::{ANY_CORE, Greeting, HELLO_BYTES, Hello, Status, Token};
-use crate::{CoreIndex, Error, ErrorKind, Event};
+use crate::{CoreIndex, Error, ErrorKind, Event, PeerIdentity};
 
 /// A connection whose hello has come.
 struct Incoming {
@@ -107,14 +107,16 @@ impl TcpLinks {
         self.admit(env, incoming);
     }
 
-    /// Only the certificate that began a link may resume it, and only with a later epoch.
+    /// Only the peer that began a link may resume it, and only with a later epoch.
     fn admit(&mut self, env: &mut Env, incoming: Incoming) {
         let Some(&link) = self.accepted.get(&incoming.hello.token) else {
             return self.admit_new(env, incoming);
         };
         let identity = env.io.identity(incoming.socket);
         let session = self.live_session(env, link);
-        let Some(session) = session.filter(|session| session.identity == identity) else {
+        let Some(session) = session.filter(|session| {
+            PeerIdentity::may_resume(session.identity.as_ref(), identity.as_ref())
+        }) else {
             return self.refuse(env, &incoming, Status::UnknownLink, None);
         };
         if incoming.hello.epoch <= session.epoch {

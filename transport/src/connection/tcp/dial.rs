@@ -14,7 +14,7 @@ use crate::protocol::Peer;
 use crate::store::Key;
 use crate::time::Time;
 use crate::wire::hello::{Greeting, HELLO_BYTES, Hello, Status, Token};
-use crate::{Error, Event};
+use crate::{Error, Event, PeerIdentity};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(2);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
@@ -244,10 +244,11 @@ impl TcpLinks {
         self.handshake
             .check_answer(theirs, session.address, sent, known_node)?;
         let identity = env.io.identity(socket);
-        if resumed && identity != session.identity {
+        if !resumed {
+            session.identity = identity;
+        } else if !PeerIdentity::may_resume(session.identity.as_ref(), identity.as_ref()) {
             return Err(Error::protocol("it came back with another certificate"));
         }
-        session.identity = identity;
         let dialler = session.dialler();
         (dialler.step, dialler.core) = (Step::Idle, theirs.core);
         dialler.peer_node = Some(theirs.node);

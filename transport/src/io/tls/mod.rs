@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `session` | one connection: its handshake, and its two buffers of ciphertext |
 //! | `plaintext` | the caller's send and receive, which the kernel never sees |
+//! | `renewal` | the credentials for new connections, which follow their files |
 //! | `failure` | which failures are final, and the words for each |
 //!
 //! A connection's first send or receive drives its handshake, so the deadlines and the limits on
@@ -11,6 +12,7 @@
 
 mod failure;
 mod plaintext;
+mod renewal;
 mod session;
 
 use std::collections::VecDeque;
@@ -25,11 +27,14 @@ use rustls::client::verify_server_name;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConnection, ServerConnection};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+use x509_cert::ext::pkix::SubjectAltName;
 
 use self::plaintext::{Sink, Source};
+pub(crate) use self::renewal::CurrentTls;
 use self::session::Session;
 use super::{Completion, DetachedSocket, Io, PeerIdentity};
-use crate::Tls;
 use crate::time::Time;
 use crate::wire::hello::Token;
 
@@ -55,18 +60,34 @@ impl PeerIdentity {
                 .is_ok_and(|parsed| verify_server_name(&parsed, &name).is_ok())
         })
     }
+
+    /// Whether both certificates have the same subject and the same alternative names, in any order.
+    pub(super) fn has_names_of(&self, other: &PeerIdentity) -> bool {
+        let names = |identity: &PeerIdentity| {
+            let certificate = Certificate::from_der(identity.certificate()).ok()?;
+            let fields = certificate.tbs_certificate();
+            let alternatives = fields.get_extension::<SubjectAltName>().ok()?;
+            let alternatives = alternatives.map(|(_critical, names)| names.0);
+            Some((fields.subject().clone(), alternatives.unwrap_or_default()))
+        };
+        names(self).zip(names(other)).is_some_and(|(ours, theirs)| {
+            ours.0 == theirs.0
+                && ours.1.iter().all(|name| theirs.1.contains(name))
+                && theirs.1.iter().all(|name| ours.1.contains(name))
+        })
+    }
 }
 
 /// Encrypts every connection of `wire`. No operation has a way around a session.
 pub(crate) struct Encrypted<M> {
     wire: M,
-    tls: Tls,
+    tls: CurrentTls,
     sessions: FxHashMap<SocketId, Box<Session>>,
     done: VecDeque<Completion>,
 }
 
 impl<M: Io> Encrypted<M> {
-    pub(crate) fn new(wire: M, tls: Tls) -> Self {
+    pub(crate) fn new(wire: M, tls: CurrentTls) -> Self {
         Encrypted {
             wire,
             tls,
@@ -94,7 +115,8 @@ impl<M: Io> Encrypted<M> {
     fn on_wire_completion(&mut self, done: Completion) {
         match done {
             Completion::Accepted { socket, peer } => {
-                match ServerConnection::new(self.tls.server.clone()) {
+                let config = self.tls.lock().server.clone();
+                match ServerConnection::new(config) {
                     Ok(tls) => {
                         self.sessions.insert(socket, Session::new(tls.into()));
                         self.done.push_back(done);
@@ -160,7 +182,8 @@ impl<M: Io> Io for Encrypted<M> {
                 ))
             })?,
         };
-        let tls = ClientConnection::new(self.tls.client.clone(), name).map_err(io::Error::other)?;
+        let config = self.tls.lock().client.clone();
+        let tls = ClientConnection::new(config, name).map_err(io::Error::other)?;
         let socket = self.wire.connect(address, None)?;
         self.sessions.insert(socket, Session::new(tls.into()));
         Ok(socket)
