@@ -36,7 +36,11 @@ pub fn of_trial(trial: &Trial, ends: &[Report; 2]) -> Figures {
     let syscalls = rate(|reading| reading.counters.syscalls);
     set("records_per_s", records);
     set("bytes_per_s", bytes);
-    set("cpu_s_per_gb", divide(rate(cpu), bytes));
+    // The relay of a shaped path runs in the client's process, so that CPU time is not reported.
+    set(
+        "cpu_s_per_gb",
+        divide(rate(cpu), bytes).filter(|_| trial.path.is_none()),
+    );
     set(
         "syscalls_per_gb",
         divide(syscalls, bytes).map(|per_byte| per_byte * 1e9),
@@ -81,6 +85,8 @@ pub fn against_reference(
     } else {
         let name = match reference.variant {
             Variant::WithoutStall => "healthy_ratio",
+            Variant::WithoutStalledChannels => "alone_ratio",
+            Variant::WithoutRttChange => "rtt_change_ratio",
             Variant::WithoutPolling => "polling_ratio",
             _ => "idle_ratio",
         };
@@ -90,6 +96,21 @@ pub fn against_reference(
             "records_per_s",
         );
         set(&mut figures, name, ratio);
+    }
+    figures
+}
+
+/// The figures of `churn`, from the times to open and to end one of a few, and one of many.
+pub fn of_churn(few: [f64; 2], many: [f64; 2]) -> Figures {
+    let mut figures = Figures::new();
+    for ((step, few), many) in ["open", "end"].into_iter().zip(few).zip(many) {
+        figures.insert(format!("{step}_ns"), many);
+        figures.insert(format!("{step}_at_tenth_ns"), few);
+        set(
+            &mut figures,
+            &format!("{step}_growth"),
+            divide(Some(many), Some(few)),
+        );
     }
     figures
 }

@@ -1,5 +1,6 @@
-//! This process's clocks and heap.
+//! This process's clocks, heap and limits.
 
+use std::io;
 use std::time::Duration;
 
 pub type Nanos = u64;
@@ -53,5 +54,34 @@ pub fn keep_freed_memory() {
     unsafe {
         libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 30);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+    }
+}
+
+/// Raises the soft limit on descriptors to the hard one: 1,000 links need more than the usual 1,024.
+pub fn raise_descriptor_limit() {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: `limit` outlives both calls.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+        }
+    }
+}
+
+/// Gives this thread, and those that it starts, the lowest real-time priority.
+pub fn use_real_time_priority() -> io::Result<()> {
+    // SAFETY: all zeroes are a valid `sched_param`, and it outlives the call.
+    let error = unsafe {
+        let mut parameters: libc::sched_param = std::mem::zeroed();
+        parameters.sched_priority = 1;
+        libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &parameters)
+    };
+    match error {
+        0 => Ok(()),
+        _ => Err(io::Error::from_raw_os_error(error)),
     }
 }

@@ -19,6 +19,7 @@ mod scenario;
 mod serve;
 mod server;
 mod session;
+mod shaper;
 mod socket;
 mod tour;
 mod trial;
@@ -36,10 +37,11 @@ use crate::session::Session;
 fn main() -> ExitCode {
     let args = Args::parse();
     host::keep_freed_memory();
+    host::raise_descriptor_limit();
     let outcome = match &args.command {
         Some(Command::Serve { listen, once }) => serve::serve(listen, *once, &args.options),
-        Some(Command::Measure(scenario)) => Run::new(*scenario, &args.options)
-            .map_or_else(bad_usage, |run| measure(vec![run], &args.options)),
+        Some(Command::Measure(scenario)) => Run::all(*scenario, &args.options)
+            .map_or_else(bad_usage, |runs| measure(runs, &args.options)),
         None => {
             tour::runs(&args.options).map_or_else(bad_usage, |runs| measure(runs, &args.options))
         }

@@ -26,6 +26,8 @@ pub enum Scenario {
     Links,
     /// What 1,000 silent channels cost in CPU and heap
     Idle,
+    /// The CPU time to open and to end a channel, gate or link, against a tenth as many
+    Churn,
 }
 
 impl Scenario {
@@ -40,6 +42,7 @@ impl Scenario {
             Self::Mixed => "mixed",
             Self::Links => "links",
             Self::Idle => "idle",
+            Self::Churn => "churn",
         }
     }
 
@@ -73,7 +76,7 @@ impl Scenario {
         match self {
             Self::Bulk | Self::Stall | Self::Mixed => Some("bytes_per_s"),
             Self::Records | Self::Pingpong | Self::Links => Some("records_per_s"),
-            Self::Load | Self::Backpressure | Self::Idle => None,
+            Self::Load | Self::Backpressure | Self::Idle | Self::Churn => None,
         }
     }
 }

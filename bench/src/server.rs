@@ -8,7 +8,7 @@ use crate::host::{self, Nanos};
 use crate::meter::Meter;
 use crate::payload::{Consumer, Producer};
 use crate::scenario::Scenario;
-use crate::trial::{PAUSE_PERIOD, SPECIAL_CHANNEL, TIMEOUT, Trial, Variant, Window};
+use crate::trial::{PAUSE_PERIOD, TIMEOUT, Trial, Variant, Window};
 
 pub fn run<E: Endpoint>(trial: &Trial, control: &mut Control) -> Result<()> {
     let heap_before = host::heap_bytes();
@@ -143,12 +143,7 @@ impl<E: Endpoint> Server<'_, E> {
     fn set_stalled(&mut self, stalled: bool) -> Result<()> {
         if stalled != self.stalled {
             self.stalled = stalled;
-            let last = if self.trial.scenario == Scenario::Backpressure {
-                self.trial.channels - 1
-            } else {
-                SPECIAL_CHANNEL
-            };
-            for channel in SPECIAL_CHANNEL..=last {
+            for channel in 0..self.trial.stalled_channels() {
                 self.endpoint.set_paused(channel, stalled)?;
             }
         }

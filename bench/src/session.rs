@@ -1,4 +1,5 @@
-//! The client's connection to a server: a child process on loopback, or a `serve` elsewhere.
+//! The client's connection to a server: a child process on loopback or behind a shaped path, or a
+//! `serve` elsewhere.
 //!
 //! Each end is always a process of its own, so that CPU time and heap are measured for one end.
 
@@ -12,6 +13,7 @@ use crate::args::Options;
 use crate::control::{Control, Message, ServerError, unexpected_message};
 use crate::meter::Report;
 use crate::placement::Cores;
+use crate::shaper::Shaper;
 use crate::trial::{Trial, Wait};
 use crate::{backend, host, serve, socket};
 
@@ -20,16 +22,27 @@ pub struct Session {
     /// Whether both ends may choose cubic.
     pub cubic: bool,
     pub wait: Wait,
-    _child: Option<LocalServer>,
+    child: Option<LocalServer>,
+    shaper: Option<Shaper>,
 }
 
 impl Session {
     pub fn open(options: &Options) -> Result<Self> {
         let cores = options.cores.map_or_else(Cores::first_allowed, Ok)?;
         let shares_cpu = options.peer.is_none() && cores.share_a_cpu()?;
+        let shaper = options.path().map(Shaper::start).transpose()?;
         let (child, address) = match &options.peer {
             Some(address) => (None, address.clone()),
-            None => LocalServer::start(cores).map(|(child, address)| (Some(child), address))?,
+            None => {
+                let (child, address) = match &shaper {
+                    None => LocalServer::start(cores, "127.0.0.1")?,
+                    Some(Shaper { client, server, .. }) => {
+                        client.enter()?;
+                        server.run(|| LocalServer::start(cores, server.ip))??
+                    }
+                };
+                (Some(child), address)
+            }
         };
         cores.pin_client()?;
         let socket = TcpStream::connect(&address)
@@ -51,9 +64,12 @@ impl Session {
                  so every backend runs on the system's default congestion control"
             );
         }
-        let wait = options
-            .wait
-            .unwrap_or(if shares_cpu { Wait::Block } else { Wait::Spin });
+        // Spinning needs a CPU for each end, and a shaped path's relay needs one too.
+        let wait = options.wait.unwrap_or(if shares_cpu || shaper.is_some() {
+            Wait::Block
+        } else {
+            Wait::Spin
+        });
         if shares_cpu {
             eprintln!(
                 "note: both ends share one CPU, so {}",
@@ -71,14 +87,24 @@ impl Session {
             control,
             cubic,
             wait,
-            _child: child,
+            child,
+            shaper,
         })
     }
 
     /// Runs one trial, and returns the client's report and the server's.
     pub fn run(&mut self, trial: &Trial) -> Result<[Report; 2]> {
-        let clock_offset = self.clock_offset()?;
-        backend::run_client(trial, &mut self.control, clock_offset)
+        // A child process shares this host's clock.
+        let clock_offset = match self.child {
+            Some(_) => 0,
+            None => self.clock_offset()?,
+        };
+        let mut run = || backend::run_client(trial, &mut self.control, clock_offset);
+        let reports = match self.shaper.as_ref().zip(trial.path) {
+            Some((shaper, path)) => shaper.during(path, run),
+            None => run(),
+        };
+        reports
             .map_err(|error| self.root_cause(error))
             .with_context(|| format!("`{}` failed on {}", trial.scenario.name(), trial.backend))
     }
@@ -123,9 +149,9 @@ impl Drop for Session {
 struct LocalServer(Child);
 
 impl LocalServer {
-    fn start(cores: Cores) -> Result<(Self, String)> {
+    fn start(cores: Cores, ip: &str) -> Result<(Self, String)> {
         let mut child = Command::new(std::env::current_exe()?)
-            .args(["serve", "--once", "--listen", "127.0.0.1:0", "--cores"])
+            .args(["serve", "--once", "--listen", &format!("{ip}:0"), "--cores"])
             .arg(cores.to_string())
             .stderr(Stdio::piped())
             .spawn()

@@ -5,15 +5,20 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use ringweir::Config;
 use serde::{Deserialize, Serialize};
 
 use crate::host::{self, Nanos};
 use crate::scenario::Scenario;
 
-/// The channel that stalls in `stall` and has priority in `mixed`.
-pub const SPECIAL_CHANNEL: usize = 0;
+/// The channel that has priority in `mixed`.
+pub const PRIORITY_CHANNEL: usize = 0;
 /// With `--pause`, the consumer stops once in each such period.
 pub const PAUSE_PERIOD: Duration = Duration::from_millis(100);
+/// With `--path-first-rtt`, the round trip changes this long after a trial begins.
+pub const FIRST_RTT_TIME: Duration = Duration::from_secs(1);
+/// `churn` compares its count with one that is this many times smaller.
+pub const CHURN_FACTOR: usize = 10;
 /// The timeout of every step that should be prompt.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -22,6 +27,7 @@ const MIN_SIZE: usize = 16;
 const PING_SIZE: usize = 64;
 const MAX_BYTES: usize = 16 << 20;
 const MAX_CHANNELS: usize = 1 << 16;
+const MAX_CHURN: usize = 1 << 20;
 
 #[derive(ValueEnum, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -59,11 +65,44 @@ pub enum Wait {
     Block,
 }
 
+/// What `churn` opens and ends.
+#[derive(ValueEnum, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    /// Channels of one gate and one partition; on `handles`, a writer and a reader each
+    Channel,
+    /// Channels with a gate and a partition each
+    Gate,
+    /// Links with no channels
+    Link,
+}
+
+impl Unit {
+    pub fn default_count(self) -> usize {
+        match self {
+            Self::Channel | Self::Gate => 10_000,
+            Self::Link => 1000,
+        }
+    }
+}
+
+/// A shaped path, the same in each direction.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Path {
+    pub rtt: Duration,
+    /// The round trip during the first [`FIRST_RTT_TIME`], if it differs.
+    pub first_rtt: Option<Duration>,
+    pub bits_per_second: f64,
+    pub loss: f64,
+}
+
 /// Some figures compare a trial with a *reference*: the same trial without one thing.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Variant {
     Full,
     WithoutStall,
+    WithoutStalledChannels,
+    WithoutRttChange,
     WithoutIdleChannels,
     WithoutPolling,
 }
@@ -76,11 +115,19 @@ pub struct Trial {
     /// The busy channels. They are numbered from 0, and the idle ones follow.
     pub channels: usize,
     pub idle_channels: usize,
+    /// Whether each channel has a connection of its own.
+    pub link_per_channel: bool,
+    /// The value of `--stalled`.
+    pub stalled: Option<usize>,
+    /// Set in `churn` only.
+    pub unit: Option<Unit>,
+    pub path: Option<Path>,
     pub size: usize,
     pub rate: Option<f64>,
     pub poll_every: Option<u32>,
     pub pause: Option<Duration>,
     pub wait: Wait,
+    pub warm_up: Duration,
     pub length: Duration,
     pub payload: bool,
     pub batch: Option<usize>,
@@ -91,10 +138,14 @@ pub struct Trial {
 
 impl Trial {
     pub fn check(&self) -> Result<()> {
-        let least = if matches!(self.scenario, Scenario::Stall | Scenario::Mixed) {
-            2
+        let least = match self.scenario {
+            Scenario::Churn => CHURN_FACTOR,
+            _ => self.first_counted_channel().saturating_add(1),
+        };
+        let most = if self.unit.is_some() {
+            MAX_CHURN
         } else {
-            1
+            MAX_CHANNELS
         };
         ensure!(
             self.channels >= least,
@@ -102,8 +153,8 @@ impl Trial {
             self.scenario.name()
         );
         ensure!(
-            self.channels.saturating_add(self.idle_channels) <= MAX_CHANNELS,
-            "--channels and --idle-channels may add up to {MAX_CHANNELS} at most"
+            self.channels.saturating_add(self.idle_channels) <= most,
+            "--channels and --idle-channels may add up to {most} at most"
         );
         ensure!(
             (MIN_SIZE..=MAX_BYTES).contains(&self.size),
@@ -119,14 +170,23 @@ impl Trial {
             "--pause must be under {PAUSE_PERIOD:?}; leave it out to stop the consumer for good"
         );
         ensure!(
-            self.scenario != Scenario::Links || self.idle_channels == 0,
-            "`links` has one channel a connection: leave out --idle-channels"
+            !self.link_per_channel || self.idle_channels == 0,
+            "each connection has one channel: leave out --idle-channels"
+        );
+        ensure!(
+            self.path.is_none_or(|path| path.first_rtt.is_none()) || self.warm_up > FIRST_RTT_TIME,
+            "--path-first-rtt holds for {FIRST_RTT_TIME:?}, so it needs a longer --warm-up than that"
         );
         Ok(())
     }
 
+    pub fn apply_settings(&self, config: Config) -> Result<Config> {
+        let mut settings = self.settings.iter();
+        Ok(settings.try_fold(config, |config, (key, value)| config.set(key, value))?)
+    }
+
     pub fn links(&self) -> usize {
-        if self.scenario == Scenario::Links {
+        if self.link_per_channel {
             self.channels
         } else {
             1
@@ -142,18 +202,14 @@ impl Trial {
     }
 
     pub fn link_of(&self, channel: usize) -> usize {
-        if self.scenario == Scenario::Links {
-            channel
-        } else {
-            0
-        }
+        if self.link_per_channel { channel } else { 0 }
     }
 
     /// The server answers every message on the channels below this number.
     pub fn echoed_channels(&self) -> usize {
         match self.scenario {
             Scenario::Pingpong | Scenario::Links => self.channels,
-            Scenario::Mixed => SPECIAL_CHANNEL + 1,
+            Scenario::Mixed => PRIORITY_CHANNEL + 1,
             _ => 0,
         }
     }
@@ -161,7 +217,17 @@ impl Trial {
     /// Throughput and one-way latency count the channels from this number on.
     pub fn first_counted_channel(&self) -> usize {
         match self.scenario {
-            Scenario::Stall | Scenario::Mixed => SPECIAL_CHANNEL + 1,
+            Scenario::Mixed => PRIORITY_CHANNEL + 1,
+            Scenario::Stall => self.stalled_channels(),
+            _ => 0,
+        }
+    }
+
+    /// The consumers of the channels below this number stop.
+    pub fn stalled_channels(&self) -> usize {
+        match self.scenario {
+            Scenario::Stall => self.stalled.unwrap_or(1),
+            Scenario::Backpressure => self.channels,
             _ => 0,
         }
     }
@@ -171,7 +237,7 @@ impl Trial {
     }
 
     pub fn size_on(&self, channel: usize) -> usize {
-        if self.scenario == Scenario::Mixed && channel == SPECIAL_CHANNEL {
+        if self.scenario == Scenario::Mixed && channel == PRIORITY_CHANNEL {
             PING_SIZE
         } else {
             self.size
@@ -201,14 +267,19 @@ pub struct Window {
 
 impl Window {
     pub fn starting_soon(trial: &Trial) -> Self {
-        // The start is delayed so that the server learns of it, and a stalled channel fills up.
-        let notice = Duration::from_millis(if trial.stalls_for_good() { 20 } else { 3 });
-        let (start, length) = (host::now() + host::nanos(notice), trial.length);
-        let from = start + host::nanos(length / 4);
+        // The start is delayed so that the server learns of it, and stalled channels fill up.
+        let notice = Duration::from_millis(match trial.stalled {
+            _ if !trial.stalls_for_good() => 3,
+            None => 20,
+            Some(_) => 1000,
+        });
+        let rtt = trial.path.map_or(Duration::ZERO, |path| path.rtt);
+        let start = host::now() + host::nanos(notice + rtt);
+        let from = start + host::nanos(trial.warm_up);
         Self {
             start,
             from,
-            until: from + host::nanos(length),
+            until: from + host::nanos(trial.length),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Runs every scenario on every built backend for a moment. Each trial checks the count, order and
 //! sum of its messages and fails the command otherwise. Nothing here depends on speed.
 
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
@@ -95,6 +95,20 @@ fn a_stalled_channel_loses_nothing() {
 }
 
 #[test]
+fn many_stalled_channels_lose_nothing() {
+    let args =
+        "stall --stalled 3 --channels 5 --backends uring,epoll,handles,epoll-mux --wait block";
+    let lines = lines(&format!("{args} {BRIEFLY}"));
+    for line in lines.iter().filter(|line| line["unsupported"].is_null()) {
+        assert!(
+            line["stalled"] == 3 && line["bytes_per_s"].is_number(),
+            "{line}"
+        );
+    }
+    assert!(lines[1]["unsupported"].is_null());
+}
+
+#[test]
 fn a_stopped_consumer_gets_the_producer_refused() {
     assert_reports(
         "backpressure --size 16kb",
@@ -109,6 +123,51 @@ fn idle_channels_are_costed() {
         &["idle_cpu_share", "heap_bytes_per_channel"],
     );
     assert_reports("records --idle-channels 20", &["records_per_s"]);
+    assert_reports("idle --links 5", &["idle_cpu_share"]);
+}
+
+#[test]
+fn churn_costs_each_unit_at_two_counts() {
+    let mut measured = Vec::new();
+    for line in lines(&format!(
+        "churn --channels 20 --backends epoll,handles,epoll-mux {BRIEFLY}"
+    )) {
+        if line["unsupported"].is_null() {
+            for step in ["open", "end"] {
+                let [many, few, growth] = ["ns", "at_tenth_ns", "growth"]
+                    .map(|name| line[format!("{step}_{name}")].as_f64().unwrap());
+                assert!((many / few / growth - 1.0).abs() < 1e-9, "{line}");
+            }
+            measured.push(format!("{} {}", line["unit"], line["backend"]).replace('"', ""));
+        }
+    }
+    assert_eq!(
+        measured.join(", "),
+        "channel epoll, channel handles, gate epoll, link epoll, link handles"
+    );
+}
+
+/// A loaded machine can only make the path slower, so only the bounds on that side are checked.
+#[test]
+fn a_shaped_path_is_no_faster_than_its_shape() {
+    // SAFETY: the call has no preconditions.
+    if unsafe { libc::geteuid() } != 0 {
+        let note = b"skipped a shaped path: making network namespaces needs root\n";
+        return io::stderr().write_all(note).unwrap();
+    }
+    let path =
+        "--backends epoll --path-rtt 20ms --path-mbit 16 --seconds 1 --rounds 1 --cores none";
+
+    let ping = &lines(&format!("pingpong {path}"))[0];
+    let bulk = &lines(&format!("bulk --size 1kb {path}"))[0];
+
+    assert_eq!(ping["path_rtt_ns"], 20_000_000);
+    assert!(ping["p50_ns"].as_u64().unwrap() >= 20_000_000, "{ping}");
+    // What waited in buffers when the window opened may arrive on top of the path's 2 MB/s.
+    assert!(
+        (1.0..8e6).contains(&bulk["bytes_per_s"].as_f64().unwrap()),
+        "{bulk}"
+    );
 }
 
 #[test]
@@ -151,11 +210,14 @@ fn the_tour_shows_every_scenario_even_on_one_cpu() {
     let cpu = core_affinity::get_core_ids().unwrap()[0];
     assert!(core_affinity::set_for_current(cpu));
     let table = stdout("--backends epoll-mux,tcp-floor --seconds 0.01 --rounds 1");
-    let headings = table.lines().filter(|line| line.contains("blocking"));
+    let headings = table
+        .lines()
+        .filter(|line| line.contains("blocking") || line.starts_with("churn"));
+    assert!(table.contains("load: 64 B on 100 channels"), "{table}");
     let scenarios: Vec<_> = headings.filter_map(|line| line.split(':').next()).collect();
     assert_eq!(
         scenarios.join(" "),
-        "bulk records pingpong load stall backpressure mixed links idle"
+        "bulk records pingpong load load stall backpressure mixed links idle churn"
     );
 }
 
@@ -194,6 +256,15 @@ fn bad_usage_names_the_flag() {
         ("pingpong --poll-every 1", "--poll-every"),
         ("bulk --seconds nan", "--seconds"),
         ("bulk --cores a,b", "--cores"),
+        ("bulk --stalled 2", "--stalled"),
+        ("stall --stalled 4 --channels 4", "--channels 5"),
+        ("bulk --links 2", "--links"),
+        ("bulk --unit gate", "--unit"),
+        ("churn --channels 9", "--channels 10"),
+        ("churn --path-rtt 1ms", "--path-rtt"),
+        ("bulk --path-loss 1%", "--path-rtt"),
+        ("bulk --path-rtt 1ms --path-loss 0.1", "--path-loss"),
+        ("bulk --path-rtt 20ms --path-first-rtt 1ms", "--warm-up"),
     ] {
         let output = bench(args);
         assert_eq!(output.status.code(), Some(2), "{args}");

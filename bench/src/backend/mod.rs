@@ -1,6 +1,7 @@
 //! The backends, and the one place where a name becomes a type.
 
 mod buffer;
+pub mod churn;
 mod floor;
 mod frame;
 mod handles;
@@ -53,6 +54,12 @@ pub fn built() -> Vec<Backend> {
 
 /// Returns why `backend` cannot run `trial`, if it cannot.
 pub fn unsupported(backend: Backend, trial: &Trial) -> Option<String> {
+    if let Some(reason) = trial
+        .unit
+        .and_then(|unit| churn::unsupported(backend, unit))
+    {
+        return Some(reason);
+    }
     with_endpoint!(backend, E => E::unsupported(trial), else Some(not_built(backend).to_string()))
 }
 

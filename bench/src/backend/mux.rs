@@ -16,7 +16,7 @@ use super::buffer::Buffer;
 use super::frame;
 use crate::endpoint::{Counters, Endpoint, Offer, QUEUE_BYTES};
 use crate::socket::{self, unless_blocked};
-use crate::trial::{SPECIAL_CHANNEL, Trial};
+use crate::trial::{PRIORITY_CHANNEL, Trial};
 
 /// The best in a sweep with `--batch`. Reads are best at a quarter of it, which fits a channel's
 /// queue.
@@ -87,7 +87,7 @@ impl Mux {
     fn new(trial: &Trial, sockets: Vec<std::net::TcpStream>) -> Result<Self> {
         let poll = Poll::new()?;
         let batch = trial.batch.unwrap_or(BATCH);
-        let largest_frame = frame::HEADER + trial.size.max(trial.size_on(SPECIAL_CHANNEL));
+        let largest_frame = frame::HEADER + trial.size.max(trial.size_on(PRIORITY_CHANNEL));
         let mut links = Vec::new();
         for socket in sockets {
             socket.set_nonblocking(true)?;

@@ -1,27 +1,29 @@
 //! `uring` and `epoll`: Ringweir through its own-the-loop API.
 
 use std::collections::HashMap;
+use std::iter;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use ringweir::{
-    Config, Core, Direction, DriverChoice, Event, Gate, Item, LargeRecord, LinkId, Node, Partition,
-    Refused, Wait,
+    Config, Core, Direction, DriverChoice, Event, Gate, Item, LargeRecord, LinkId, Node,
+    OutChannel, Partition, Refused, Wait,
 };
 
 use crate::endpoint::{Counters, Endpoint, Offer};
 use crate::scenario::Scenario;
 use crate::socket::CUBIC;
-use crate::trial::{SPECIAL_CHANNEL, TIMEOUT, Trial};
+use crate::trial::{PRIORITY_CHANNEL, TIMEOUT, Trial};
 
 const SEGMENT_BYTES: usize = 32 << 10;
 const DEFAULT_ARENA_BYTES: usize = 64 << 20;
 
 /// The default configuration, with a larger arena if the channels' promises would take half of it.
 pub fn config(trial: &Trial, driver: DriverChoice) -> Result<Config> {
-    let promised =
-        (2 * (trial.channels + trial.idle_channels) + trial.echoed_channels()) * SEGMENT_BYTES;
+    let channels = trial.channels + trial.idle_channels;
+    let promised = (2 * (channels + trial.links() - 1) + trial.echoed_channels()) * SEGMENT_BYTES;
     let mut config = Config::default().driver(driver);
     if promised > DEFAULT_ARENA_BYTES / 2 {
         config = config.arena_bytes((promised + DEFAULT_ARENA_BYTES) as u64);
@@ -29,10 +31,7 @@ pub fn config(trial: &Trial, driver: DriverChoice) -> Result<Config> {
     if trial.cubic {
         config = config.congestion(CUBIC);
     }
-    Ok(trial
-        .settings
-        .iter()
-        .try_fold(config, |config, (key, value)| config.set(key, value))?)
+    trial.apply_settings(config)
 }
 
 pub fn counters(node: &Node) -> Counters {
@@ -50,9 +49,17 @@ pub fn counters(node: &Node) -> Counters {
 pub type Uring = OwnLoop<true>;
 pub type Epoll = OwnLoop<false>;
 
-pub struct OwnLoop<const URING: bool> {
-    partition: Partition,
+struct GateState {
     gate: Gate,
+    first_channel: usize,
+    is_read: bool,
+}
+
+pub struct OwnLoop<const URING: bool> {
+    outgoing: Vec<OutChannel>,
+    _partitions: Vec<Partition>,
+    /// One for each channel of `--stalled`, then one for all other channels.
+    gates: Vec<GateState>,
     core: Core,
     node: Node,
     /// By channel, the messages larger than a segment that are partly sent, or partly received.
@@ -80,16 +87,35 @@ impl<const URING: bool> OwnLoop<URING> {
         links: &[LinkId],
         [sent, received]: [usize; 2],
     ) -> Result<Self> {
-        let named = |count| {
-            (0..count).map(|channel: usize| (links[trial.link_of(channel)], channel.to_string()))
+        let named = |channels: Range<usize>| {
+            channels.map(|channel| (links[trial.link_of(channel)], channel.to_string()))
         };
-        let (partition, gate) = (core.partition(named(sent))?, core.gate(named(received))?);
+        let groups = |count: usize| {
+            let alone = trial.stalled.unwrap_or(0).min(count);
+            (0..alone)
+                .map(|channel| channel..channel + 1)
+                .chain(iter::once(alone..count))
+        };
+        let (mut outgoing, mut partitions, mut gates) = (Vec::new(), Vec::new(), Vec::new());
+        for channels in groups(sent) {
+            let partition = core.partition(named(channels))?;
+            outgoing.extend(partition.channels());
+            partitions.push(partition);
+        }
+        for channels in groups(received) {
+            gates.push(GateState {
+                first_channel: channels.start,
+                gate: core.gate(named(channels))?,
+                is_read: true,
+            });
+        }
         if trial.scenario == Scenario::Mixed {
-            core.set_priority(partition.channels()[SPECIAL_CHANNEL], true)?;
+            core.set_priority(outgoing[PRIORITY_CHANNEL], true)?;
         }
         Ok(Self {
-            partition,
-            gate,
+            outgoing,
+            _partitions: partitions,
+            gates,
             core,
             node,
             unfinished: HashMap::new(),
@@ -106,7 +132,7 @@ impl<const URING: bool> OwnLoop<URING> {
     fn send_large(&mut self, channel: usize, message: Vec<u8>) -> Result<Offer> {
         let record = self
             .core
-            .begin_record(self.partition.channels()[channel], message.len() as u64)?;
+            .begin_record(self.outgoing[channel], message.len() as u64)?;
         self.unfinished.insert(channel, (record, message));
         self.continue_large()?;
         Ok(Offer::Accepted)
@@ -181,7 +207,7 @@ impl<const URING: bool> Endpoint for OwnLoop<URING> {
 
     #[inline(always)]
     fn send(&mut self, channel: usize, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Offer> {
-        match self.core.claim(self.partition.channels()[channel], len) {
+        match self.core.claim(self.outgoing[channel], len) {
             Ok(mut slot) => {
                 fill(slot.raw_spare());
                 slot.advance(len);
@@ -223,26 +249,35 @@ impl<const URING: bool> Endpoint for OwnLoop<URING> {
 
     #[inline]
     fn receive(&mut self, mut each: impl FnMut(usize, &[u8])) -> Result<()> {
-        while let Some(item) = self.gate.read(&mut self.core)? {
-            match item {
-                Item::Record(record) => each(record.index(), &record),
-                Item::Chunk(chunk) => {
-                    let message = self.gathered.entry(chunk.index()).or_default();
-                    if chunk.gather(&self.core, message) {
-                        each(chunk.index(), message);
-                        message.clear();
+        for state in self.gates.iter_mut().filter(|state| state.is_read) {
+            let first = state.first_channel;
+            while let Some(item) = state.gate.read(&mut self.core)? {
+                match item {
+                    Item::Record(record) => each(first + record.index(), &record),
+                    Item::Chunk(chunk) => {
+                        let channel = first + chunk.index();
+                        let message = self.gathered.entry(channel).or_default();
+                        if chunk.gather(&self.core, message) {
+                            each(channel, message);
+                            message.clear();
+                        }
                     }
+                    other => bail!("the gate returned {other:?}"),
                 }
-                other => bail!("the gate returned {other:?}"),
             }
         }
         Ok(())
     }
 
     fn set_paused(&mut self, channel: usize, paused: bool) -> Result<()> {
+        let (shared, alone) = self.gates.split_last_mut().expect("there is a gate");
+        if let Some(state) = alone.get_mut(channel) {
+            state.is_read = !paused;
+            return Ok(());
+        }
         let change = if paused { Gate::pause } else { Gate::resume };
-        let channel = self.gate.channels()[channel];
-        Ok(change(&mut self.gate, &mut self.core, channel)?)
+        let channel = shared.gate.channels()[channel - shared.first_channel];
+        Ok(change(&mut shared.gate, &mut self.core, channel)?)
     }
 
     fn counters(&mut self) -> Counters {

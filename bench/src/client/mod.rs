@@ -17,7 +17,7 @@ use crate::host;
 use crate::meter::{Meter, Report};
 use crate::payload::Producer;
 use crate::scenario::Scenario;
-use crate::trial::{SPECIAL_CHANNEL, Trial, Window};
+use crate::trial::{Trial, Window};
 
 pub fn run<E: Endpoint>(
     trial: &Trial,
@@ -63,12 +63,14 @@ pub fn run<E: Endpoint>(
 impl<E: Endpoint> Client<'_, E> {
     fn produce(&mut self) -> Result<()> {
         while let Some(early) = self.window.start.checked_sub(host::now()) {
-            // A channel that will stall is filled first: its share of a round might not fill it.
-            let filling = self.trial.stalls_for_good()
-                && self
-                    .producer
-                    .offer(&mut self.endpoint, SPECIAL_CHANNEL, |_| 0)?
-                    == Offer::Accepted;
+            // Channels that will stall are filled first: their share of a round might not fill them.
+            let mut filling = false;
+            if self.trial.stalls_for_good() {
+                for channel in 0..self.trial.stalled_channels() {
+                    let offer = self.producer.offer(&mut self.endpoint, channel, |_| 0)?;
+                    filling |= offer == Offer::Accepted;
+                }
+            }
             if !filling {
                 self.endpoint.poll(self.trial.poll_timeout(early))?;
             }

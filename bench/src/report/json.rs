@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::figures::{Figures, Spread, median_ratio};
 use crate::rounds::{BackendResults, Results};
 use crate::scenario::Scenario;
-use crate::trial::{Backend, Wait};
+use crate::trial::{Backend, Unit, Wait};
 use crate::{host, socket};
 
 #[derive(Serialize)]
@@ -21,8 +21,16 @@ struct Line<'a> {
     backend: Backend,
     channels: usize,
     idle_channels: usize,
+    links: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stalled: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unit: Option<Unit>,
+    #[serde(flatten)]
+    path: Option<PathFields>,
     size: usize,
     wait: Wait,
+    warm_up_seconds: f64,
     seconds: f64,
     rate: Option<f64>,
     poll_every: Option<u32>,
@@ -36,6 +44,14 @@ struct Line<'a> {
     ratios: BTreeMap<Backend, BTreeMap<&'a str, f64>>,
     spread: BTreeMap<&'a str, Spread>,
     rounds: &'a [Figures],
+}
+
+#[derive(Serialize)]
+struct PathFields {
+    path_rtt_ns: u64,
+    path_first_rtt_ns: Option<u64>,
+    path_bits_per_s: f64,
+    path_loss: f64,
 }
 
 /// Counts and times read better without a fraction.
@@ -91,8 +107,18 @@ fn line<'a>(results: &'a Results, ours: &'a BackendResults) -> Line<'a> {
         backend: ours.backend,
         channels: trial.channels,
         idle_channels: trial.idle_channels,
+        links: trial.links(),
+        stalled: trial.stalled,
+        unit: trial.unit,
+        path: trial.path.map(|path| PathFields {
+            path_rtt_ns: host::nanos(path.rtt),
+            path_first_rtt_ns: path.first_rtt.map(host::nanos),
+            path_bits_per_s: path.bits_per_second,
+            path_loss: path.loss,
+        }),
         size: trial.size,
         wait: trial.wait,
+        warm_up_seconds: trial.warm_up.as_secs_f64(),
         seconds: trial.length.as_secs_f64(),
         rate: trial.rate,
         poll_every: trial.poll_every,

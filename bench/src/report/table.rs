@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::figures::{Spread, median_ratio};
 use crate::rounds::{BackendResults, Results};
 use crate::scenario::Scenario;
-use crate::trial::{Trial, Wait};
+use crate::trial::{Path, Trial, Unit, Wait};
 
 struct Column {
     title: &'static str,
@@ -33,6 +33,12 @@ const CALLS_PER_GB: Column = column("calls/GB", "syscalls_per_gb", si);
 const CALLS: Column = column("calls/record", "syscalls_per_record", plain);
 const FIXED: Column = column("fixed", "fixed_share", plain);
 const HEALTHY: Column = column("healthy", "healthy_ratio", plain);
+const ALONE: Column = column("of alone", "alone_ratio", plain);
+const RTT_CHANGE: Column = column("of unchanged", "rtt_change_ratio", plain);
+const OPEN: Column = column("open", "open_ns", time);
+const OPEN_GROWTH: Column = column("× at a tenth", "open_growth", plain);
+const END: Column = column("end", "end_ns", time);
+const END_GROWTH: Column = column("× at a tenth", "end_growth", plain);
 const BESIDE_IDLE: Column = column("beside idle", "idle_ratio", plain);
 const POLLING: Column = column("of unpolled", "polling_ratio", plain);
 const PROPAGATION: Column = column("refused after", "propagation_ns", time);
@@ -45,16 +51,34 @@ const IDLE_CPU: Column = column("CPU", "idle_cpu_share", |share| {
 /// The first column is the one whose spread and ratios are shown.
 fn columns(trial: &Trial) -> &'static [Column] {
     match trial.scenario {
-        Scenario::Bulk => &[BYTES, CPU, CALLS_PER_GB, FIXED, BESIDE_IDLE, POLLING],
-        Scenario::Records => &[RECORDS, BYTES, CPU, CALLS_PER_GB, BESIDE_IDLE, POLLING],
+        Scenario::Bulk => &[
+            BYTES,
+            CPU,
+            CALLS_PER_GB,
+            FIXED,
+            BESIDE_IDLE,
+            POLLING,
+            RTT_CHANGE,
+        ],
+        Scenario::Records => &[
+            RECORDS,
+            BYTES,
+            CPU,
+            CALLS_PER_GB,
+            BESIDE_IDLE,
+            POLLING,
+            RTT_CHANGE,
+        ],
         Scenario::Pingpong => &[P50, P99, P999, BESIDE_IDLE],
         Scenario::Load => &[P99, P50, P999, RECORDS],
-        Scenario::Stall if trial.rate.is_some() => &[P99, P50, BYTES, HEALTHY],
-        Scenario::Stall => &[BYTES, HEALTHY, P50, P99],
+        Scenario::Stall if trial.rate.is_some() => &[P99, P50, BYTES, HEALTHY, ALONE],
+        Scenario::Stall => &[BYTES, HEALTHY, ALONE, P50, P99],
         Scenario::Backpressure => &[PROPAGATION, TAKEN],
         Scenario::Mixed => &[P99, P50, BYTES, BESIDE_IDLE],
         Scenario::Links => &[RECORDS, P50, P99, CALLS],
+        Scenario::Idle if trial.link_per_channel => &[IDLE_CPU],
         Scenario::Idle => &[HEAP, IDLE_CPU],
+        Scenario::Churn => &[OPEN, OPEN_GROWTH, END, END_GROWTH],
     }
 }
 
@@ -138,7 +162,16 @@ fn write_columns(out: &mut dyn Write, table: &[Vec<String>]) -> Result<()> {
 fn heading(trial: &Trial, rounds: usize) -> String {
     let count =
         |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let noun = if trial.scenario == Scenario::Links {
+    if let Some(unit) = trial.unit {
+        let noun = match unit {
+            Unit::Channel => "channel",
+            Unit::Gate => "gate",
+            Unit::Link => "link",
+        };
+        let (opened, rounds) = (count(trial.channels, noun), count(rounds, "round"));
+        return format!("churn: CPU time for each of {opened}, {rounds}");
+    }
+    let noun = if trial.link_per_channel {
         "connection"
     } else {
         "channel"
@@ -146,6 +179,10 @@ fn heading(trial: &Trial, rounds: usize) -> String {
     let parts = [
         (trial.scenario != Scenario::Idle)
             .then(|| format!("{} B on {}", trial.size, count(trial.channels, noun))),
+        (trial.scenario == Scenario::Idle && trial.link_per_channel)
+            .then(|| count(trial.channels, noun)),
+        trial.stalled.map(|stalled| format!("{stalled} stalled")),
+        trial.path.map(describe_path),
         (trial.idle_channels > 0).then(|| count(trial.idle_channels, "idle channel")),
         trial.rate.map(|rate| format!("{} a second", si(rate))),
         trial.pause.map(|pause| format!("pausing {pause:?}")),
@@ -168,6 +205,17 @@ fn heading(trial: &Trial, rounds: usize) -> String {
         trial.scenario.name(),
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     )
+}
+
+fn describe_path(path: Path) -> String {
+    let mut text = format!("{} Mb/s at {:?}", path.bits_per_second / 1e6, path.rtt);
+    if let Some(first) = path.first_rtt {
+        text += &format!(" after {first:?}");
+    }
+    if path.loss > 0.0 {
+        text += &format!(" with {}% loss", plain(path.loss * 100.0));
+    }
+    text
 }
 
 /// Half the distance between the quartiles, against the median.

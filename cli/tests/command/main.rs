@@ -14,4 +14,3 @@ mod released;
 mod shipped_configs;
 mod system_calls;
 mod tls;
-mod tunnel;

@@ -1,18 +1,22 @@
 //! Files get through networks that reset, corrupt, delay, drop and fall silent.
 
 use std::io::Write;
+use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{env, fs, thread};
 
 use ringweir_tests::{Proxy, Way};
+use ringweir_tunnel::{Host, Shape, Tunnel};
 
 use crate::fixture::{Fixture, MIB, send, send_command};
-use crate::process::{is_root, skip, wait_until};
-use crate::tunnel::{Host, Tunnel};
+use crate::process::{Process, is_root, skip, wait_until};
 
-const DELAY: Duration = Duration::from_millis(20);
-const LOSS: f64 = 0.01;
+const SHAPE: Shape = Shape {
+    delay: Duration::from_millis(20),
+    loss: 0.01,
+    bottleneck: None,
+};
 
 fn number_from(variable: &str, default: u64) -> u64 {
     env::var(variable).map_or(default, |text| text.parse().expect(variable))
@@ -68,7 +72,12 @@ fn two_hosts() -> Option<(Host, Host)> {
         skip("making network namespaces needs root");
         return None;
     }
-    Some((Host::new("192.0.2.1"), Host::new("192.0.2.2")))
+    let host = |ip| Host::new(ip, 1500).unwrap();
+    Some((host("192.0.2.1"), host("192.0.2.2")))
+}
+
+fn start_on(host: &Host, command: Command) -> Process {
+    host.run(|| Process::start(command)).unwrap()
 }
 
 #[test]
@@ -76,19 +85,18 @@ fn files_cross_a_link_with_delay_and_loss() {
     let Some((client, server)) = two_hosts() else {
         return;
     };
-    let (fixture, tunnel) = (
-        Fixture::new(),
-        Tunnel::between(&client, &server, DELAY, LOSS),
-    );
+    let (fixture, tunnel) = (Fixture::new(), Tunnel::between(&client, &server, SHAPE));
     let files = fixture.files(
         "file",
         16,
         (number_from("RINGWEIR_TUNNEL_MIB", 2) << 20) as usize / 16,
     );
-    let mut receiver = server.start(fixture.recv_on(&format!("{}:0", server.ip), "--once"));
+    let mut receiver = start_on(
+        &server,
+        fixture.recv_on(&format!("{}:0", server.ip), "--once"),
+    );
 
-    let sent = client
-        .start(send_command(receiver.address(), &files, ""))
+    let sent = start_on(&client, send_command(receiver.address(), &files, ""))
         .wait()
         .succeeded();
 
@@ -107,17 +115,20 @@ fn a_transfer_outlives_a_partition_shorter_than_the_deadline() {
     let Some((client, server)) = two_hosts() else {
         return;
     };
-    let (fixture, tunnel) = (
-        Fixture::new(),
-        Tunnel::between(&client, &server, DELAY, LOSS),
-    );
+    let (fixture, tunnel) = (Fixture::new(), Tunnel::between(&client, &server, SHAPE));
     let files = fixture.files("file", 8, MIB / 8);
-    let mut receiver = server.start(fixture.recv_on(&format!("{}:0", server.ip), "--once"));
-    let mut sender = client.start(send_command(
-        receiver.address(),
-        &[&files[..], &["-".into()]].concat(),
-        "",
-    ));
+    let mut receiver = start_on(
+        &server,
+        fixture.recv_on(&format!("{}:0", server.ip), "--once"),
+    );
+    let mut sender = start_on(
+        &client,
+        send_command(
+            receiver.address(),
+            &[&files[..], &["-".into()]].concat(),
+            "",
+        ),
+    );
     wait_until("the files are under way", || {
         tunnel.carried.load(Relaxed) > 200
     });
