@@ -1,4 +1,4 @@
-"""Pictures of the benchmark's results."""
+"""Pictures and tables of the benchmark's results."""
 
 
 class PlotError(Exception):

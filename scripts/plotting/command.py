@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import PlotError, svg
+from . import PlotError, pages, svg
 from .pictures import PICTURES
 from .results import Result, parse
 
@@ -13,7 +13,8 @@ def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="plot",
         description="Draws each picture that the results have the runs for. "
-        "Of two runs with the same settings, the later is drawn.",
+        "Of two runs with the same settings, the later counts. "
+        "Runs on a shaped path go in tables only.",
         epilog=" ".join(f"{name}.svg: {d.__doc__}" for name, d in PICTURES.items()),
     )
     parser.add_argument(
@@ -25,10 +26,29 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="where to write"
     )
+    parser.add_argument(
+        "--page",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="also rewrite the marked tables of this Markdown page; may be repeated",
+    )
     options = parser.parse_args(arguments)
     try:
-        draw([result for file in options.files for result in read(file)], options.out)
-    except (PlotError, OSError) as error:
+        results = [result for file in options.files for result in read(file)]
+        # Everything is made before anything is written, so bad input changes no file.
+        files = pictures(results, options.out)
+        files |= {page: pages.rewritten(page, results) for page in options.page}
+        if not files:
+            raise PlotError(
+                "nothing to draw: `plot --help` lists the scenarios it takes"
+            )
+        for path, text in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+            print(path)
+    except (PlotError, OSError, UnicodeError) as error:
         print(f"plot: {error}", file=sys.stderr)
         return 1
     return 0
@@ -40,12 +60,7 @@ def read(file: str) -> list[Result]:
     return parse(file, Path(file).read_bytes())
 
 
-def draw(results: list[Result], out: Path) -> None:
-    drawn = {name: panels for name, f in PICTURES.items() if (panels := f(results))}
-    if not drawn:
-        raise PlotError("nothing to draw: `plot --help` lists the scenarios it takes")
-    out.mkdir(parents=True, exist_ok=True)
-    for name, panels in drawn.items():
-        path = out / f"{name}.svg"
-        path.write_text(svg.document(panels), encoding="utf-8")
-        print(path)
+def pictures(results: list[Result], out: Path) -> dict[Path, str]:
+    unshaped = [result for result in results if "path_rtt_ns" not in result.numbers]
+    drawn = {name: panels for name, f in PICTURES.items() if (panels := f(unshaped))}
+    return {out / f"{name}.svg": svg.document(panels) for name, panels in drawn.items()}

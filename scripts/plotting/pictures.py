@@ -1,4 +1,4 @@
-"""The three pictures. Runs under different conditions get a panel each."""
+"""The pictures. Runs under different conditions get a panel each."""
 
 import math
 from collections import defaultdict
@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from . import svg
 from .results import Result
+from .units import BYTES, PER_SECOND, RATE, TIME, scaled
 
 PERCENTILES = {
     "p50_ns": "p50",
@@ -19,10 +20,6 @@ LATENCIES = {
     "mixed": "Round trip beside a bulk channel",
     "links": "Round trip with a connection for each channel",
 }
-Units = list[tuple[float, str]]
-BYTES: Units = [(1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B")]
-RATE: Units = [(1e9, "GB/s"), (1e6, "MB/s"), (1e3, "kB/s"), (1, "B/s")]
-TIME: Units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns")]
 
 
 def throughput(results: list[Result]) -> list[svg.Panel]:
@@ -40,7 +37,7 @@ def throughput(results: list[Result]) -> list[svg.Panel]:
         # A lone size makes no line, so it is drawn only for want of anything better.
         if several and len(sizes) == 1:
             continue
-        x = svg.Axis([(size, _in(BYTES, size)) for size in sizes], log=True)
+        x = svg.Axis([(size, scaled(BYTES, size)) for size in sizes], log=True)
         y = _from_zero(max(max(rates.values()) for rates in group.values()))
         series = {backend: sorted(rates.items()) for backend, rates in group.items()}
         panels.append(svg.lines("Throughput by message size", caption, x, y, series))
@@ -48,7 +45,8 @@ def throughput(results: list[Result]) -> list[svg.Panel]:
 
 
 def latency(results: list[Result]) -> list[svg.Panel]:
-    """Latency by percentile, from `pingpong`, `load`, `mixed` and `links`."""
+    """Latency by percentile, from `pingpong`, `mixed`, `links`, and `load` at one rate."""
+    sweeps = _sweeps(results)
     groups: dict[tuple[str, str], dict[str, list[tuple[float, float]]]] = {}
     for result in results:
         points = [
@@ -56,7 +54,8 @@ def latency(results: list[Result]) -> list[svg.Panel]:
             for index, name in enumerate(PERCENTILES)
             if result.numbers.get(name)
         ]
-        if result.scenario in LATENCIES and points:
+        in_sweep = result.scenario == "load" and result.conditions(but="rate") in sweeps
+        if result.scenario in LATENCIES and points and not in_sweep:
             key = LATENCIES[result.scenario], result.conditions()
             groups.setdefault(key, {})[result.backend] = points
     x = svg.Axis(list(enumerate(PERCENTILES.values())))
@@ -68,6 +67,38 @@ def latency(results: list[Result]) -> list[svg.Panel]:
     return panels
 
 
+def load(results: list[Result]) -> list[svg.Panel]:
+    """Latency by rate, from `load` at several rates."""
+    sweeps = _sweeps(results)
+    times = [t for s in sweeps.values() for line in s.values() for t in line.values()]
+    panels = []
+    for caption, sweep in sweeps.items():
+        rates = sorted({rate for line in sweep.values() for rate in line})
+        x = svg.Axis([(rate, scaled(PER_SECOND, rate)) for rate in rates], log=True)
+        # All panels have one scale, so that they can be compared by eye.
+        y = _logarithmic(min(times), max(times))
+        series = {name: sorted(line.items()) for name, line in sweep.items()}
+        title = "One-way latency by records a second"
+        panels.append(svg.lines(title, f"{caption}; lower is better", x, y, series))
+    return panels
+
+
+def _sweeps(results: list[Result]) -> dict[str, dict[str, dict[float, float]]]:
+    """The runs of `load` that differ only in rate: by caption, line and rate, a time."""
+    groups: dict[str, dict[str, dict[float, float]]] = defaultdict(dict)
+    for result in results:
+        for figure in ("p50_ns", "p99_ns"):
+            rate, time = result.numbers.get("rate"), result.numbers.get(figure)
+            if result.scenario == "load" and rate and time:
+                name = f"{result.backend} {PERCENTILES[figure]}"
+                groups[result.conditions(but="rate")].setdefault(name, {})[rate] = time
+    return {
+        caption: lines
+        for caption, lines in groups.items()
+        if any(len(line) > 1 for line in lines.values())
+    }
+
+
 def stall(results: list[Result]) -> list[svg.Panel]:
     """What the other channels carry while one consumer is stopped: a flat-out `stall`."""
     groups: dict[str, dict[str, tuple[float, str]]] = defaultdict(dict)
@@ -75,7 +106,7 @@ def stall(results: list[Result]) -> list[svg.Panel]:
         rate = result.numbers.get("bytes_per_s")
         is_flat_out = not result.numbers.get("rate")
         if result.scenario == "stall" and is_flat_out and rate is not None:
-            label = _in(RATE, rate)
+            label = scaled(RATE, rate)
             if (healthy := result.numbers.get("healthy_ratio")) is not None:
                 label += f" ({healthy:.0%} of its rate with no stall)"
             groups[result.conditions()][result.backend] = rate, label
@@ -86,13 +117,9 @@ def stall(results: list[Result]) -> list[svg.Panel]:
 PICTURES: dict[str, Callable[[list[Result]], list[svg.Panel]]] = {
     "throughput": throughput,
     "latency": latency,
+    "load": load,
     "stall": stall,
 }
-
-
-def _in(units: Units, value: float) -> str:
-    scale, unit = next((pair for pair in units if value >= pair[0]), units[-1])
-    return f"{float(f'{value / scale:.3g}'):g} {unit}" if value else "0"
 
 
 def _round_numbers(low: float, high: float, digits: tuple[int, ...]) -> list[float]:
@@ -108,9 +135,9 @@ def _from_zero(top: float) -> svg.Axis:
     top = max(top, 1)
     step = _round_numbers(top / 7, top / 7, (1, 2, 5))[-1]
     ticks = [step * index for index in range(math.ceil(top / step) + 1)]
-    return svg.Axis([(tick, _in(RATE, tick)) for tick in ticks])
+    return svg.Axis([(tick, scaled(RATE, tick)) for tick in ticks])
 
 
 def _logarithmic(low: float, high: float) -> svg.Axis:
     ticks = _round_numbers(low, high, (1,) if high / low > 1000 else (1, 2, 5))
-    return svg.Axis([(tick, _in(TIME, tick)) for tick in ticks], log=True)
+    return svg.Axis([(tick, scaled(TIME, tick)) for tick in ticks], log=True)

@@ -63,7 +63,7 @@ def lines(
     y: Axis,
     series: dict[str, list[tuple[float, float]]],
 ) -> Panel:
-    """A line for each backend, named at its right end."""
+    """A line for each series, named at its right end. A name starts with its backend."""
     bottom = TOP + 290
     elements = _heading(title, caption)
     for value, label in y.ticks:
@@ -76,11 +76,13 @@ def lines(
 
     ends = []
     # Ringweir comes first in the results, and is drawn last to lie on top.
-    for backend, values in reversed(series.items()):
+    for name, values in reversed(series.items()):
+        backend, _, detail = name.partition(" ")
         colour = COLOURS.get(backend, OTHER)
         points = [(x.place(a, LEFT, RIGHT), y.place(b, bottom, TOP)) for a, b in values]
         path = " ".join(f"{a:.1f},{b:.1f}" for a, b in points)
-        dashes = ' stroke-dasharray="5 4"' if backend == "tcp-floor" else ""
+        is_dashed = name == "tcp-floor" or detail == "p99"
+        dashes = ' stroke-dasharray="5 4"' if is_dashed else ""
         elements.append(
             f'<polyline points="{path}" fill="none" stroke="{colour}" '
             f'stroke-width="{3 if backend == "uring" else 1.75}"{dashes}/>'
@@ -89,13 +91,13 @@ def lines(
             f'<circle cx="{a:.1f}" cy="{b:.1f}" r="3" fill="{colour}"/>'
             for a, b in points
         ]
-        ends.append((points[-1][1], backend, colour))
+        ends.append((points[-1][1], name, colour))
 
     # From the bottom up, each name clears the one below it.
     below = math.inf
-    for end, backend, colour in sorted(ends, reverse=True):
+    for end, name, colour in sorted(ends, reverse=True):
         below = min(end, below - 15)
-        elements.append(_text(RIGHT + 14, below + 4, backend, colour))
+        elements.append(_text(RIGHT + 14, below + 4, name, colour))
     return Panel(bottom + 44, elements)
 
 

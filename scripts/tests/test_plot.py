@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tempfile
 import unittest
 from contextlib import redirect_stderr, redirect_stdout
@@ -9,6 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from plotting.command import main
+from plotting.tables import TABLES
 
 
 def line(scenario: str, backend: str = "uring", **fields: object) -> str:
@@ -16,16 +18,26 @@ def line(scenario: str, backend: str = "uring", **fields: object) -> str:
     return json.dumps({"scenario": scenario, "backend": backend, **usual, **fields})
 
 
+def marked(name: str, table: str = "| old |\n") -> str:
+    return f"<!-- table: {name} -->\n{table}<!-- end of table -->\n"
+
+
 class Plot(unittest.TestCase):
     def setUp(self) -> None:
         self.out = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.err = io.StringIO()
 
-    def plot(self, *lines: str) -> int:
+    def plot(self, *lines: str, page: Path | None = None) -> int:
         source = self.out / "results.jsonl"
         source.write_text("\n".join(lines), encoding="utf-8")
         with redirect_stdout(io.StringIO()), redirect_stderr(self.err):
-            return main([str(source), "--out", str(self.out)])
+            pages = ["--page", str(page)] if page else []
+            return main([str(source), "--out", str(self.out), *pages])
+
+    def publish(self, text: str, *lines: str) -> tuple[int, str]:
+        page = self.out / "page.md"
+        page.write_text(text, encoding="utf-8")
+        return self.plot(*lines, page=page), page.read_text(encoding="utf-8")
 
     def drawn(self, picture: str, tag: str) -> list[ElementTree.Element]:
         return ElementTree.parse(self.out / f"{picture}.svg").findall(f".//{{*}}{tag}")
@@ -80,3 +92,46 @@ class Plot(unittest.TestCase):
     def test_results_with_no_picture_are_an_error(self) -> None:
         self.assertEqual(self.plot(line("idle")), 1)
         self.assertIn("nothing to draw", self.err.getvalue())
+
+    def test_a_sweep_of_rates_is_drawn_by_rate_and_not_by_percentile(self) -> None:
+        self.plot(*(line("load", rate=rate, p50_ns=rate) for rate in (1e3, 1e4, 1e5)))
+        (x0, y0), (x1, y1), (x2, y2) = self.points("load")
+        self.assertAlmostEqual((x2 - x1) / (x1 - x0), 1, places=2)
+        self.assertAlmostEqual((y2 - y1) / (y1 - y0), 1, places=2)
+        self.assertFalse((self.out / "latency.svg").exists())
+
+    def test_a_cell_takes_the_last_run_with_exactly_its_settings(self) -> None:
+        def load(p50: float, **other: object) -> str:
+            ratios = {"epoll-mux": {"p50_ns": 1.234}}
+            usual = {"channels": 100, "rate": 5e6, "p50_ns": p50, "ratios": ratios}
+            return line("load", "uring", **(usual | other))
+
+        status, page = self.publish(
+            f"before\n{marked('load')}between\n{marked('churn')}after\n",
+            load(1),
+            load(15_300),
+            load(2, path_rtt_ns=1e6),
+            load(3, wait="block"),
+            load(4, size=128),
+            load(5, payload=False),
+        )
+
+        self.assertEqual(status, 0)
+        self.assertIn("| 100 channels, 5 M/s | 15.3 µs | 1.23 | \N{EN DASH} |", page)
+        self.assertTrue(page.startswith("before\n<!-- table: load -->\n\n| `load` |"))
+        self.assertTrue(page.endswith(f"between\n{marked('churn')}after\n"))
+        self.assertIn("no results for load, row 1 channel, 1 M/s", self.err.getvalue())
+        self.assertIn("no results for churn, which stays", self.err.getvalue())
+
+    def test_a_badly_marked_page_is_named_and_nothing_is_written(self) -> None:
+        for text in ("no table", marked("load", "prose\n"), marked("unknown")):
+            result = self.publish(text, line("stall", bytes_per_s=1))
+            self.assertEqual(result, (1, text))
+        self.assertEqual(self.err.getvalue().count("page.md: "), 3)
+        self.assertFalse((self.out / "stall.svg").exists())
+
+    def test_each_table_is_marked_once_in_the_manual(self) -> None:
+        root = Path(__file__).parents[2]
+        pages = (root / "README.md", root / "docs/performance.md")
+        text = "".join(page.read_text(encoding="utf-8") for page in pages)
+        self.assertCountEqual(re.findall(r"<!-- table: (\S+) -->", text), TABLES)
