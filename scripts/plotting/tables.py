@@ -159,14 +159,18 @@ TABLES = {
         [
             headline(
                 ("32 KiB messages on 100 channels", *bulk(100)[1:]),
-                {"tcp-floor": "a bare socket", "h2": "HTTP/2", "zmq": "ZeroMQ"},
+                {"tcp-floor": "a bare socket", "h2": "HTTP/2", "yamux": "yamux"},
             ),
             headline(
                 ("64 B records on 100 channels", *records(64, 100)[1:]),
                 {"epoll-mux": "a batching epoll loop with no flow control"},
             ),
             headline(
-                ("their median latency at 5 million a second", load(100, 5e6), "p50_ns"),
+                (
+                    "their median latency at 5 million a second",
+                    load(100, 5e6),
+                    "p50_ns",
+                ),
                 {"epoll-mux": "that loop's"},
             ),
             headline(
@@ -179,7 +183,10 @@ TABLES = {
                     worded("{} of their rate", value(STALL, "healthy_ratio")),
                     worded(
                         "the epoll loop keeps {}, tokio {} and ZeroMQ {}",
-                        *(value(STALL, "healthy_ratio", b) for b in ("epoll-mux", "tokio", "zmq")),
+                        *(
+                            value(STALL, "healthy_ratio", b)
+                            for b in ("epoll-mux", "tokio", "zmq")
+                        ),
                     ),
                 ],
             ),
