@@ -11,8 +11,8 @@ mod waker;
 
 pub use mailbox::Mailbox;
 pub use memory::{
-    Appender, Arena, ArenaError, Follower, Insufficient, PoolCounts, PoolId, Pools, Segment, Slice,
-    Slot,
+    Appender, Arena, ArenaError, Follower, Insufficient, Need, PoolCounts, PoolId, Pools, Segment,
+    Shortage, Slice, Slot,
 };
 pub use process::Process;
 pub use reactor::{

@@ -9,6 +9,7 @@ use super::header::{Header, MAX_SEGMENTS, Reference};
 use super::ledger::Ledger;
 use super::mapping::{Mapping, PAGE_BYTES};
 use super::stripes::{Stripes, Striping};
+use super::threshold::{Need, Threshold};
 use super::waiters::Waiters;
 use crate::host::numa;
 use crate::process::Process;
@@ -134,6 +135,11 @@ impl Arena {
         self.0.promised.load(Relaxed)
     }
 
+    /// The free segments that borrowing leaves for new promises.
+    pub fn reserve(&self) -> usize {
+        self.threshold().floor(Need::Earned)
+    }
+
     /// The first byte, as a pointer good for the whole arena.
     pub(crate) fn base(&self) -> *mut u8 {
         self.0.mapping.at(0).as_ptr()
@@ -169,7 +175,25 @@ impl Arena {
         for index in segments {
             self.0.stripes.push(self.headers(), index);
         }
-        self.waiters().wake_all();
+        self.wake_borrowers();
+    }
+
+    fn wake_borrowers(&self) {
+        self.waiters().wake(|| self.lends(Need::Speculative));
+    }
+
+    #[inline]
+    pub(super) fn threshold(&self) -> Threshold {
+        Threshold {
+            segments: self.segments(),
+            unpromised: self.segments() - self.promised(),
+            free: self.free(),
+        }
+    }
+
+    /// Whether a pool that has borrowed nothing could borrow for `need`.
+    pub(super) fn lends(&self, need: Need) -> bool {
+        !self.has_short_pool() && self.threshold().admits(need, 0)
     }
 
     pub(super) fn waiters(&self) -> &Waiters {
@@ -189,7 +213,7 @@ impl Arena {
     pub(super) fn remove_short_pool(&self) {
         if self.0.short_pools.fetch_sub(1, Relaxed) == 1 {
             // Borrowers may have been refused while segments were free.
-            self.waiters().wake_all();
+            self.wake_borrowers();
         }
     }
 
@@ -198,6 +222,9 @@ impl Arena {
         let mut ledger = self.ledger();
         let result = change(&mut ledger);
         self.0.promised.store(ledger.promised(), Relaxed);
+        drop(ledger);
+        // The threshold follows the promises.
+        self.wake_borrowers();
         result
     }
 

@@ -1,13 +1,11 @@
-//! What every pool of an arena was promised and may borrow, and the rule that shares out the rest.
-//!
-//! With `spare` unpromised segments, a pool weighs `min(spare, max - required)`, and
-//! `min(spare, sum of weights)` segments are dealt in proportion. This is Apache Flink's rule.
+//! What the pools of an arena were promised and may borrow, over all its cores.
 
 use std::sync::Arc;
 
 use slab::Slab;
 
 use super::signals::{Signal, Signals};
+use super::weights::Weights;
 
 /// The arena cannot promise that many segments. Nothing was changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,16 +19,12 @@ pub struct Insufficient {
     pub available: usize,
 }
 
-/// One pool's entry in the ledger.
-#[derive(Clone, Copy)]
-pub(super) struct Demand {
-    /// The key that [`Ledger::join`] gave the pool's core.
-    pub(super) core: usize,
-    /// The pool's index on that core.
-    pub(super) pool: usize,
-    pub(super) required: usize,
+/// One pool's entry. The pool keeps it, and only the ledger changes it.
+pub(super) struct Entry {
+    key: usize,
+    required: usize,
     /// `max - required`.
-    pub(super) extra: usize,
+    extra: usize,
 }
 
 pub(super) struct Ledger {
@@ -38,7 +32,7 @@ pub(super) struct Ledger {
     promised: usize,
     /// The sum of all `extra`, each of which can be `usize::MAX`.
     extra: u128,
-    demands: Slab<Demand>,
+    weights: Weights,
     cores: Slab<Arc<Signals>>,
 }
 
@@ -48,7 +42,7 @@ impl Ledger {
             segments,
             promised: 0,
             extra: 0,
-            demands: Slab::new(),
+            weights: Weights::new(segments),
             cores: Slab::new(),
         }
     }
@@ -62,7 +56,7 @@ impl Ledger {
     }
 
     /// Whether every pool can have its `max`, so that no size depends on another pool.
-    pub(super) fn is_ample(&self) -> bool {
+    fn is_ample(&self) -> bool {
         self.extra <= self.spare() as u128
     }
 
@@ -74,33 +68,31 @@ impl Ledger {
         self.cores.remove(core);
     }
 
-    /// Enters a demand, and returns its key.
-    pub(super) fn add(&mut self, demand: Demand) -> Result<usize, Insufficient> {
-        self.check(demand.required)?;
-        let nothing = Demand {
+    pub(super) fn add(&mut self, required: usize, max: usize) -> Result<Entry, Insufficient> {
+        self.check(required)?;
+        let mut entry = Entry {
+            key: self.weights.insert(),
             required: 0,
             extra: 0,
-            ..demand
         };
-        let key = self.demands.insert(nothing);
-        self.rewrite(key, demand.required, demand.extra);
-        Ok(key)
+        self.rewrite(&mut entry, required, max);
+        Ok(entry)
     }
 
     pub(super) fn change(
         &mut self,
-        key: usize,
+        entry: &mut Entry,
         required: usize,
-        extra: usize,
+        max: usize,
     ) -> Result<(), Insufficient> {
-        self.check(required.saturating_sub(self.demands[key].required))?;
-        self.rewrite(key, required, extra);
+        self.check(required.saturating_sub(entry.required))?;
+        self.rewrite(entry, required, max);
         Ok(())
     }
 
-    pub(super) fn remove(&mut self, key: usize) {
-        self.rewrite(key, 0, 0);
-        self.demands.remove(key);
+    pub(super) fn remove(&mut self, mut entry: Entry) {
+        self.rewrite(&mut entry, 0, 0);
+        self.weights.remove(entry.key);
     }
 
     /// Makes every core read the ledger again.
@@ -110,25 +102,9 @@ impl Ledger {
         }
     }
 
-    /// The index and the size of each pool of `core`.
-    pub(super) fn sizes(&self, core: usize) -> impl Iterator<Item = (usize, usize)> {
-        let spare = self.spare();
-        let weight = move |demand: &Demand| demand.extra.min(spare) as u128;
-        let demands = self.demands.iter().map(|(_, demand)| demand);
-        let total: u128 = demands.clone().map(weight).sum();
-        let dealt = total.min(spare as u128);
-        // Rounding the running total, rather than each share, loses no segment.
-        let dealt_up_to = move |weight: u128| (dealt * weight / total.max(1)) as usize;
-
-        let mut running = 0;
-        demands.filter_map(move |demand| {
-            let before = running;
-            running += weight(demand);
-            (demand.core == core).then(|| {
-                let share = dealt_up_to(running) - dealt_up_to(before);
-                (demand.pool, demand.required + share)
-            })
-        })
+    /// The pool's promise, and its share of the unpromised segments.
+    pub(super) fn size(&self, entry: &Entry) -> usize {
+        entry.required + self.weights.share(entry.key, self.spare())
     }
 
     fn check(&self, required: usize) -> Result<(), Insufficient> {
@@ -142,12 +118,12 @@ impl Ledger {
         Ok(())
     }
 
-    fn rewrite(&mut self, key: usize, required: usize, extra: usize) {
-        let was_ample = self.is_ample();
-        let demand = &mut self.demands[key];
-        self.promised = self.promised - demand.required + required;
-        self.extra = self.extra - demand.extra as u128 + extra as u128;
-        (demand.required, demand.extra) = (required, extra);
+    fn rewrite(&mut self, entry: &mut Entry, required: usize, max: usize) {
+        let (was_ample, extra) = (self.is_ample(), max.saturating_sub(required));
+        self.promised = self.promised - entry.required + required;
+        self.extra = self.extra - entry.extra as u128 + extra as u128;
+        (entry.required, entry.extra) = (required, extra);
+        self.weights.set(entry.key, extra);
         if !(was_ample && self.is_ample()) {
             self.notify_cores();
         }

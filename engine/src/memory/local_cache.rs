@@ -83,7 +83,6 @@ impl Drop for LocalCache {
         let headers = arena.headers();
         let mut late = self.queue.list.close(headers);
         let returned = iter::from_fn(|| self.returned.pop(headers).or_else(|| late.pop(headers)));
-        // Release even nothing: that empties the list of waiters, which would leak this core's entry.
         arena.release(self.stack.drain(..).chain(returned.map(Header::index)));
     }
 }

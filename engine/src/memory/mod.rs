@@ -13,6 +13,7 @@ mod appender;
 mod arena;
 mod free_list;
 mod header;
+mod index_queue;
 mod ledger;
 mod local_cache;
 #[cfg(all(test, loom))]
@@ -27,13 +28,16 @@ mod signals;
 mod slice;
 mod slot;
 mod stripes;
+mod threshold;
 mod waiters;
+mod weights;
 
 pub use appender::{Appender, Follower};
 pub use arena::{Arena, ArenaError};
 pub use ledger::Insufficient;
-pub use pool::{PoolCounts, PoolId};
+pub use pool::{PoolCounts, PoolId, Shortage};
 pub use pools::Pools;
 pub use segment::Segment;
 pub use slice::Slice;
 pub use slot::Slot;
+pub use threshold::Need;

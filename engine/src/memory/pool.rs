@@ -1,10 +1,23 @@
 //! One local pool. It is only counts: the segments themselves are on its core's cache.
 
+use std::cell::Cell;
+
+use super::ledger::Entry;
+
 /// Names a pool among the [`Pools`](crate::Pools) that created it, until it is destroyed.
 #[derive(Copy, Clone, Eq, PartialEq, Debug, Hash)]
 pub struct PoolId {
     pub(super) index: u32,
     pub(super) generation: u32,
+}
+
+/// Why a pool gets no segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    /// The pool is at its size. A higher `max` may raise that.
+    Size,
+    /// The arena has too few free segments for the need.
+    Arena,
 }
 
 /// A pool's limits and what it holds, in segments.
@@ -39,37 +52,26 @@ impl PoolCounts {
     pub(super) fn is_short(&self) -> bool {
         self.held() < self.required
     }
-
-    /// How many it may keep. What is borrowed is due back while another pool waits for its promise.
-    #[inline]
-    pub(super) fn allowance(&self, is_any_pool_short: bool) -> usize {
-        if is_any_pool_short {
-            self.required
-        } else {
-            self.size
-        }
-    }
-
-    /// The idle segments that it must give up.
-    #[inline]
-    pub(super) fn excess(&self, is_any_pool_short: bool) -> usize {
-        let over = self
-            .held()
-            .saturating_sub(self.allowance(is_any_pool_short));
-        over.min(self.idle)
-    }
 }
 
 pub(super) struct Pool {
+    /// Its `size` is not kept up to date: `cached_size` is.
     pub(super) counts: PoolCounts,
+    /// The size, and the epoch of the [`Pools`](crate::Pools) in which the ledger gave it.
+    pub(super) cached_size: Cell<(usize, u64)>,
+    /// It was refused at a size under its `max`, and has not been reported since.
+    pub(super) awaits_size: bool,
+    /// It was refused a promised segment, and has not been reported since.
+    pub(super) awaits_segment: bool,
+    pub(super) tag: u32,
     pub(super) generation: u32,
     /// `None` once the pool is destroyed. It is then kept until its segments have returned.
-    pub(super) ledger_key: Option<usize>,
+    pub(super) entry: Option<Entry>,
 }
 
 impl Pool {
     #[inline]
     pub(super) fn is_named_by(&self, id: PoolId) -> bool {
-        self.generation == id.generation && self.ledger_key.is_some()
+        self.generation == id.generation && self.entry.is_some()
     }
 }

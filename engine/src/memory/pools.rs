@@ -1,6 +1,6 @@
 //! One core's local pools: what each may hold, and how promises are kept.
 
-use std::collections::VecDeque;
+use std::cell::Cell;
 use std::sync::Arc;
 use std::{fmt, mem};
 
@@ -8,12 +8,18 @@ use slab::Slab;
 
 use super::arena::Arena;
 use super::header::Label;
-use super::ledger::{Demand, Insufficient, Ledger};
+use super::index_queue::IndexQueue;
+use super::ledger::Insufficient;
 use super::local_cache::LocalCache;
-use super::pool::{Pool, PoolCounts, PoolId};
+use super::pool::{Pool, PoolCounts, PoolId, Shortage};
 use super::segment::Segment;
 use super::signals::{Signal, Signals};
+use super::threshold::Need;
 use crate::Waker;
+
+/// The borrowers that one refresh checks against a changed ledger. The rest wait for the next, so
+/// that a poll costs the same however many there are.
+const REVIEWS_PER_REFRESH: usize = 32;
 
 /// One core's local pools.
 ///
@@ -43,14 +49,20 @@ pub struct Pools {
     cache: LocalCache,
     pools: Slab<Pool>,
     generation: u32,
+    /// Counts the changes of the ledger that this core knows of. A size is cached for one epoch.
+    epoch: u64,
     /// The pools that wait for promised segments, in order of arrival.
-    short: VecDeque<usize>,
-    /// This core has changed the ledger, and has yet to work out the sizes that follow.
-    has_stale_sizes: bool,
-    /// A `reserve` has failed for lack of segments.
-    was_refused: bool,
-    /// What the next `refresh` reports.
-    has_changed: bool,
+    short: IndexQueue,
+    /// The pools that the threshold refused, by [`Need::BORROWING`], and how many of each are still
+    /// to be offered the last release.
+    refused: [IndexQueue; 2],
+    offers: [usize; 2],
+    /// The pools that a change of size concerns, because they have borrowed or wait to, and how many
+    /// of them are still to be checked against the last one.
+    borrowers: IndexQueue,
+    reviews: usize,
+    /// What [`next_changed`](Self::next_changed) has yet to report.
+    changed: IndexQueue,
 }
 
 impl Pools {
@@ -66,10 +78,13 @@ impl Pools {
             signals,
             pools: Slab::new(),
             generation: 0,
-            short: VecDeque::new(),
-            has_stale_sizes: false,
-            was_refused: false,
-            has_changed: false,
+            epoch: 0,
+            short: IndexQueue::default(),
+            refused: Default::default(),
+            offers: [0; 2],
+            borrowers: IndexQueue::default(),
+            reviews: 0,
+            changed: IndexQueue::default(),
         }
     }
 
@@ -78,26 +93,31 @@ impl Pools {
     /// It allocates the promised ones now if they are free, else as they come back: see
     /// [`is_ready`](Self::is_ready). A `max` under `required` counts as `required`.
     pub fn create(&mut self, required: usize, max: usize) -> Result<PoolId, Insufficient> {
-        let demand = Demand {
-            core: self.core,
-            pool: self.pools.vacant_key(),
-            required,
-            extra: max.saturating_sub(required),
-        };
-        let index = u32::try_from(demand.pool).expect("a core has fewer than 2^32 pools");
-        let arena = &self.arena;
-        let (ledger_key, is_ample) =
-            arena.update_ledger(|ledger| Ok((ledger.add(demand)?, ledger.is_ample())))?;
-
+        let (size, entry) = self.arena.update_ledger(|ledger| {
+            let entry = ledger.add(required, max)?;
+            Ok((ledger.size(&entry), entry))
+        })?;
         let generation = self.generation;
         self.generation = generation.wrapping_add(1);
-        self.pools.insert(Pool {
+        let index = self.pools.insert(Pool {
             counts: PoolCounts::default(),
+            cached_size: Cell::default(),
+            awaits_size: false,
+            awaits_segment: false,
+            tag: 0,
             generation,
-            ledger_key: Some(ledger_key),
+            entry: Some(entry),
         });
-        self.set_limits(demand.pool, required, max, is_ample);
+        self.queues().for_each(|queue| queue.cover(index));
+        self.set_limits(index, required, max, size);
+        let index = u32::try_from(index).expect("a core has fewer than 2^32 pools");
         Ok(PoolId { index, generation })
+    }
+
+    /// Sets what [`next_changed`](Self::next_changed) calls the pool. It starts as 0.
+    pub fn set_tag(&mut self, pool: PoolId, tag: u32) {
+        let index = self.index(pool);
+        self.pools[index].tag = tag;
     }
 
     /// Changes a pool's limits, all or nothing. An error's `required` is the increase.
@@ -109,26 +129,27 @@ impl Pools {
         required: usize,
         max: usize,
     ) -> Result<(), Insufficient> {
-        let (index, ledger_key) = (self.index(pool), self.ledger_key(pool));
-        let is_ample = self.arena.update_ledger(|ledger| {
-            ledger.change(ledger_key, required, max.saturating_sub(required))?;
-            Ok(ledger.is_ample())
+        let index = self.index(pool);
+        let entry = self.pools[index].entry.as_mut().expect("the pool is live");
+        let size = self.arena.update_ledger(|ledger| {
+            ledger.change(entry, required, max)?;
+            Ok(ledger.size(entry))
         })?;
-        self.set_limits(index, required, max, is_ample);
+        self.set_limits(index, required, max, size);
         Ok(())
     }
 
-    /// Destroys a pool. Its free segments go to the arena now. Those in use follow as they
-    /// return, and [`next_returned`](Self::next_returned) does not report them.
+    /// Destroys a pool. Its free segments go to the arena now. Those in use follow as they return,
+    /// and [`next_returned`](Self::next_returned) does not report them.
     pub fn destroy(&mut self, pool: PoolId) {
-        let (index, ledger_key) = (self.index(pool), self.ledger_key(pool));
-        self.arena.update_ledger(|ledger| ledger.remove(ledger_key));
-        self.pools[index].ledger_key = None;
+        let index = self.index(pool);
+        let entry = self.pools[index].entry.take().expect("the pool is live");
+        self.arena.update_ledger(|ledger| ledger.remove(entry));
+        self.epoch += 1;
         let counts = self.pools[index].counts;
         self.cache.release(counts.idle + counts.reserved);
-        if counts.is_short() {
-            self.stop_waiting(index);
-        }
+        self.stop_waiting(index);
+        self.queues().for_each(|queue| _ = queue.remove(index));
         if counts.in_use == 0 {
             self.pools.remove(index);
         }
@@ -137,29 +158,34 @@ impl Pools {
     /// Whether the pool holds all that it was promised.
     #[inline]
     pub fn is_ready(&self, pool: PoolId) -> bool {
-        !self.counts(pool).is_short()
+        !self.pools[self.index(pool)].counts.is_short()
+    }
+
+    /// [`reserve_for`](Self::reserve_for) with [`Need::Earned`]. Returns whether it succeeded.
+    #[inline]
+    pub fn reserve(&mut self, pool: PoolId) -> bool {
+        self.reserve_for(pool, Need::Earned).is_ok()
     }
 
     /// Sets one segment aside, allocating it from the arena if need be.
     ///
-    /// False if the pool is at its size, or the arena has none for it; in the second case the core
-    /// is woken, and [`refresh`](Self::refresh) is true, when that may have changed. While any pool
-    /// waits for promised segments, none allocates beyond its `required`.
+    /// Past its promise a pool borrows: up to its size, as far as the arena's threshold for `need`
+    /// allows, and not at all while any pool waits for promised segments. After a refusal the core
+    /// is woken, and [`next_changed`](Self::next_changed) reports the pool, when it is worth asking
+    /// again. The exception is a pool at its `max`, which only its owner can help.
     #[inline]
-    pub fn reserve(&mut self, pool: PoolId) -> bool {
+    pub fn reserve_for(&mut self, pool: PoolId, need: Need) -> Result<(), Shortage> {
         let index = self.index(pool);
         let counts = self.pools[index].counts;
-        if counts.busy() >= counts.size && !self.has_grown(index) {
-            return false;
-        }
-        if self.pools[index].counts.idle == 0 && !self.allocate_or_wait(index) {
-            self.was_refused = true;
-            return false;
+        if counts.busy() >= counts.required && need != Need::Promised {
+            self.borrow(index, need)?;
+        } else if counts.idle == 0 {
+            self.allocate_promised(index)?;
         }
         let counts = &mut self.pools[index].counts;
         counts.idle -= 1;
         counts.reserved += 1;
-        true
+        Ok(())
     }
 
     /// Makes `n` reserved segments idle. Those the pool may not keep go to the arena.
@@ -173,7 +199,7 @@ impl Pools {
         assert!(n <= counts.reserved, "fewer segments are reserved");
         counts.reserved -= n;
         counts.idle += n;
-        release_excess(counts, &mut self.cache, &self.arena);
+        self.release_excess(index);
     }
 
     /// Takes a reserved segment, whole and with nothing filled. Its old bytes are still in it.
@@ -198,7 +224,7 @@ impl Pools {
             let label = self.cache.reclaim()?;
             let pool = &mut self.pools[label.pool as usize];
             pool.counts.in_use -= 1;
-            if pool.ledger_key.is_some() {
+            if pool.entry.is_some() {
                 pool.counts.reserved += 1;
                 return Some(label.tag);
             }
@@ -209,36 +235,45 @@ impl Pools {
         }
     }
 
-    /// Takes up new sizes, gives idle excess to the arena and allocates promised segments. Call it on
-    /// each poll: it is two loads when nothing has changed, and never waits for another core.
+    /// Takes up new sizes, releases idle excess and allocates promised segments. Call it on each
+    /// poll: it is a few loads when nothing has changed, and never waits for another core.
     ///
-    /// True if it is worth asking again: a size changed, a pool began or ceased to wait for its
-    /// promise, or segments came free after a [`reserve`](Self::reserve) had failed for lack of
-    /// them.
+    /// Returns whether [`next_changed`](Self::next_changed) has a pool to report.
     #[inline]
     pub fn refresh(&mut self) -> bool {
-        if self.signals.take(Signal::Ledger) {
-            self.read_ledger();
-        }
-        if self.signals.take(Signal::Supply) {
-            self.has_changed |= mem::take(&mut self.was_refused);
-            self.fill_short_pools();
-        }
-        mem::take(&mut self.has_changed)
+        (self.signals.is_pending() || self.changed.len() > 0) && self.handle_signals()
+    }
+
+    /// The tag of the next pool that needs its owner's attention: it has become ready, a refused
+    /// reserve may now succeed, or it [is wanted back](Self::is_wanted_back).
+    ///
+    /// Serve each pool before asking for the next. Refused pools are reported in order of arrival,
+    /// and only while there is something left to borrow.
+    pub fn next_changed(&mut self) -> Option<u32> {
+        let index = self.changed.pop_front().or_else(|| {
+            let need = self.next_offer()? as usize;
+            self.offers[need] -= 1;
+            self.refused[need].pop_front()
+        })?;
+        Some(self.pools[index].tag)
     }
 
     /// The pool's limits and what it holds.
     #[inline]
     pub fn counts(&self, pool: PoolId) -> PoolCounts {
-        self.pools[self.index(pool)].counts
+        let index = self.index(pool);
+        PoolCounts {
+            size: self.size(index),
+            ..self.pools[index].counts
+        }
     }
 
     /// Whether the pool reserves and uses more than it may keep: more than its size, or than its
     /// `required` while some pool waits for its promise.
     #[inline]
     pub fn is_wanted_back(&self, pool: PoolId) -> bool {
-        let counts = self.counts(pool);
-        counts.busy() > counts.allowance(self.arena.has_short_pool())
+        let index = self.index(pool);
+        self.pools[index].counts.busy() > self.limit(index)
     }
 
     /// The free segments on this core: the sum of its pools' idle and reserved ones.
@@ -259,144 +294,270 @@ impl Pools {
         id.index as usize
     }
 
-    fn ledger_key(&self, id: PoolId) -> usize {
-        let pool = &self.pools[self.index(id)];
-        pool.ledger_key.expect("a live pool is in the ledger")
+    fn queues(&mut self) -> impl Iterator<Item = &mut IndexQueue> {
+        let others = [&mut self.short, &mut self.borrowers, &mut self.changed];
+        self.refused.iter_mut().chain(others)
+    }
+
+    #[inline]
+    fn size(&self, index: usize) -> usize {
+        let pool = &self.pools[index];
+        let (size, epoch) = pool.cached_size.get();
+        if epoch == self.epoch || pool.counts.max == pool.counts.required {
+            return size;
+        }
+        self.read_size(pool).unwrap_or(size)
+    }
+
+    /// Returns `None` rather than wait for the core that has the ledger. The next refresh retries.
+    #[cold]
+    fn read_size(&self, pool: &Pool) -> Option<usize> {
+        let Some(ledger) = self.arena.try_ledger() else {
+            self.signals.notify(Signal::Ledger);
+            return None;
+        };
+        let size = ledger.size(pool.entry.as_ref()?);
+        pool.cached_size.set((size, self.epoch));
+        Some(size)
+    }
+
+    /// How many segments the pool may keep. Borrowed ones are due back while any pool is short.
+    #[inline]
+    fn limit(&self, index: usize) -> usize {
+        if self.arena.has_short_pool() {
+            self.pools[index].counts.required
+        } else {
+            self.size(index)
+        }
     }
 
     /// Applies limits that the ledger has accepted.
-    fn set_limits(&mut self, index: usize, required: usize, max: usize, is_ample: bool) {
-        let counts = &mut self.pools[index].counts;
-        let (was_short, old_size) = (counts.is_short(), counts.size);
-        let max = max.max(required);
-        (counts.required, counts.max) = (required, max);
-        counts.size = if is_ample { max } else { old_size }.clamp(required, max);
-        self.has_stale_sizes |= !is_ample;
-        self.has_changed |= counts.size != old_size;
+    fn set_limits(&mut self, index: usize, required: usize, max: usize, size: usize) {
+        self.epoch += 1;
+        let pool = &mut self.pools[index];
+        pool.cached_size.set((size, self.epoch));
+        let counts = &mut pool.counts;
+        let was_short = counts.is_short();
+        (counts.required, counts.max) = (required, max.max(required));
 
         // A pool that waits already keeps its place in the queue, and is served from there.
         while !was_short && counts.is_short() && self.cache.allocate() {
             counts.idle += 1;
         }
-        match (was_short, counts.is_short()) {
-            (false, true) => self.start_waiting(index),
-            (true, false) => self.stop_waiting(index),
-            _ => {}
+        if counts.is_short() {
+            self.start_waiting(index);
+            self.fill_short_pools();
+        } else {
+            self.stop_waiting(index);
+            self.review(index);
         }
-        let counts = &mut self.pools[index].counts;
-        release_excess(counts, &mut self.cache, &self.arena);
+    }
+
+    /// Makes sure of an idle segment that the pool may use past its promise.
+    #[inline]
+    fn borrow(&mut self, index: usize, need: Need) -> Result<(), Shortage> {
+        match self.try_borrow(index, need) {
+            Ok(()) => Ok(()),
+            Err(shortage) => self.wait_to_borrow(index, need, shortage),
+        }
+    }
+
+    #[inline]
+    fn try_borrow(&mut self, index: usize, need: Need) -> Result<(), Shortage> {
+        let counts = self.pools[index].counts;
+        let mut threshold = self.arena.threshold();
+        threshold.free += counts.idle;
+        if self.arena.has_short_pool() || !threshold.admits(need, counts.busy() - counts.required) {
+            return Err(Shortage::Arena);
+        }
+        if counts.busy() >= self.size(index) {
+            return Err(Shortage::Size);
+        }
+        if counts.idle == 0 && !self.allocate(index) {
+            return Err(Shortage::Arena);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn wait_to_borrow(
+        &mut self,
+        index: usize,
+        need: Need,
+        mut shortage: Shortage,
+    ) -> Result<(), Shortage> {
+        if shortage == Shortage::Arena {
+            self.release_excess(index);
+            self.arena.waiters().register(&self.signals, need);
+            match self.try_borrow(index, need) {
+                Ok(()) => return Ok(()),
+                Err(again) => shortage = again,
+            }
+        }
+        let pool = &mut self.pools[index];
+        if shortage == Shortage::Arena {
+            self.refused[need as usize].push_back(index);
+        } else if pool.counts.busy() < pool.counts.max {
+            pool.awaits_size = true;
+            self.borrowers.push_back(index);
+        }
+        Err(shortage)
+    }
+
+    #[cold]
+    fn allocate_promised(&mut self, index: usize) -> Result<(), Shortage> {
+        if self.allocate_or_wait(index) {
+            return Ok(());
+        }
+        self.start_waiting(index);
+        // The owner can use each segment as it comes, so it is told of each.
+        self.pools[index].awaits_segment = true;
+        Err(Shortage::Arena)
     }
 
     fn start_waiting(&mut self, index: usize) {
-        self.short.push_back(index);
-        self.arena.add_short_pool();
-        self.arena.ledger().notify_cores();
-        self.fill_short_pools();
+        if self.short.push_back(index) {
+            self.arena.add_short_pool();
+            self.arena.ledger().notify_cores();
+        }
     }
 
     fn stop_waiting(&mut self, index: usize) {
-        let place = self.short.iter().position(|&short| short == index);
-        self.short.remove(place.expect("a short pool is queued"));
-        self.arena.remove_short_pool();
-        self.has_changed = true;
+        if self.short.remove(index) {
+            self.arena.remove_short_pool();
+            self.report(index);
+        }
     }
 
     fn fill_short_pools(&mut self) {
-        while self
-            .short
-            .front()
-            .copied()
-            .is_some_and(|index| self.allocate_or_wait(index))
+        while let Some(index) = self.short.front()
+            && self.allocate_or_wait(index)
         {}
     }
 
     /// Adds an idle segment to a pool, or else registers to be woken when one is free.
     fn allocate_or_wait(&mut self, index: usize) -> bool {
         self.allocate(index) || {
-            self.arena.waiters().register(&self.signals);
+            self.arena.waiters().register(&self.signals, Need::Promised);
             self.allocate(index)
         }
     }
 
     fn allocate(&mut self, index: usize) -> bool {
-        let counts = &mut self.pools[index].counts;
-        let was_short = counts.is_short();
-        let may_allocate = was_short || !self.arena.has_short_pool();
-        if !(may_allocate && self.cache.allocate()) {
+        if !self.cache.allocate() {
             return false;
         }
-        counts.idle += 1;
-        if was_short && !counts.is_short() {
+        let pool = &mut self.pools[index];
+        pool.counts.idle += 1;
+        let counts = pool.counts;
+        if mem::take(&mut pool.awaits_segment) {
+            self.report(index);
+        }
+        if !counts.is_short() {
             self.stop_waiting(index);
+        }
+        if counts.held() > counts.required {
+            self.borrowers.push_back(index);
         }
         true
     }
 
-    /// Whether a pool that is at its size has room after all, once this core's own changes to the
-    /// ledger are worked out. Putting that off until now keeps a run of changes linear.
+    /// Releases the idle segments past the pool's limit. It keeps other borrowed ones, which saves
+    /// a trip to the shared free list, only as long as speculative borrowers are not refused.
     #[inline]
-    fn has_grown(&mut self, index: usize) -> bool {
+    fn release_excess(&mut self, index: usize) {
         let counts = self.pools[index].counts;
-        if !self.has_stale_sizes || counts.busy() >= counts.max {
-            return false;
+        let borrowed = counts.held().saturating_sub(counts.required);
+        let idle = borrowed.min(counts.idle);
+        if idle > 0 {
+            let threshold = self.arena.threshold();
+            let lacking = (threshold.floor(Need::Speculative) + 1).saturating_sub(threshold.free);
+            let over = counts.held().saturating_sub(self.limit(index));
+            let excess = over.max(lacking).min(idle);
+            self.pools[index].counts.idle -= excess;
+            self.cache.release(excess);
         }
-        let arena = self.arena.clone();
-        self.apply_sizes(&arena.ledger());
-        counts.busy() < self.pools[index].counts.size
     }
 
     #[cold]
-    fn read_ledger(&mut self) {
-        let arena = self.arena.clone();
-        match arena.try_ledger() {
-            Some(ledger) => self.apply_sizes(&ledger),
-            // Rather than wait for the core that has it, try again on the next poll.
-            None => return self.signals.notify(Signal::Ledger),
+    fn handle_signals(&mut self) -> bool {
+        if self.signals.take(Signal::Ledger) {
+            self.epoch += 1;
+            self.reviews = self.borrowers.len();
         }
-        self.has_changed |= arena.has_short_pool();
-        for (_, pool) in self
-            .pools
-            .iter_mut()
-            .filter(|(_, pool)| pool.ledger_key.is_some())
-        {
-            release_excess(&mut pool.counts, &mut self.cache, &arena);
+        self.signals.take(Signal::Reviews);
+        for _ in 0..self.reviews.min(REVIEWS_PER_REFRESH) {
+            self.reviews -= 1;
+            if let Some(index) = self.borrowers.pop_front() {
+                self.review(index);
+            }
+        }
+        if self.reviews > 0 {
+            self.signals.notify(Signal::Reviews);
+        }
+        if self.signals.take(Signal::Supply) {
+            self.fill_short_pools();
+            for need in Need::BORROWING {
+                self.offers[need as usize] = self.refused[need as usize].len();
+                if self.offers[need as usize] > 0 {
+                    // For those that this release does not reach.
+                    self.arena.waiters().register(&self.signals, need);
+                }
+            }
+        }
+        self.changed.len() > 0 || self.next_offer().is_some()
+    }
+
+    /// Checks a pool against its size.
+    fn review(&mut self, index: usize) {
+        self.release_excess(index);
+        let (size, limit) = (self.size(index), self.limit(index));
+        let pool = &mut self.pools[index];
+        let has_grown = pool.awaits_size && pool.counts.busy() < size;
+        pool.awaits_size &= !has_grown;
+        if pool.awaits_size || pool.counts.held() > pool.counts.required {
+            self.borrowers.push_back(index);
+        }
+        if has_grown || pool.counts.busy() > limit {
+            self.report(index);
         }
     }
 
-    fn apply_sizes(&mut self, ledger: &Ledger) {
-        for (index, size) in ledger.sizes(self.core) {
-            self.has_changed |= mem::replace(&mut self.pools[index].counts.size, size) != size;
-        }
-        self.has_stale_sizes = false;
+    /// The most urgent need that has a refused pool to report.
+    fn next_offer(&self) -> Option<Need> {
+        Need::BORROWING.into_iter().find(|&need| {
+            self.offers[need as usize].min(self.refused[need as usize].len()) > 0
+                && self.arena.lends(need)
+        })
     }
-}
 
-/// Gives the arena the idle segments that a pool may not keep.
-#[inline]
-fn release_excess(counts: &mut PoolCounts, cache: &mut LocalCache, arena: &Arena) {
-    let excess = counts.excess(arena.has_short_pool());
-    counts.idle -= excess;
-    cache.release(excess);
+    fn report(&mut self, index: usize) {
+        if self.changed.push_back(index) {
+            self.signals.waker.wake();
+        }
+    }
 }
 
 impl Drop for Pools {
     fn drop(&mut self) {
-        let arena = &self.arena;
-        arena.update_ledger(|ledger| {
+        // A forked child leaves the ledger alone: a thread that it lacks may have held the lock.
+        if !self.arena.process().is_current() {
+            return;
+        }
+        self.arena.update_ledger(|ledger| {
             ledger.leave(self.core);
-            let keys = self.pools.iter().filter_map(|(_, pool)| pool.ledger_key);
-            keys.for_each(|ledger_key| ledger.remove(ledger_key));
+            let entries = self.pools.drain().filter_map(|pool| pool.entry);
+            entries.for_each(|entry| ledger.remove(entry));
         });
-        self.short.drain(..).for_each(|_| arena.remove_short_pool());
+        (0..self.short.len()).for_each(|_| self.arena.remove_short_pool());
+        // Empties both lists of waiters, which would otherwise keep this core's signals for good.
+        self.arena.waiters().wake(|| true);
     }
 }
 
 impl fmt::Debug for Pools {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let live = self
-            .pools
-            .iter()
-            .filter(|(_, pool)| pool.ledger_key.is_some());
+        let live = self.pools.iter().filter(|(_, pool)| pool.entry.is_some());
         let counts = live.map(|(index, pool)| (index, pool.counts));
         f.debug_map().entries(counts).finish()
     }

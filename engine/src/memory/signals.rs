@@ -2,7 +2,7 @@
 
 use crate::Waker;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::atomic::{AtomicBool, AtomicPtr};
+use crate::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 #[derive(Clone, Copy)]
 pub(super) enum Signal {
@@ -10,14 +10,21 @@ pub(super) enum Signal {
     Ledger,
     /// An allocation that failed may now succeed.
     Supply,
+    /// The core itself has borrowers left to check.
+    Reviews,
 }
 
 pub(super) struct Signals {
     pub(super) waker: Waker,
-    pending: [AtomicBool; 2],
-    /// The core's node in the arena's list of waiters, kept here so that waiting allocates nothing.
-    pub(super) is_waiter: AtomicBool,
-    pub(super) next_waiter: AtomicPtr<Signals>,
+    pending: AtomicU32,
+    /// The core's node in each of the arena's lists of waiters, so that waiting allocates nothing.
+    pub(super) nodes: [WaiterNode; 2],
+}
+
+#[derive(Default)]
+pub(super) struct WaiterNode {
+    pub(super) is_listed: AtomicBool,
+    pub(super) next: AtomicPtr<Signals>,
 }
 
 impl Signals {
@@ -25,21 +32,23 @@ impl Signals {
         Signals {
             waker,
             pending: Default::default(),
-            is_waiter: AtomicBool::default(),
-            next_waiter: AtomicPtr::default(),
+            nodes: Default::default(),
         }
     }
 
     pub(super) fn notify(&self, signal: Signal) {
-        // A swap and not a store, so that the core also sees what earlier notifiers wrote.
-        self.pending[signal as usize].swap(true, Release);
+        self.pending.fetch_or(1 << signal as u32, Release);
         self.waker.wake();
     }
 
-    /// Clears `signal`, and returns whether it was pending.
     #[inline]
+    pub(super) fn is_pending(&self) -> bool {
+        self.pending.load(Relaxed) != 0
+    }
+
+    /// Clears `signal`, and returns whether it was pending.
     pub(super) fn take(&self, signal: Signal) -> bool {
-        let pending = &self.pending[signal as usize];
-        pending.load(Relaxed) && pending.swap(false, Acquire)
+        let bit = 1 << signal as u32;
+        self.pending.load(Relaxed) & bit != 0 && self.pending.fetch_and(!bit, Acquire) & bit != 0
     }
 }

@@ -7,40 +7,60 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::signals::{Signal, Signals};
+use super::threshold::Need;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicPtr, fence};
 
-/// A lock-free stack that is only ever emptied whole. It owns a count of each entry.
+/// Two lock-free stacks that are only ever emptied whole. They own a count of each entry.
+///
+/// Speculative borrowers have their own, since a core with stalled channels is on it for as long as
+/// they stall, and must not be woken by every segment that other cores release.
 #[derive(Default)]
 pub(super) struct Waiters {
-    newest: AtomicPtr<Signals>,
+    newest: [AtomicPtr<Signals>; 2],
 }
 
+const ANY: usize = 0;
+const SPECULATIVE: usize = 1;
+
 impl Waiters {
-    /// Sends `core` a [`Signal::Supply`] at the next release. The caller must then try once more.
-    pub(super) fn register(&self, core: &Arc<Signals>) {
-        if !core.is_waiter.swap(true, AcqRel) {
+    /// Sends `core` a [`Signal::Supply`] at the next release that may serve `need`. The caller must
+    /// then try once more.
+    pub(super) fn register(&self, core: &Arc<Signals>, need: Need) {
+        let list = match need {
+            Need::Speculative => SPECULATIVE,
+            Need::Earned | Need::Promised => ANY,
+        };
+        if !core.nodes[list].is_listed.swap(true, AcqRel) {
             let waiter = Arc::into_raw(Arc::clone(core)).cast_mut();
-            let _ = self.newest.fetch_update(Release, Relaxed, |newest| {
-                core.next_waiter.store(newest, Relaxed);
+            let _ = self.newest[list].fetch_update(Release, Relaxed, |newest| {
+                core.nodes[list].next.store(newest, Relaxed);
                 Some(waiter)
             });
         }
         fence(SeqCst);
     }
 
-    pub(super) fn wake_all(&self) {
+    /// Wakes the waiters, and the speculative ones among them only if `may_speculate`.
+    pub(super) fn wake(&self, may_speculate: impl FnOnce() -> bool) {
         fence(SeqCst);
-        if self.newest.load(Relaxed).is_null() {
-            return;
+        let has_waiters = |list: usize| !self.newest[list].load(Relaxed).is_null();
+        if has_waiters(ANY) {
+            self.wake_list(ANY);
         }
-        let mut next = self.newest.swap(ptr::null_mut(), Acquire);
+        if has_waiters(SPECULATIVE) && may_speculate() {
+            self.wake_list(SPECULATIVE);
+        }
+    }
+
+    fn wake_list(&self, list: usize) {
+        let mut next = self.newest[list].swap(ptr::null_mut(), Acquire);
         while !next.is_null() {
             // SAFETY: `register` made the pointer from a count, which the swap gave to this thread
-            // alone. The core cannot register again until `is_waiter` is cleared below.
+            // alone. The core cannot join this list again until `is_listed` is cleared below.
             let core = unsafe { Arc::from_raw(next) };
-            next = core.next_waiter.load(Relaxed);
-            core.is_waiter.swap(false, AcqRel);
+            next = core.nodes[list].next.load(Relaxed);
+            core.nodes[list].is_listed.swap(false, AcqRel);
             core.notify(Signal::Supply);
         }
     }

@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ringweir_engine::{
-    Arena, Completion, Driver, Mode, PoolId, Pools, Reactor, ReactorOptions, Segment, Slice,
+    Arena, Completion, Driver, Mode, Need, PoolId, Pools, Reactor, ReactorOptions, Segment, Slice,
     SocketId, Waker, ZeroCopy,
 };
 use socket2::SockRef;
@@ -198,7 +198,8 @@ impl Memory {
 
     pub fn segment(&mut self) -> Segment {
         self.in_use();
-        assert!(self.pools.reserve(self.pool), "the arena is used up");
+        let reserved = self.pools.reserve_for(self.pool, Need::Promised);
+        reserved.expect("the arena is used up");
         self.pools.take(self.pool, 0)
     }
 

@@ -32,11 +32,12 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn a_segments_whole_round_allocates_nothing() {
-    let arena = arena(8);
+    let arena = arena(20);
     let (mut pools, _) = core(&arena);
-    let pool = pools.create(1, usize::MAX).unwrap();
+    let pool = pools.create(1, 1).unwrap();
     let before = ALLOCATIONS.get();
 
+    pools.resize(pool, 1, usize::MAX).unwrap();
     pools.refresh();
     let slices = [(); 8].map(|()| take(&mut pools, pool, 0).split_filled());
     drop((slices.clone(), slices));

@@ -4,6 +4,7 @@ mod allocation;
 mod arena;
 mod conservation;
 mod flink;
+mod isolation;
 mod pools;
 mod segments;
 mod slots;
@@ -36,6 +37,14 @@ fn take_all(pools: &mut Pools, pool: PoolId) -> Vec<Segment> {
 
 fn returned(pools: &mut Pools) -> Vec<u32> {
     iter::from_fn(|| pools.next_returned()).collect()
+}
+
+/// Refreshes, and returns the tags of the pools that need attention.
+fn changed(pools: &mut Pools) -> Vec<u32> {
+    let any = pools.refresh();
+    let tags = Vec::from_iter(iter::from_fn(|| pools.next_changed()));
+    assert_eq!(any, !tags.is_empty());
+    tags
 }
 
 /// Lets go of all that has returned, which must all be `pool`'s.

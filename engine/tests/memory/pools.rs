@@ -1,8 +1,8 @@
 //! Promises, borrowing and giving back, with every core driven from one thread.
 
-use ringweir_engine::Insufficient;
+use ringweir_engine::{Insufficient, Need, PoolId, Pools, Shortage};
 
-use crate::{arena, core, recycle, returned, take, take_all};
+use crate::{arena, changed, core, recycle, returned, take, take_all};
 
 #[test]
 fn a_refusal_gives_the_figures_and_changes_nothing() {
@@ -143,17 +143,18 @@ fn a_waiting_pool_that_gives_up_lets_the_others_borrow_again() {
 
 #[test]
 fn a_core_is_woken_to_give_up_its_idle_excess() {
-    let arena = arena(8);
+    let arena = arena(13);
     let ((mut sleeper, waker), (mut other, _)) = (core(&arena), core(&arena));
-    let borrower = sleeper.create(1, 8).unwrap();
+    let borrower = sleeper.create(1, 5).unwrap();
     drop(take_all(&mut sleeper, borrower));
     recycle(&mut sleeper, borrower);
     waker.take();
+    assert_eq!(sleeper.stocked(), 5);
 
-    other.create(0, 7).unwrap();
+    other.create(0, 12).unwrap();
 
-    assert!(waker.take() && sleeper.refresh());
-    assert_eq!((sleeper.stocked(), arena.free()), (4, 4));
+    assert!(waker.take() && changed(&mut sleeper).is_empty());
+    assert_eq!((sleeper.stocked(), arena.free()), (4, 9));
 }
 
 #[test]
@@ -232,6 +233,76 @@ fn ten_thousand_unbounded_pools_share_out_the_whole_arena() {
     pools.refresh();
     let sizes = all.iter().map(|&pool| pools.counts(pool).size);
     assert_eq!(sizes.sum::<usize>(), 64);
+}
+
+/// `count` pools with the same limits, tagged from 0.
+fn tagged(pools: &mut Pools, count: u32, required: usize, max: usize) -> Vec<PoolId> {
+    let create = |tag| {
+        let pool = pools.create(required, max).unwrap();
+        pools.set_tag(pool, tag);
+        pool
+    };
+    (0..count).map(create).collect()
+}
+
+#[test]
+fn a_change_of_sizes_reports_only_the_pools_that_it_concerns() {
+    let (mut pools, _) = core(&arena(12));
+    let all = tagged(&mut pools, 1000, 0, 0);
+    pools.resize(all[7], 0, 12).unwrap();
+    let _held = [(); 9].map(|()| take(&mut pools, all[7], 0));
+    assert_eq!(changed(&mut pools), [0; 0]);
+
+    pools.resize(all[500], 0, 12).unwrap();
+    assert_eq!(changed(&mut pools), [7]);
+
+    assert_eq!(pools.reserve_for(all[7], Need::Earned), Err(Shortage::Size));
+    pools.destroy(all[500]);
+    assert_eq!(changed(&mut pools), [7]);
+    assert!(pools.reserve(all[7]));
+    assert_eq!(changed(&mut pools), [0; 0]);
+}
+
+#[test]
+fn many_borrowers_are_reported_a_few_at_each_refresh_and_the_core_stays_awake() {
+    let arena = arena(1000);
+    let (mut pools, waker) = core(&arena);
+    for pool in tagged(&mut pools, 200, 0, 1) {
+        assert!(pools.reserve(pool));
+    }
+
+    let _short = pools.create(900, 900).unwrap();
+
+    let mut reported = Vec::new();
+    while waker.take() {
+        let tags = changed(&mut pools);
+        assert!(tags.len() <= 32);
+        reported.extend(tags);
+    }
+    assert_eq!(reported, Vec::from_iter(0..200));
+}
+
+#[test]
+fn a_release_is_offered_to_refused_pools_in_order_until_it_is_used_up() {
+    let (mut pools, _) = core(&arena(1000));
+    let all = tagged(&mut pools, 600, 0, 1);
+    let speculate = |pools: &mut Pools, pool| pools.reserve_for(pool, Need::Speculative).is_ok();
+    assert_eq!(
+        all.iter().filter(|&&it| speculate(&mut pools, it)).count(),
+        500
+    );
+
+    pools.unreserve(all[0], 1);
+
+    assert!(pools.refresh());
+    assert_eq!(pools.next_changed(), Some(500));
+    assert!(speculate(&mut pools, all[500]));
+    assert_eq!(pools.next_changed(), None);
+
+    pools.destroy(all[501]);
+    pools.unreserve(all[1], 1);
+    assert!(pools.refresh());
+    assert_eq!(pools.next_changed(), Some(502));
 }
 
 #[test]
