@@ -27,11 +27,23 @@ fn a_thread_can_be_pinned_to_each_allowed_cpu_in_turn() {
 
 #[test]
 fn a_cpu_that_is_not_there_is_an_error_that_lists_the_allowed_ones() {
-    let allowed = format!("{:?}", host::allowed_cpus());
+    let allowed = format!("{:?}", host::cpuset());
     for cpu in [1023, 1024, usize::MAX] {
         let message = host::pin_to(cpu).unwrap_err().to_string();
         assert!(message.contains(&format!("CPU {cpu}:")) && message.contains(&allowed));
     }
+}
+
+#[test]
+fn a_pinned_thread_still_finds_the_whole_cpuset_and_stays_pinned() {
+    let pinned = thread::spawn(|| {
+        let (allowed, cpuset) = (host::allowed_cpus(), host::cpuset());
+        assert!(allowed.iter().all(|cpu| cpuset.contains(cpu)));
+        host::pin_to(cpuset[0]).unwrap();
+        assert_eq!(host::cpuset(), cpuset);
+        assert_eq!(host::allowed_cpus(), [cpuset[0]]);
+    });
+    pinned.join().unwrap();
 }
 
 #[test]

@@ -140,7 +140,7 @@ fn io_uring_sysctl(host: &Host) -> Check {
 }
 
 fn locked_memory(needs: &Needs, host: &Host, trial: &Trial) -> Check {
-    // Before Linux 6.12 each core registers the arena for itself.
+    // Each core is charged for the arena before Linux 6.12, and on new kernels for huge pages.
     let advised = needs.arena_bytes * needs.cores as u64 + RING_ALLOWANCE_BYTES;
     let arena = size(needs.arena_bytes);
     let could_register = host.best_mode == Some(Mode::UringRegistered);
@@ -435,6 +435,19 @@ mod tests {
     fn an_arena_needs_room_within_the_memory_limit() {
         let found = findings(&[], BEST, |host| host.memory_bytes = Some(64 * MIB));
         assert_one(&found, ["error memory", "MemoryMax=128M"]);
+    }
+
+    #[test]
+    fn a_pod_gets_its_sysctls_as_one_list() {
+        let sysctls = [
+            "net.ipv4.tcp_wmem",
+            "net.core.rmem_max",
+            "net.ipv4.tcp_rmem",
+        ];
+        let fix = Fix::socket_buffers(&sysctls.map(|key| (key.into(), "1".into())));
+        let expected = "on the node: sudo sysctl -w net.core.rmem_max=1 and in the pod's spec.securityContext, \
+                        sysctls: [{name: net.ipv4.tcp_wmem, value: \"1\"}, {name: net.ipv4.tcp_rmem, value: \"1\"}];";
+        assert!(fix.by_place()[3].1.starts_with(expected));
     }
 
     #[test]

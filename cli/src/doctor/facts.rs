@@ -1,11 +1,10 @@
 //! What a configuration needs, what the host allows, and what happens when a node starts.
 
 use std::collections::HashMap;
-use std::{fs, io, thread};
+use std::{fs, thread};
 
 use ringweir::{Config, ConfigError, DriverMode, Node, Plan};
 use ringweir_engine::{Arena, Driver, Mode, ReactorOptions, host};
-use socket2::{Domain, Socket, Type};
 
 /// The bit of `CAP_IPC_LOCK`, which lifts the locked-memory limit.
 const IPC_LOCK: u64 = 1 << 14;
@@ -66,7 +65,7 @@ impl Trial {
     pub(super) fn run(config: Config, needs: &Needs) -> Trial {
         let start = move || {
             let node = Node::new(config)?;
-            // An old kernel charges the arena once for each core, so they must all exist at once.
+            // Some kernels charge the arena once for each core, so they must all exist at once.
             let cores = (0..node.core_count()).map(|index| node.core(index));
             let _cores = cores.collect::<Result<Vec<_>, _>>()?;
             Ok::<_, ringweir::Error>(node.metrics())
@@ -103,6 +102,7 @@ pub(super) struct Host {
     pub(super) lockable_bytes: Option<u64>,
     pub(super) has_ipc_lock: bool,
     pub(super) memory_bytes: Option<u64>,
+    /// Where the node's cores can run: the cpuset if they are pinned, else the affinity mask.
     pub(super) cpus: Vec<usize>,
     pub(super) cpu_quota: Option<f64>,
     /// The most that the kernel gives a send and a receive buffer by itself.
@@ -131,12 +131,16 @@ impl Host {
             lockable_bytes: host::locked_memory_limit(),
             has_ipc_lock: !is_confined && capabilities.is_some_and(|bits| bits & IPC_LOCK != 0),
             memory_bytes: host::memory_limit().ok(),
-            cpus: host::allowed_cpus(),
+            cpus: if needs.pinned_cpus.is_empty() {
+                host::allowed_cpus()
+            } else {
+                host::cpuset()
+            },
             cpu_quota: host::cpu_quota(),
             tuned_socket_bytes: ["/proc/sys/net/ipv4/tcp_wmem", "/proc/sys/net/ipv4/tcp_rmem"]
                 .map(last_number),
-            settable_socket_bytes: settable_socket_bytes()
-                .map_or([None; 2], |sizes| sizes.map(Some)),
+            settable_socket_bytes: host::socket_buffer_limits()
+                .map_or([None; 2], |sizes| sizes.map(|size| Some(size as u64))),
         }
     }
 }
@@ -157,12 +161,4 @@ fn last_number(path: &str) -> Option<u64> {
         .last()?
         .parse()
         .ok()
-}
-
-/// Found by setting them, since a container may not see `net.core`. The kernel reports twice what it granted.
-fn settable_socket_bytes() -> io::Result<[u64; 2]> {
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
-    socket.set_send_buffer_size(1 << 30)?;
-    socket.set_recv_buffer_size(1 << 30)?;
-    Ok([socket.send_buffer_size()?, socket.recv_buffer_size()?].map(|bytes| bytes as u64 / 2))
 }

@@ -69,7 +69,9 @@ impl Fix {
 
     pub(super) fn cpuset(list: &str, count: usize) -> Fix {
         Fix {
-            shell: format!("choose --cores among the allowed CPUs, or: taskset -c {list} COMMAND"),
+            shell: format!(
+                "choose --cores among the allowed CPUs, or for unpinned cores: taskset -c {list} COMMAND"
+            ),
             systemd: format!("AllowedCPUs={list}"),
             docker: format!("--cpuset-cpus {list}"),
             kubernetes: format!(
@@ -97,6 +99,21 @@ impl Fix {
             key.starts_with("net.core.")
                 .then(|| format!("on the {place}: sudo sysctl -w {key}={value}"))
         };
+        let on_node = sysctls
+            .iter()
+            .filter_map(|(key, value)| outside(key, value, "node"));
+        let entries = sysctls
+            .iter()
+            .filter(|(key, value)| outside(key, value, "node").is_none());
+        let entries = Vec::from_iter(
+            entries.map(|(key, value)| format!("{{name: {key}, value: \"{value}\"}}")),
+        );
+        let in_pod = (!entries.is_empty()).then(|| {
+            format!(
+                "in the pod's spec.securityContext, sysctls: [{}]; a kubelet before 1.32 needs them in --allowed-unsafe-sysctls",
+                entries.join(", ")
+            )
+        });
         Fix {
             shell: format!(
                 "sudo sysctl -w {}",
@@ -109,11 +126,7 @@ impl Fix {
             docker: each(" and ", &|key, value| {
                 outside(key, value, "host").unwrap_or(format!("--sysctl {key}='{value}'"))
             }),
-            kubernetes: each(" and ", &|key, value| {
-                outside(key, value, "node").unwrap_or(format!(
-                    "securityContext.sysctls: {{name: {key}, value: \"{value}\"}}"
-                ))
-            }),
+            kubernetes: Vec::from_iter(on_node.chain(in_pod)).join(" and "),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What the machine allows this process: its CPUs and its memory.
+//! What the machine allows this process: its CPUs, its memory and its socket buffers.
 
 mod affinity;
 mod cgroup;
@@ -7,7 +7,9 @@ pub(crate) mod numa;
 use std::io;
 use std::path::Path;
 
-pub use affinity::{PinError, allowed_cpus, pin_to};
+use socket2::{Domain, Socket, Type};
+
+pub use affinity::{PinError, allowed_cpus, cpuset, pin_to};
 
 /// How many CPUs' worth of time the process's cgroups allow, if they set a quota.
 ///
@@ -32,6 +34,20 @@ pub fn locked_memory_limit() -> Option<u64> {
     // SAFETY: the pointer is to a live value of the right type.
     unsafe { libc::getrlimit64(libc::RLIMIT_MEMLOCK, &raw mut limit) };
     (limit.rlim_cur != libc::RLIM64_INFINITY).then_some(limit.rlim_cur)
+}
+
+/// The largest send and receive buffer that a program can set. The kernel silently cuts a larger
+/// request down to these: `net.core.wmem_max` and `net.core.rmem_max`.
+pub fn socket_buffer_limits() -> io::Result<[usize; 2]> {
+    // Found by setting them, since a container may not see `net.core`.
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.set_send_buffer_size(1 << 30)?;
+    socket.set_recv_buffer_size(1 << 30)?;
+    // The kernel reports twice what it granted.
+    Ok([
+        socket.send_buffer_size()? / 2,
+        socket.recv_buffer_size()? / 2,
+    ])
 }
 
 fn system_value(name: libc::c_int) -> io::Result<u64> {

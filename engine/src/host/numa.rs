@@ -6,14 +6,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use super::affinity::allowed_cpus;
-
 static TOPOLOGY: LazyLock<Topology> =
     LazyLock::new(|| Topology::read(Path::new("/sys/devices/system/node")));
 
-/// The NUMA nodes that the calling thread may run on. None if the kernel knows of none.
-pub(crate) fn allowed_nodes() -> Vec<usize> {
-    TOPOLOGY.nodes_of(&allowed_cpus())
+/// The NUMA nodes of these CPUs. None if the kernel knows of none.
+pub(crate) fn nodes_of(cpus: &[usize]) -> Vec<usize> {
+    TOPOLOGY.nodes_of(cpus)
 }
 
 /// The NUMA node that the calling thread is running on.

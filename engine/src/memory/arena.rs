@@ -11,7 +11,7 @@ use super::mapping::{Mapping, PAGE_BYTES};
 use super::stripes::{Stripes, Striping};
 use super::threshold::{Need, Threshold};
 use super::waiters::Waiters;
-use crate::host::numa;
+use crate::host::{self, numa};
 use crate::process::Process;
 use crate::sync::atomic::AtomicUsize;
 use crate::sync::atomic::Ordering::Relaxed;
@@ -74,8 +74,7 @@ pub enum ArenaError {
 
 impl Arena {
     /// Maps `segments` zeroed segments and, if they come to more than 2 MiB, faults them in.
-    /// A forked child does not inherit them: it may drop the arena and its views, and must not read
-    /// or write through them.
+    /// A forked child does not inherit their bytes: it finds zeros in every view.
     ///
     /// With `huge_pages` the arena is aligned to 2 MiB and asks for transparent huge pages, which
     /// the kernel gives if it can. Without, it declines them.
@@ -86,10 +85,20 @@ impl Arena {
         segments: usize,
         huge_pages: bool,
     ) -> Result<Arena, ArenaError> {
+        Arena::for_cpus(segment_bytes, segments, huge_pages, &host::allowed_cpus())
+    }
+
+    /// Like [`new`](Self::new), with the segments divided among the NUMA nodes of `cpus`.
+    pub fn for_cpus(
+        segment_bytes: usize,
+        segments: usize,
+        huge_pages: bool,
+        cpus: &[usize],
+    ) -> Result<Arena, ArenaError> {
         let bytes = arena_bytes(segment_bytes, segments)?;
         let refused = |cause| ArenaError::Map { bytes, cause };
         let mut mapping = Mapping::new(bytes, huge_pages).map_err(refused)?;
-        let striping = Striping::new(numa::allowed_nodes(), segment_bytes, segments);
+        let striping = Striping::new(numa::nodes_of(cpus), segment_bytes, segments);
         for (node, first, len) in striping.placements(segments) {
             let start = mapping.at(first * segment_bytes);
             numa::prefer(node, start.as_ptr(), len * segment_bytes);
@@ -145,7 +154,11 @@ impl Arena {
         self.0.mapping.at(0).as_ptr()
     }
 
-    /// The only process that has the mapping.
+    pub(crate) fn has_huge_pages(&self) -> bool {
+        self.0.mapping.huge_pages
+    }
+
+    /// The only process that has the bytes.
     pub(crate) fn process(&self) -> Process {
         self.0.mapping.process
     }

@@ -33,6 +33,7 @@ pub(super) struct Header {
     owner: UnsafeCell<Owner>,
     /// A spin lock on `owner`, taken only by trades.
     trading: AtomicBool,
+    may_be_pinned: AtomicBool,
     index: u32,
     bytes: NonNull<[u8]>,
 }
@@ -64,6 +65,7 @@ impl Header {
             next: AtomicU32::new(END),
             owner: UnsafeCell::new(Owner::default()),
             trading: AtomicBool::new(false),
+            may_be_pinned: AtomicBool::new(true),
             index,
             bytes: NonNull::slice_from_raw_parts(start, len),
         }
@@ -127,10 +129,12 @@ impl Reference {
         header: &Header,
         recycler: Arc<dyn Recycler>,
         label: Label,
+        may_be_pinned: bool,
     ) -> Reference {
         let recycler = Some(recycler);
         // SAFETY: nobody else has the segment.
         (header.owner).with_mut(|owner| unsafe { *owner = Owner { recycler, label } });
+        header.may_be_pinned.store(may_be_pinned, Relaxed);
         header.references.store(1, Relaxed);
         Reference(NonNull::from(header))
     }
@@ -150,6 +154,10 @@ impl Reference {
     #[inline]
     pub(super) fn bytes(&self) -> NonNull<[u8]> {
         self.header().bytes
+    }
+
+    pub(super) fn may_be_pinned(&self) -> bool {
+        self.header().may_be_pinned.load(Relaxed)
     }
 
     /// If true, every access through the other references has happened before.

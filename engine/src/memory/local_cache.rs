@@ -54,11 +54,13 @@ impl LocalCache {
     }
 
     #[inline]
-    pub(super) fn take(&mut self, label: Label) -> Segment {
+    pub(super) fn take(&mut self, label: Label, may_be_pinned: bool) -> Segment {
         let index = self.stack.pop_back().expect("a reserve is backed");
         let header = &self.queue.arena.headers()[index as usize];
         // SAFETY: the segment was on this stack and no longer is, and the queue holds its arena.
-        Segment::whole(unsafe { Reference::first(header, self.queue.clone(), label) })
+        Segment::whole(unsafe {
+            Reference::first(header, self.queue.clone(), label, may_be_pinned)
+        })
     }
 
     /// Moves the oldest returned segment to the top of the stack, and returns its label.

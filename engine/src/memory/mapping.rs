@@ -15,6 +15,9 @@ pub(super) const HUGE_PAGE_BYTES: usize = 2 << 20;
 pub(super) struct Mapping {
     map: ManuallyDrop<MmapRaw>,
     pub(super) process: Process,
+    /// Whether a forked child has a mapping here too.
+    is_inherited: bool,
+    pub(super) huge_pages: bool,
     /// Where the arena starts: past zero if it had to be aligned for huge pages.
     offset: usize,
     bytes: usize,
@@ -30,8 +33,15 @@ impl Mapping {
         };
         let padded = bytes + (alignment - PAGE_BYTES);
         let map = MmapRaw::from(MmapOptions::new().len(padded).map_anon()?);
-        // After a fork, copy-on-write would part these pages from those the kernel has pinned.
-        map.advise(Advice::DontFork)?;
+        // A forked child must not share the pages: copy-on-write would part the parent's from those
+        // that the kernel has pinned. It gets zeros, so that touching an inherited view is no crash.
+        // SAFETY: the range is this mapping, and the advice changes none of its bytes here.
+        let is_inherited =
+            unsafe { libc::madvise(map.as_mut_ptr().cast(), padded, libc::MADV_WIPEONFORK) } == 0;
+        if !is_inherited {
+            // Some sandboxes know only this.
+            map.advise(Advice::DontFork)?;
+        }
         // A kernel without transparent huge pages refuses both hints, and works all the same.
         let _ = map.advise(pages);
         let start = map.as_ptr().addr();
@@ -39,6 +49,8 @@ impl Mapping {
         Ok(Mapping {
             map: ManuallyDrop::new(map),
             process: Process::current(),
+            is_inherited,
+            huge_pages,
             offset,
             bytes,
         })
@@ -70,8 +82,8 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // A forked child never had the mapping, and may have put another at the same address.
-        if self.process.is_current() {
+        // A child that never had the mapping may have put another at the same address.
+        if self.is_inherited || self.process.is_current() {
             // SAFETY: the field is not used again.
             unsafe { ManuallyDrop::drop(&mut self.map) };
         }

@@ -63,6 +63,7 @@ pub(super) struct Pool {
     pub(super) awaits_size: bool,
     /// It was refused a promised segment, and has not been reported since.
     pub(super) awaits_segment: bool,
+    pub(super) may_be_pinned: bool,
     pub(super) tag: u32,
     pub(super) generation: u32,
     /// `None` once the pool is destroyed. It is then kept until its segments have returned.

@@ -104,6 +104,7 @@ impl Pools {
             cached_size: Cell::default(),
             awaits_size: false,
             awaits_segment: false,
+            may_be_pinned: true,
             tag: 0,
             generation,
             entry: Some(entry),
@@ -118,6 +119,15 @@ impl Pools {
     pub fn set_tag(&mut self, pool: PoolId, tag: u32) {
         let index = self.index(pool);
         self.pools[index].tag = tag;
+    }
+
+    /// Has sends copy the pool's segments even where they use zero copy for others. A pinned segment
+    /// stays in use for a round trip, which a pool of two or three cannot afford.
+    ///
+    /// Put such segments first in a send, since everything before the last of them is copied too.
+    pub fn forbid_pinning(&mut self, pool: PoolId) {
+        let index = self.index(pool);
+        self.pools[index].may_be_pinned = false;
     }
 
     /// Changes a pool's limits, all or nothing. An error's `required` is the increase.
@@ -214,7 +224,8 @@ impl Pools {
         counts.reserved -= 1;
         counts.in_use += 1;
         let pool = pool.index;
-        self.cache.take(Label { pool, tag })
+        self.cache
+            .take(Label { pool, tag }, self.pools[index].may_be_pinned)
     }
 
     /// The tag of the next segment that has returned. It is *reserved* again in its pool.

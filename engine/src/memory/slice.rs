@@ -83,6 +83,11 @@ impl Slice {
         self.reference().is_some_and(|r| arena.contains(r))
     }
 
+    /// See [`Pools::forbid_pinning`](crate::Pools::forbid_pinning).
+    pub(crate) fn may_be_pinned(&self) -> bool {
+        self.reference().is_none_or(Reference::may_be_pinned)
+    }
+
     #[inline]
     pub(super) fn reference(&self) -> Option<&Reference> {
         self.reference.as_ref()

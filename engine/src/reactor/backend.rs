@@ -2,9 +2,11 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 use super::driver::{Choice, Driver};
 use super::epoll::Epoll;
+use super::epoll_fd::EpollFd;
 use super::error::DriverError;
 use super::options::Mode;
 use super::socket::Socket;
@@ -13,6 +15,9 @@ use super::timer::Timer;
 use super::uring::Uring;
 use super::wait::{Pace, Wait};
 use crate::Waker;
+
+/// The kernel's cap for io_uring. It is applied to epoll too, so that the drivers behave alike.
+const MAX_BUSY_POLL: Duration = Duration::from_millis(10);
 
 pub(super) enum Backend {
     Uring(Box<Uring>),
@@ -33,7 +38,7 @@ impl Backend {
             ),
         };
         if let Some(time) = driver.options.busy_poll {
-            let micros = time.as_micros().min(i32::MAX as u128) as u32;
+            let micros = time.min(MAX_BUSY_POLL).as_micros() as u32;
             match &backend {
                 Self::Uring(uring) => uring.busy_poll(micros),
                 Self::Epoll(epoll) => epoll.busy_poll(micros),
@@ -68,15 +73,29 @@ impl Backend {
 
     pub(super) fn watch(&self, socket: &Socket) -> io::Result<()> {
         match self {
-            Self::Uring(_) => Ok(()),
+            Self::Uring(uring) => uring.outer.watch(socket.fd.as_fd()),
             Self::Epoll(epoll) => epoll.watch(socket.id, socket.fd.as_fd()),
         }
     }
 
     pub(super) fn unwatch(&self, socket: &Socket) {
-        if let Self::Epoll(epoll) = self {
-            epoll.unwatch(socket.fd.as_fd());
+        match self {
+            Self::Uring(uring) => uring.outer.unwatch(socket.fd.as_fd()),
+            Self::Epoll(epoll) => epoll.unwatch(socket.fd.as_fd()),
         }
+    }
+
+    /// A descriptor that is readable when `listener` is, if the driver must not poll that itself.
+    ///
+    /// A ring keeps open what it polls, and is torn down some milliseconds after its process dies,
+    /// so a restart would find the port taken. An epoll instance keeps nothing open.
+    pub(super) fn proxy_for(&self, listener: BorrowedFd<'_>) -> io::Result<Option<EpollFd>> {
+        let Self::Uring(_) = self else {
+            return Ok(None);
+        };
+        let proxy = EpollFd::new()?;
+        proxy.add(listener, libc::EPOLLIN, 0)?;
+        Ok(Some(proxy))
     }
 
     /// Starts the due operations. `collect` or `wait` must follow.
@@ -131,7 +150,7 @@ impl Backend {
 
     pub(super) fn fd(&self) -> BorrowedFd<'_> {
         match self {
-            Self::Uring(uring) => uring.fd(),
+            Self::Uring(uring) => uring.outer.fd(),
             Self::Epoll(epoll) => epoll.fd(),
         }
     }

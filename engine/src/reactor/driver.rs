@@ -1,7 +1,8 @@
 //! Chooses how a node does its I/O, by trying the best way first, and says why it stepped down.
 
-use std::fmt;
+use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::{fmt, thread};
 
 use super::error::DriverError;
 use super::options::{Mode, ReactorOptions};
@@ -45,8 +46,23 @@ pub struct Driver {
 impl Driver {
     /// Settles on the best mode that works here, from `options.best` down to `options.worst`.
     pub fn probe(arena: &Arena, options: ReactorOptions) -> Result<Self, DriverError> {
+        DriverError::unless_current(arena.process())?;
+        let probe = || Self::probe_here(arena, options.clone());
+        if options.best == Mode::Epoll {
+            return probe();
+        }
+        // Use a thread that then ends. A closed ring interrupts each thread that has used it, which
+        // would fail the caller's next timed read with `EINTR`.
+        thread::scope(
+            |scope| match thread::Builder::new().spawn_scoped(scope, probe) {
+                Ok(prober) => prober.join().unwrap_or_else(|panic| resume_unwind(panic)),
+                Err(_) => probe(),
+            },
+        )
+    }
+
+    fn probe_here(arena: &Arena, options: ReactorOptions) -> Result<Self, DriverError> {
         let process = arena.process();
-        DriverError::unless_current(process)?;
         let mut choice = Choice {
             mode: options.best,
             step_down: None,

@@ -1,9 +1,10 @@
 //! The epoll driver: direct calls, with edge-triggered readiness to say when one is worth making.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::{io, mem};
 
 use super::completion::SocketId;
+use super::epoll_fd::{EpollFd, NO_EVENT};
 use super::socket::{Input, Op, Stage};
 use super::sockets::{Attempt, Sockets};
 use super::sys;
@@ -27,7 +28,7 @@ const STOPS_A_READ: i32 = FAILURE | libc::EPOLLRDHUP | libc::EPOLLPRI;
 const SET_PARAMETERS: u32 = 0x4008_8A01;
 
 pub(super) struct Epoll {
-    fd: OwnedFd,
+    fd: EpollFd,
     events: Box<[libc::epoll_event; EVENTS_PER_WAIT]>,
     /// How many of `events` have yet to be gathered.
     ready: usize,
@@ -39,17 +40,20 @@ pub(super) struct Epoll {
 impl Epoll {
     pub(super) fn new(waker: &Waker, timer: &Timer) -> io::Result<Self> {
         let epoll = Self {
-            // SAFETY: the call takes no pointer and opens a descriptor.
-            fd: unsafe { sys::descriptor(libc::epoll_create1(libc::EPOLL_CLOEXEC)) }?,
-            events: Box::new([libc::epoll_event { events: 0, u64: 0 }; EVENTS_PER_WAIT]),
+            fd: EpollFd::new()?,
+            events: Box::new([NO_EVENT; EVENTS_PER_WAIT]),
             ready: 0,
             pace: Pace::Sleeping,
             made_calls: false,
             skipped_waits: 0,
         };
         // Each write to an eventfd is an edge, so it never has to be read.
-        epoll.control(libc::EPOLL_CTL_ADD, waker.fd(), libc::EPOLLIN, WAKER)?;
-        epoll.control(libc::EPOLL_CTL_ADD, timer.as_fd(), libc::EPOLLIN, TIMER)?;
+        epoll
+            .fd
+            .add(waker.fd(), libc::EPOLLIN | libc::EPOLLET, WAKER)?;
+        epoll
+            .fd
+            .add(timer.as_fd(), libc::EPOLLIN | libc::EPOLLET, TIMER)?;
         Ok(epoll)
     }
 
@@ -57,7 +61,7 @@ impl Epoll {
         // `struct epoll_params`: the time, then a default budget and no preference.
         let parameters = [micros, 0];
         // SAFETY: the kernel reads eight bytes, which `parameters` has.
-        sys::status(unsafe { libc::ioctl(self.fd.as_raw_fd(), SET_PARAMETERS as _, &parameters) })
+        sys::status(unsafe { libc::ioctl(self.fd().as_raw_fd(), SET_PARAMETERS as _, &parameters) })
     }
 
     pub(super) fn fd(&self) -> BorrowedFd<'_> {
@@ -66,22 +70,11 @@ impl Epoll {
 
     pub(super) fn watch(&self, id: SocketId, fd: BorrowedFd<'_>) -> io::Result<()> {
         let events = libc::EPOLLIN | libc::EPOLLOUT | STOPS_A_READ;
-        self.control(libc::EPOLL_CTL_ADD, fd, events, id.index() as u64)
+        self.fd.add(fd, events | libc::EPOLLET, id.index() as u64)
     }
 
-    /// Must precede a close, because epoll watches a socket for as long as any process has it open.
     pub(super) fn unwatch(&self, fd: BorrowedFd<'_>) {
-        // This fails only for a socket that was never watched.
-        let _ = self.control(libc::EPOLL_CTL_DEL, fd, 0, 0);
-    }
-
-    fn control(&self, verb: i32, fd: BorrowedFd<'_>, events: i32, key: u64) -> io::Result<()> {
-        let events = (events | libc::EPOLLET) as u32;
-        let mut event = libc::epoll_event { events, u64: key };
-        // SAFETY: `event` outlives the call.
-        sys::status(unsafe {
-            libc::epoll_ctl(self.fd.as_raw_fd(), verb, fd.as_raw_fd(), &mut event)
-        })
+        self.fd.delete(fd);
     }
 
     /// Makes the calls that are due.
@@ -124,10 +117,7 @@ impl Epoll {
     pub(super) fn wait(&mut self, sockets: &mut Sockets, wait: Wait) -> io::Result<()> {
         self.skipped_waits = 0;
         sockets.counts.syscalls += 1;
-        self.ready = match self.fetch_events(wait) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
-            ready => ready?,
-        };
+        self.ready = self.fd.wait(&mut *self.events, wait)?;
         Ok(())
     }
 
@@ -157,14 +147,6 @@ impl Epoll {
 
     pub(super) fn end_outer_wait(&mut self) {
         self.skipped_waits = MAX_SKIPPED_WAITS;
-    }
-
-    fn fetch_events(&mut self, wait: Wait) -> io::Result<usize> {
-        let (fd, events) = (self.fd.as_raw_fd(), self.events.as_mut_ptr());
-        let millis = if wait == Wait::Block { -1 } else { 0 };
-        // SAFETY: `events` has room for that many.
-        let ready = unsafe { libc::epoll_wait(fd, events, EVENTS_PER_WAIT as i32, millis) };
-        sys::length(ready as isize)
     }
 }
 

@@ -4,10 +4,12 @@
 //! share, and `uring` and `epoll` hold how each talks to the kernel.
 
 mod backend;
+mod backoff;
 mod completion;
 mod direct_calls;
 mod driver;
 mod epoll;
+mod epoll_fd;
 mod error;
 mod establish;
 mod options;
@@ -23,7 +25,7 @@ mod zero_copy_pins;
 use std::io;
 use std::marker::PhantomData;
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use backend::Backend;
@@ -99,7 +101,9 @@ impl Reactor {
     /// Accepts until closed. When descriptors run out it pauses, and resumes by itself.
     pub fn listen(&mut self, listener: TcpListener) -> io::Result<SocketId> {
         listener.set_nonblocking(true)?;
+        let proxy = self.backend.proxy_for(listener.as_fd())?;
         let id = self.adopt(listener.into(), Role::Listener)?;
+        self.sockets[id].proxy = proxy;
         self.sockets.make_due(id, Op::Establish);
         Ok(id)
     }

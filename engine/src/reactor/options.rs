@@ -22,7 +22,8 @@ impl Mode {
 /// When large sends on io_uring let the kernel read their slices in place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ZeroCopy {
-    /// Unless the peer is on loopback, or the kernel reports that it copied all the same.
+    /// If the slices are large, unless the peer is on loopback or the kernel has lately reported
+    /// that it copied all the same.
     Auto,
     /// Whenever the kernel will, even if that is slower.
     Always,
@@ -39,7 +40,8 @@ pub struct ReactorOptions {
     pub worst: Mode,
     /// When to send without a copy.
     pub zero_copy: ZeroCopy,
-    /// How long a waiting core polls the network card's queues before it sleeps (NAPI).
+    /// How long a waiting core polls the network card's queues before it sleeps (NAPI). More than
+    /// 10 ms counts as 10 ms.
     pub busy_poll: Option<Duration>,
     /// The operations that one system call can submit. More than that take further calls.
     pub ring_entries: u32,

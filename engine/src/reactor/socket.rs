@@ -2,7 +2,9 @@
 
 use std::ops::{Index, IndexMut};
 
+use super::backoff::Backoff;
 use super::completion::SocketId;
+use super::epoll_fd::EpollFd;
 use super::transfer::{Incoming, Outgoing};
 use super::zero_copy_pins::PinId;
 
@@ -53,6 +55,8 @@ pub(super) struct Socket {
     pub(super) id: SocketId,
     /// A stream stays in blocking mode, as the ring needs; direct calls pass `MSG_DONTWAIT`.
     pub(super) fd: socket2::Socket,
+    /// What the ring polls in place of a listener.
+    pub(super) proxy: Option<EpollFd>,
     pub(super) role: Role,
     stages: [Stage; 3],
     /// Closed by the caller, and kept only until the kernel lets go.
@@ -62,8 +66,8 @@ pub(super) struct Socket {
     pub(super) input: Input,
     /// Spinning polls left in which the receive may be tried directly.
     pub(super) spin_budget: u32,
-    /// Whether zero-copy sends are worth it; `None` until the first large send.
-    pub(super) zero_copy: Option<bool>,
+    /// `None` until the first large send.
+    pub(super) zero_copy: Option<Backoff>,
     /// The pin of the send in flight.
     pub(super) pin: Option<PinId>,
     pub(super) open_pins: u32,
@@ -74,6 +78,7 @@ impl Socket {
         Self {
             id,
             fd,
+            proxy: None,
             role,
             stages: [Stage::Idle; 3],
             closed: false,

@@ -93,8 +93,12 @@ impl Sockets {
             .ok_or_else(|| io::ErrorKind::NotConnected.into())
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Socket> {
+        self.table.iter().map(|(_, socket)| socket)
+    }
+
     pub(super) fn ids(&self) -> Vec<SocketId> {
-        self.table.iter().map(|(_, socket)| socket.id).collect()
+        self.iter().map(|socket| socket.id).collect()
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -78,6 +78,20 @@ impl Vectors {
         self.bytes
     }
 
+    /// How many vectors are left.
+    pub(super) fn count(&self) -> usize {
+        self.all.len() - self.next
+    }
+
+    /// The count and the bytes of the last vectors, as many as come to at most `limit` bytes.
+    pub(super) fn tail_within(&self, limit: usize) -> (usize, usize) {
+        let sums = self.all[self.next..].iter().rev().scan(0, |sum, vector| {
+            *sum += vector.iov_len;
+            (*sum <= limit).then_some(*sum)
+        });
+        (1..).zip(sums).last().unwrap_or_default()
+    }
+
     /// As many as one call takes.
     pub(super) fn window(&self) -> &[libc::iovec] {
         let rest = &self.all[self.next..];
@@ -85,15 +99,15 @@ impl Vectors {
     }
 
     pub(super) fn window_bytes(&self) -> usize {
-        match self.all.len() - self.next {
+        match self.count() {
             ..=VECTORS_PER_CALL => self.bytes,
             _ => self.window().iter().map(|vector| vector.iov_len).sum(),
         }
     }
 
-    /// The window as a message header.
-    pub(super) fn header(&mut self) -> *mut libc::msghdr {
-        self.header.msg_iovlen = self.window().len() as _;
+    /// Up to `count` vectors of the window, as a message header.
+    pub(super) fn header(&mut self, count: usize) -> *mut libc::msghdr {
+        self.header.msg_iovlen = self.window().len().min(count) as _;
         self.header.msg_iov = self.all.as_mut_ptr().wrapping_add(self.next);
         &raw mut *self.header
     }
@@ -145,8 +159,16 @@ impl Outgoing {
         }
     }
 
-    pub(super) fn is_of_slices(&self) -> bool {
-        matches!(self.source, Some(Source::Slices(_)))
+    /// How many bytes at the end of the send the kernel may keep reading after it completes.
+    pub(super) fn pinnable_bytes(&self) -> usize {
+        let Some(Source::Slices(slices)) = &self.source else {
+            return 0;
+        };
+        let pinnable = slices
+            .iter()
+            .rev()
+            .take_while(|slice| slice.may_be_pinned());
+        pinnable.map(|slice| slice.len()).sum()
     }
 
     /// One call that never blocks.
@@ -156,7 +178,7 @@ impl Outgoing {
         sys::length(unsafe {
             match *self.vectors.window() {
                 [only] => libc::send(fd, only.iov_base, only.iov_len, flags),
-                _ => libc::sendmsg(fd, self.vectors.header(), flags),
+                _ => libc::sendmsg(fd, self.vectors.header(usize::MAX), flags),
             }
         })
     }
@@ -221,7 +243,7 @@ impl Incoming {
         sys::length(unsafe {
             match *self.vectors.window() {
                 [only] => libc::recv(fd, only.iov_base, only.iov_len, flags),
-                _ => libc::recvmsg(fd, self.vectors.header(), flags),
+                _ => libc::recvmsg(fd, self.vectors.header(usize::MAX), flags),
             }
         })
     }

@@ -44,8 +44,10 @@ impl ZeroCopyPins {
         self.open[pin.0 as usize].references += 1;
     }
 
+    /// Takes over the slices of a finished send, apart from those that are always copied.
     pub(super) fn keep(&mut self, pin: PinId, slices: &mut Vec<Slice>) {
-        self.open[pin.0 as usize].slices.append(slices);
+        let pinned = slices.drain(..).filter(Slice::may_be_pinned);
+        self.open[pin.0 as usize].slices.extend(pinned);
     }
 
     /// Gives up one reference. True if it was the last, and the slices are released.

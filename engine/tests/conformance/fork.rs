@@ -1,7 +1,7 @@
 //! A forked child and its parent leave each other's memory, rings and connections alone.
 
 use std::io::{ErrorKind, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::panic::{self, AssertUnwindSafe};
 
 use ringweir_engine::{Completion, Driver, Reactor, Waker};
@@ -15,7 +15,9 @@ on_every_setup!(
     a_close_reaches_the_peer_while_a_child_has_the_socket,
     a_child_cannot_work_its_parents_reactor,
     a_child_that_drops_its_reactor_lets_go_of_the_port,
+    a_child_finds_zeros_in_inherited_segments_and_cannot_write_the_parents,
     a_childs_own_arena_outlives_the_inherited_one,
+    a_killed_listeners_port_is_free_at_once,
 );
 
 fn a_close_reaches_the_peer_while_a_child_has_the_socket(setup: Setup) {
@@ -96,22 +98,60 @@ fn a_childs_own_arena_outlives_the_inherited_one(setup: Setup) {
         return;
     }
     let mut rig = setup.rig();
-    let inherited_address = rig.memory.segment().filled().as_ptr();
 
     Forked::run(&mut rig, |inherited| {
-        // Nothing of the child's is at that address, so one of its next mappings will be.
         let own: Vec<_> = (0..64)
             .map(|_| Memory::new(&rig::arena()).slice(b"own"))
             .collect();
-        if own.iter().all(|slice| slice.as_ptr() != inherited_address) {
-            child::skip(setup, "the child's arenas all went elsewhere");
-        }
 
         drop(inherited);
 
         assert!(own.iter().all(|slice| **slice == *b"own"));
         assert_works(&mut setup.rig());
     });
+}
+
+fn a_child_finds_zeros_in_inherited_segments_and_cannot_write_the_parents(setup: Setup) {
+    if !child::enter(setup) {
+        return;
+    }
+    let mut rig = setup.rig();
+    let mut views = (rig.memory.slice(b"read"), rig.memory.segment());
+    views.1.extend_from_slice(b"kept");
+
+    Forked::run(&mut views, |(slice, mut segment)| {
+        assert_eq!(*slice, [0; 4]);
+        segment.filled_mut().copy_from_slice(b"lost");
+    });
+
+    assert_eq!((&*views.0, views.1.filled()), (&b"read"[..], &b"kept"[..]));
+    assert_eq!(rig.memory.in_use(), 2);
+}
+
+fn a_killed_listeners_port_is_free_at_once(setup: Setup) {
+    if !child::enter(setup) {
+        return;
+    }
+    let address = TcpListener::bind(LOOPBACKS[0])
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    for _ in 0..10 {
+        drop(Forked::run(&mut (), |()| {
+            let mut rig = setup.rig();
+            listen(&mut rig, &address.to_string());
+            let client = TcpStream::connect(address).unwrap();
+            let Completion::Accepted { stream, .. } = rig.next() else {
+                panic!("not an accept")
+            };
+            let socket = rig.reactor.attach(stream).unwrap();
+            rig.start_receive(socket);
+            rig.reactor.poll(SPIN).unwrap();
+            std::mem::forget((rig, client));
+        }));
+
+        TcpListener::bind(address).unwrap();
+    }
 }
 
 /// A child that has done its part, and holds its copies of the descriptors until this is dropped.

@@ -1,6 +1,6 @@
 //! A reactor lives with its host's signals, limits and sandbox.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::net::TcpStream;
 use std::thread;
 
@@ -17,6 +17,7 @@ on_every_setup!(
     an_arena_past_the_locked_memory_limit_is_left_unregistered,
     cores_of_an_ordinary_user_share_one_registration,
     an_ordinary_user_can_restart_in_a_tight_loop,
+    probing_interrupts_no_later_call_of_its_thread,
     a_sandbox_without_io_uring_gets_epoll,
     a_sandbox_without_registration_keeps_the_ring,
 );
@@ -174,6 +175,18 @@ fn an_ordinary_user_can_restart_in_a_tight_loop(setup: Setup) {
         rig.reactor.poll(SPIN).unwrap();
         assert_eq!(rig.reactor.mode(), setup.mode);
     }
+}
+
+fn probing_interrupts_no_later_call_of_its_thread(setup: Setup) {
+    let (_local, mut peer) = rig::streams(LOOPBACKS[0]);
+    peer.set_read_timeout(Some(5 * MOMENT)).unwrap();
+
+    drop(Driver::probe(&rig::arena(), setup.options()).unwrap());
+
+    assert_eq!(
+        peer.read(&mut [0]).unwrap_err().kind(),
+        ErrorKind::WouldBlock
+    );
 }
 
 fn a_sandbox_without_io_uring_gets_epoll(setup: Setup) {

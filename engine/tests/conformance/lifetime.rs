@@ -112,14 +112,7 @@ fn a_late_notification_never_reaches_the_slots_new_socket(setup: Setup) {
 
 /// Completes a send of more than the peer's window, so that the rest waits in the sender's queue.
 fn sent_but_unread(rig: &mut Rig) -> (SocketId, TcpStream, Vec<u8>) {
-    let (local, peer) = rig::streams(LOOPBACKS[0]);
-    socket2::SockRef::from(&local)
-        .set_send_buffer_size(1 << 20)
-        .unwrap();
-    socket2::SockRef::from(&peer)
-        .set_recv_buffer_size(64 * 1024)
-        .unwrap();
-    let socket = rig.reactor.attach(local).unwrap();
+    let (socket, peer) = rig.narrow_pair();
     let message = pattern(200_000);
     rig.send(socket, &message).unwrap();
     (socket, peer, message)

@@ -3,17 +3,23 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::Command;
 use std::time::Duration;
 
-use ringweir_engine::{Completion, Driver, Mode, Reactor, ReactorOptions, Waker, ZeroCopy};
+use ringweir_engine::{
+    Arena, Completion, Driver, Mode, Reactor, ReactorOptions, SocketId, Waker, ZeroCopy,
+};
 
 use crate::child;
-use crate::rig::{self, SEGMENT_BYTES, SPIN, Setup, pattern};
+use crate::rig::{self, Memory, Rig, SEGMENT_BYTES, SPIN, Setup, pattern};
 
 on_every_setup!(
     each_byte_counts_under_its_own_path,
-    zero_copy_stops_once_the_kernel_has_copied,
+    zero_copy_pauses_once_the_kernel_has_copied,
+    small_slices_are_copied_unless_zero_copy_is_forced,
+    a_head_returns_with_its_send_though_the_payload_stays_pinned,
+    a_send_from_huge_pages_fits_a_socket_buffer_of_its_size,
     a_ping_pong_goes_direct_and_then_makes_no_calls,
     a_ping_pong_does_not_starve_other_sockets,
     forced_zero_copy_outranks_direct_calls,
@@ -59,11 +65,12 @@ fn each_byte_counts_under_its_own_path(setup: Setup) {
     assert_eq!(paths, expected);
 }
 
-fn zero_copy_stops_once_the_kernel_has_copied(setup: Setup) {
+/// Runs the test in a child, in a network of its own with an address that does not look like
+/// loopback. Returns a connection over that address, in the child.
+fn remote_pair(setup: Setup) -> Option<(Rig, SocketId, TcpStream)> {
     if !child::enter(setup) {
-        return;
+        return None;
     }
-    // An address that does not look like loopback, in a network of the test's own.
     let ip = |words: &str| {
         Command::new("ip")
             .args(words.split(' '))
@@ -73,30 +80,89 @@ fn zero_copy_stops_once_the_kernel_has_copied(setup: Setup) {
     // SAFETY: the call takes no pointer.
     let has_network = unsafe { libc::unshare(libc::CLONE_NEWNET) } == 0;
     if !(has_network && ip("link set lo up") && ip("addr add 198.51.100.1/32 dev lo")) {
-        return child::skip(setup, "a network namespace needs root and the ip command");
+        child::skip(setup, "a network namespace needs root and the ip command");
+        return None;
     }
     let mut rig = setup.rig();
-    let (local, mut peer) = rig::streams("198.51.100.1:0");
+    let (local, peer) = rig::streams("198.51.100.1:0");
     let socket = rig.reactor.attach(local).unwrap();
-    let message = pattern(2 * SEGMENT_BYTES);
+    Some((rig, socket, peer))
+}
 
-    for _ in 0..3 {
+fn zero_copy_pauses_once_the_kernel_has_copied(setup: Setup) {
+    let Some((mut rig, socket, mut peer)) = remote_pair(setup) else {
+        return;
+    };
+    let message = pattern(2 * SEGMENT_BYTES - 2);
+
+    let uses_zero_copy = |_: &u32| {
+        let before = rig.reactor.counts().zero_copy_bytes;
         rig.send(socket, &message).unwrap();
         let mut arrived = vec![0; message.len()];
         peer.read_exact(&mut arrived).unwrap();
         assert!(arrived == message);
         rig.poll_until_segments_return();
-    }
-
-    let sends = match (setup.mode, setup.zero_copy) {
-        (Mode::Epoll, _) => 0,
-        (_, ZeroCopy::Always) => 3,
-        _ => 1,
+        rig.reactor.counts().zero_copy_bytes == before + message.len() as u64
     };
+    let sends = Vec::from_iter((0..20).filter(uses_zero_copy));
+
+    let expected = match (setup.mode, setup.zero_copy) {
+        (Mode::Epoll, _) => Vec::new(),
+        (_, ZeroCopy::Always) => Vec::from_iter(0..20),
+        _ => vec![0, 17],
+    };
+    assert_eq!(sends, expected);
+}
+
+fn small_slices_are_copied_unless_zero_copy_is_forced(setup: Setup) {
+    let Some((mut rig, socket, _peer)) = remote_pair(setup) else {
+        return;
+    };
+
+    let slices = vec![rig.memory.slice(&pattern(4000)); 8];
+    rig.reactor.send(socket, slices);
+    rig.sent().unwrap();
+
+    let is_forced = setup.zero_copy == ZeroCopy::Always;
     assert_eq!(
         rig.reactor.counts().zero_copy_bytes,
-        sends * message.len() as u64
+        32_000 * u64::from(is_forced)
     );
+}
+
+fn a_head_returns_with_its_send_though_the_payload_stays_pinned(setup: Setup) {
+    let (mut rig, mut heads) = (setup.rig(), Memory::new(&rig::arena()));
+    heads.forbid_pinning();
+    let (socket, peer) = rig.narrow_pair();
+    let message = pattern(200_000);
+
+    let mut slices = vec![heads.slice(&message[..2000])];
+    slices.extend(rig.memory.slices(&message[2000..]));
+    rig.reactor.send(socket, slices);
+    rig.sent().unwrap();
+
+    let is_forced = setup.zero_copy == ZeroCopy::Always;
+    assert_eq!((heads.in_use(), rig.memory.in_use() > 0), (0, is_forced));
+    assert_eq!(
+        rig.reactor.counts().zero_copy_bytes,
+        198_000 * u64::from(is_forced)
+    );
+    heads.slice(&[0; 2000]);
+    rig.reactor.close(socket, false);
+    assert!(rig::read_to_end(&peer).unwrap() == message);
+}
+
+fn a_send_from_huge_pages_fits_a_socket_buffer_of_its_size(setup: Setup) {
+    let arena = Arena::new(SEGMENT_BYTES, 128, true).unwrap();
+    let mut rig = Rig::new(&arena, setup.options());
+    // What is sent lies a mebibyte into its huge page.
+    let _before = [(); 64].map(|()| rig.memory.segment());
+    let (socket, _peer) = rig.narrow_pair();
+
+    // The peer never reads, so a send that is charged too much never completes.
+    rig.send(socket, &pattern(330_000)).unwrap();
+
+    rig.reactor.close(socket, true);
 }
 
 fn a_ping_pong_goes_direct_and_then_makes_no_calls(setup: Setup) {

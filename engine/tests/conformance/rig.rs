@@ -104,6 +104,16 @@ impl Rig {
         (socket, peer)
     }
 
+    /// A pair whose sender can queue far more than its peer has room for.
+    pub fn narrow_pair(&mut self) -> (SocketId, TcpStream) {
+        let (local, peer) = streams(LOOPBACKS[0]);
+        SockRef::from(&local).set_send_buffer_size(1 << 20).unwrap();
+        SockRef::from(&peer)
+            .set_recv_buffer_size(64 * 1024)
+            .unwrap();
+        (self.reactor.attach(local).unwrap(), peer)
+    }
+
     pub fn next(&mut self) -> Completion {
         let start = Instant::now();
         loop {
@@ -187,6 +197,10 @@ impl Memory {
         let pool = pools.create(0, usize::MAX).unwrap();
         pools.refresh();
         Self { pools, pool }
+    }
+
+    pub fn forbid_pinning(&mut self) {
+        self.pools.forbid_pinning(self.pool);
     }
 
     pub fn in_use(&mut self) -> usize {

@@ -17,6 +17,7 @@ on_every_setup!(
     nothing_sleeps_on_a_completion_or_a_wake,
     signals_neither_shorten_nor_stretch_a_wait,
     an_outer_loop_hears_of_data_and_wakes,
+    an_outer_loop_hears_of_data_as_soon_as_the_socket_has_it,
 );
 
 fn a_timeout_is_slept_through(setup: Setup) {
@@ -164,13 +165,37 @@ pub fn is_readable_within(rig: &Rig, time: Duration) -> bool {
     }
 }
 
+/// Begins an outer wait in which nothing happens. A ring's eventfd may end the first few, late.
+fn settle(rig: &mut Rig) {
+    let is_quiet = |_| {
+        rig.reactor.prepare_to_wait().unwrap() && !is_readable_within(rig, Duration::from_millis(2))
+    };
+    assert!((0..6).any(is_quiet));
+}
+
+fn an_outer_loop_hears_of_data_as_soon_as_the_socket_has_it(setup: Setup) {
+    let mut rig = setup.rig();
+    let (early, early_peer) = rig.pair();
+    settle(&mut rig);
+    let (late, late_peer) = rig.pair();
+
+    for (socket, mut peer) in [(early, early_peer), (late, late_peer)] {
+        // Loopback delivers within the write, unless the machine is very busy.
+        let is_prompt = |_: &u32| {
+            rig.start_receive(socket);
+            settle(&mut rig);
+            peer.write_all(b"data").unwrap();
+            let is_prompt = is_readable_within(&rig, Duration::ZERO);
+            rig.received().0.unwrap();
+            is_prompt
+        };
+        assert!((0..10).filter(is_prompt).count() >= 5);
+    }
+}
+
 fn an_outer_loop_hears_of_data_and_wakes(setup: Setup) {
     let mut rig = setup.rig();
     let (socket, mut peer) = rig.pair();
-    let settle = |rig: &mut Rig| {
-        assert!((0..4).any(|_| rig.reactor.prepare_to_wait().unwrap()));
-        assert!(!is_readable_within(rig, Duration::from_millis(2)));
-    };
 
     // Enough rounds for the exchange to go direct.
     for _ in 0..12 {
@@ -184,7 +209,7 @@ fn an_outer_loop_hears_of_data_and_wakes(setup: Setup) {
 
         settle(&mut rig);
         rig.waker.wake();
-        assert!(is_readable_within(&rig, TIMEOUT));
+        assert!(is_readable_within(&rig, Duration::ZERO));
         rig.reactor.poll(SPIN).unwrap();
         assert!(rig.waker.take());
     }

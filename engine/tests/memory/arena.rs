@@ -50,7 +50,7 @@ fn it_is_faulted_in_and_kept_from_forked_children() {
 
     assert_eq!(status, 0);
     assert!(pages[..(4 << 20) / page_bytes].iter().all(|it| it & 1 == 1));
-    assert!(has_kernel_flag(base, "dc"));
+    assert!(has_kernel_flag(base, "wf"));
 }
 
 #[test]

@@ -46,10 +46,17 @@ pub(super) fn send(
         }
         ([only], _) => (single_send(fd, only).build(), Path::Ring),
         _ => {
-            let send = opcode::SendMsg::new(fd, vectors.header());
+            let send = opcode::SendMsg::new(fd, vectors.header(usize::MAX));
             (send.flags(libc::MSG_NOSIGNAL as u32).build(), Path::Ring)
         }
     }
+}
+
+/// Sends only the first `count` vectors, and has TCP wait for the rest to fill the packet.
+pub(super) fn send_first(fd: Fd, vectors: &mut Vectors, count: usize) -> Entry {
+    let send = opcode::SendMsg::new(fd, vectors.header(count));
+    send.flags((libc::MSG_NOSIGNAL | libc::MSG_MORE) as u32)
+        .build()
 }
 
 fn single_send(fd: Fd, vector: &libc::iovec) -> opcode::Send {
@@ -73,7 +80,7 @@ pub(super) fn send_zero_copy(
             .zc_flags(report)
             .flags(libc::MSG_NOSIGNAL)
             .build(),
-        _ => opcode::SendMsgZc::new(fd, vectors.header())
+        _ => opcode::SendMsgZc::new(fd, vectors.header(usize::MAX))
             .buf_index(buf_index.filter(|_| features.fixed_zero_copy_vectors))
             .ioprio(report)
             .flags(libc::MSG_NOSIGNAL as u32)
@@ -105,7 +112,7 @@ pub(super) fn receive(
         }
         ([only], _) => (single_receive(fd, only).build(), Path::Ring),
         _ => (
-            opcode::RecvMsg::new(fd, vectors.header()).build(),
+            opcode::RecvMsg::new(fd, vectors.header(usize::MAX)).build(),
             Path::Ring,
         ),
     }

@@ -2,29 +2,31 @@
 //! and brings back what has finished.
 
 mod entries;
+mod outer_wait;
 mod probe;
 mod registration;
 mod ring;
 mod token;
 mod zero_copy;
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::{io, mem};
 
 pub(super) use entries::Features;
 use io_uring::types::{Fd, Napi};
 use io_uring::{cqueue, opcode, squeue};
+use outer_wait::OuterWait;
 pub(super) use probe::probe;
 pub(super) use registration::Registration;
 use ring::Ring;
 use token::Token;
-use zero_copy::ZeroCopyPolicy;
+use zero_copy::{Method, ZeroCopyPolicy};
 
-use super::completion::SocketId;
+use super::completion::{Path, SocketId};
 use super::error::DriverError;
 use super::options::ReactorOptions;
-use super::socket::{Op, Role, Stage};
+use super::socket::{Op, Stage};
 use super::sockets::{Attempt, Sockets};
 use super::transfer::Vectors;
 use super::wait::{Pace, Wait};
@@ -32,6 +34,7 @@ use crate::Waker;
 
 pub(super) struct Uring {
     ring: Ring,
+    pub(super) outer: OuterWait,
     features: Features,
     registration: Option<Arc<Registration>>,
     zero_copy: ZeroCopyPolicy,
@@ -53,6 +56,7 @@ impl Uring {
     ) -> io::Result<Self> {
         Ok(Self {
             ring: Ring::new(options.ring_entries)?,
+            outer: OuterWait::new()?,
             features,
             registration: None,
             zero_copy: ZeroCopyPolicy::new(options.zero_copy, features),
@@ -159,8 +163,8 @@ impl Uring {
     }
 
     fn start_send(&mut self, sockets: &mut Sockets, id: SocketId, pace: Pace) {
-        let is_zero_copy = self.zero_copy.suits(&mut sockets[id]);
-        if !is_zero_copy
+        let method = self.zero_copy.method(&mut sockets[id]);
+        if method == Method::Copy
             && sockets.should_send_directly(id, pace)
             && sockets.send_directly(id) == Attempt::Made
         {
@@ -169,18 +173,22 @@ impl Uring {
         let socket = &mut sockets[id];
         let (fd, vectors) = (Fd(socket.fd.as_raw_fd()), &mut socket.outgoing.vectors);
         let buf_index = self.buf_index_of(vectors);
-        let (entry, token) = if is_zero_copy {
-            let entry = entries::send_zero_copy(fd, vectors, buf_index, self.features);
-            (entry, Token::ZeroCopy(sockets.pin_send(id)))
-        } else {
-            let (entry, path) = entries::send(fd, vectors, buf_index, self.features);
-            (
-                entry,
-                Token::Send {
-                    slot: id.index() as u32,
-                    path,
-                },
-            )
+        let slot = id.index() as u32;
+        let copying = |(entry, path)| (entry, Token::Send { slot, path });
+        let (entry, token) = match method {
+            Method::Copy => copying(entries::send(fd, vectors, buf_index, self.features)),
+            Method::CopyFirst(count) => {
+                copying((entries::send_first(fd, vectors, count), Path::Ring))
+            }
+            Method::ZeroCopy => {
+                // No index on huge pages: the kernel would charge each slice to the socket's buffer
+                // from the start of its page, up to 2 MiB.
+                let registration = self.registration.as_ref();
+                let buf_index =
+                    buf_index.filter(|_| !registration.is_some_and(|it| it.has_huge_pages()));
+                let entry = entries::send_zero_copy(fd, vectors, buf_index, self.features);
+                (entry, Token::ZeroCopy(sockets.pin_send(id)))
+            }
         };
         self.queue_entry(&mut sockets[id][Op::Send], entry, token);
     }
@@ -207,12 +215,11 @@ impl Uring {
             return;
         }
         let socket = &mut sockets[id];
-        let event = if socket.role == Role::Listener {
-            libc::POLLIN
-        } else {
-            libc::POLLOUT
+        let (fd, event) = match &socket.proxy {
+            Some(proxy) => (proxy.as_fd(), libc::POLLIN),
+            None => (socket.fd.as_fd(), libc::POLLOUT),
         };
-        let entry = opcode::PollAdd::new(Fd(socket.fd.as_raw_fd()), event as u32).build();
+        let entry = opcode::PollAdd::new(Fd(fd.as_raw_fd()), event as u32).build();
         let token = Token::Establish {
             slot: id.index() as u32,
         };
@@ -314,21 +321,18 @@ impl Uring {
         sockets.retire_if_drained(id);
     }
 
-    pub(super) fn fd(&self) -> BorrowedFd<'_> {
-        self.ring.eventfd()
-    }
-
     pub(super) fn begin_outer_wait(&mut self, sockets: &mut Sockets) -> io::Result<bool> {
         self.may_defer_submit = false;
         self.collect(sockets)?;
         sockets.counts.syscalls += 1;
-        self.ring.enable_eventfd()?;
-        Ok(!self.ring.has_completions()
+        let is_clear = self.outer.begin(&mut self.ring.io, &self.waker, sockets)?;
+        Ok(is_clear
+            && !self.ring.has_completions()
             && !self.ring.has_submissions()
             && self.unwatched.is_empty())
     }
 
     pub(super) fn end_outer_wait(&mut self) {
-        self.ring.disable_eventfd();
+        self.ring.io.completion().disable_eventfd();
     }
 }

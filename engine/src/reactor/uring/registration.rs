@@ -108,11 +108,16 @@ impl Registration {
         {
             return Ok(());
         }
-        // Free the holder's copy: without cloning, each ring is charged for the arena anew.
+        // Free the holder's copy, since each ring is charged anew: this kernel cannot clone, or it
+        // charges every clone of huge pages and the limit has no room for one more.
         unregister(&self.holder);
         self.buffers
             .register_with(ring)
             .map_err(|error| self.buffers.refusal(&error))
+    }
+
+    pub(super) fn has_huge_pages(&self) -> bool {
+        self.buffers.arena.has_huge_pages()
     }
 
     /// The one buffer that holds all of `vectors`, if there is one.

@@ -1,16 +1,12 @@
-//! One io_uring instance: how it is set up, entered and announced to an outer event loop.
+//! One io_uring instance: how it is set up and entered.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::sync::atomic::{Ordering, fence};
+use std::io;
 
 use io_uring::squeue::Entry;
 use io_uring::{EnterFlags, IoUring};
 
 use super::registration::retry_on_memlock;
 use super::token::Token;
-use crate::reactor::sys;
 use crate::reactor::wait::Wait;
 
 /// Completions are made only when the thread asks for them, so the kernel never interrupts it. A
@@ -32,9 +28,6 @@ pub(super) fn open(entries: u32) -> io::Result<IoUring> {
 pub(super) struct Ring {
     pub(super) io: IoUring,
     enter_flags: EnterFlags,
-    /// The ring's own descriptor does not become readable for deferred completions; this does.
-    eventfd: File,
-    is_eventfd_registered: bool,
 }
 
 impl Ring {
@@ -43,15 +36,7 @@ impl Ring {
         let mut enter_flags = EnterFlags::GETEVENTS;
         // Do not count the wait as iowait, which operators read as a slow disk.
         enter_flags.set(EnterFlags::NO_IOWAIT, io.params().is_feature_no_iowait());
-        // SAFETY: the call takes no pointer and opens a descriptor.
-        let eventfd =
-            unsafe { sys::descriptor(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) }?;
-        Ok(Self {
-            io,
-            enter_flags,
-            eventfd: eventfd.into(),
-            is_eventfd_registered: false,
-        })
+        Ok(Self { io, enter_flags })
     }
 
     pub(super) fn room(&mut self) -> usize {
@@ -96,30 +81,5 @@ impl Ring {
             },
             Ok(_) => Ok(()),
         }
-    }
-
-    pub(super) fn eventfd(&self) -> BorrowedFd<'_> {
-        self.eventfd.as_fd()
-    }
-
-    /// Makes the eventfd readable at whatever happens from now on.
-    pub(super) fn enable_eventfd(&mut self) -> io::Result<()> {
-        if !self.is_eventfd_registered {
-            self.io
-                .submitter()
-                .register_eventfd(self.eventfd.as_raw_fd())?;
-            self.is_eventfd_registered = true;
-        }
-        match self.eventfd.read(&mut [0; 8]) {
-            Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-            _ => self.io.completion().enable_eventfd(),
-        }
-        // Either the kernel sees the eventfd armed, or the caller sees what it has withheld.
-        fence(Ordering::SeqCst);
-        Ok(())
-    }
-
-    pub(super) fn disable_eventfd(&mut self) {
-        self.io.completion().disable_eventfd();
     }
 }

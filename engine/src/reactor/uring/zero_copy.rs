@@ -5,6 +5,7 @@ use std::io;
 use io_uring::cqueue;
 
 use super::entries::Features;
+use crate::reactor::backoff::Backoff;
 use crate::reactor::completion::{Path, SocketId};
 use crate::reactor::options::ZeroCopy;
 use crate::reactor::socket::{Op, Socket};
@@ -14,12 +15,24 @@ use crate::reactor::zero_copy_pins::PinId;
 /// Below this a copy is cheaper than pinning pages and reaping a notification.
 const PAYS_FROM_BYTES: usize = 16 * 1024;
 
-/// Smaller sends are copied even when forced, so that a bare head is not pinned until the peer's
-/// delayed acknowledgement.
+/// The least mean size of a send's slices. The socket's buffer is charged every page that a slice
+/// touches, so smaller ones would shrink what TCP can have in flight.
+const PAYS_FROM_MEAN_BYTES: usize = 12 * 1024;
+
+/// Smaller sends are copied even when forced.
 const FORCED_FROM_BYTES: usize = 1024;
 
 /// In a notification's result.
 const WAS_COPIED: i32 = 1 << 31;
+
+/// How the next part of a send goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Method {
+    Copy,
+    /// Only so many vectors, which must not be pinned. Zero copy follows for the rest.
+    CopyFirst(usize),
+    ZeroCopy,
+}
 
 pub(super) struct ZeroCopyPolicy(ZeroCopy);
 
@@ -32,18 +45,34 @@ impl ZeroCopyPolicy {
         })
     }
 
-    /// Whether the rest of the socket's send should go without a copy.
-    pub(super) fn suits(&self, socket: &mut Socket) -> bool {
-        let least_bytes = match self.0 {
-            ZeroCopy::Auto => PAYS_FROM_BYTES,
-            ZeroCopy::Always => FORCED_FROM_BYTES,
-            ZeroCopy::Never => return false,
+    #[inline]
+    pub(super) fn method(&self, socket: &mut Socket) -> Method {
+        let (least_bytes, least_mean_bytes) = match self.0 {
+            ZeroCopy::Auto => (PAYS_FROM_BYTES, PAYS_FROM_MEAN_BYTES),
+            ZeroCopy::Always => (FORCED_FROM_BYTES, 0),
+            ZeroCopy::Never => return Method::Copy,
         };
-        socket.outgoing.vectors.bytes() >= least_bytes
-            && socket.outgoing.is_of_slices()
-            && *socket
-                .zero_copy
-                .get_or_insert_with(|| self.0 == ZeroCopy::Always || !is_on_loopback(&socket.fd))
+        let vectors = &socket.outgoing.vectors;
+        if vectors.bytes() < least_bytes {
+            return Method::Copy;
+        }
+        let backoff = socket.zero_copy.get_or_insert_with(|| {
+            match self.0 == ZeroCopy::Auto && is_on_loopback(&socket.fd) {
+                true => Backoff::Never,
+                false => Backoff::NONE,
+            }
+        });
+        if matches!(backoff, Backoff::Never) {
+            return Method::Copy;
+        }
+        let (count, bytes) = vectors.tail_within(socket.outgoing.pinnable_bytes());
+        if bytes < least_bytes.max(count * least_mean_bytes) || !backoff.admits() {
+            return Method::Copy;
+        }
+        match vectors.count() - count {
+            0 => Method::ZeroCopy,
+            first => Method::CopyFirst(first),
+        }
     }
 
     /// Takes a send's result or its notification, and returns the socket that it concerns.
@@ -56,15 +85,15 @@ impl ZeroCopyPolicy {
         let id = sockets.pins.socket(pin);
         let (result, flags) = (completion.result(), completion.flags());
         if cqueue::notif(flags) {
-            if result & WAS_COPIED != 0
-                && self.0 == ZeroCopy::Auto
-                && let Some(socket) = sockets.get(id)
-            {
-                socket.zero_copy = Some(false);
+            if let Some(backoff) = sockets.get(id).and_then(|socket| socket.zero_copy.as_mut()) {
+                backoff.on_report(result & WAS_COPIED == 0 || self.0 == ZeroCopy::Always);
             }
         } else if matches!(-result, libc::ENOMEM | libc::ENOBUFS | libc::EOPNOTSUPP) {
-            // The locked-memory limit or the socket's kind forbids it, and a copy will do.
-            sockets[id].zero_copy = Some(false);
+            // The socket's kind forbids it for good, or the locked-memory limit does for now.
+            match &mut sockets[id].zero_copy {
+                Some(backoff) if -result != libc::EOPNOTSUPP => backoff.on_report(false),
+                backoff => *backoff = Some(Backoff::Never),
+            }
             sockets.repeat(id, Op::Send);
         } else {
             let sent = usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
