@@ -98,6 +98,21 @@ impl Backend {
         Ok(Some(proxy))
     }
 
+    /// `start` and `collect`, for a caller that spins.
+    #[inline(always)]
+    pub(super) fn spin(&mut self, sockets: &mut Sockets) -> io::Result<()> {
+        match self {
+            Self::Uring(uring) => {
+                uring.start(sockets, Pace::Spinning)?;
+                uring.collect(sockets)
+            }
+            Self::Epoll(epoll) => {
+                epoll.start(sockets, Pace::Spinning);
+                epoll.collect(sockets)
+            }
+        }
+    }
+
     /// Starts the due operations. `collect` or `wait` must follow.
     #[inline]
     pub(super) fn start(&mut self, sockets: &mut Sockets, pace: Pace) -> io::Result<()> {

@@ -19,8 +19,15 @@ impl SocketId {
     }
 
     /// A small number that no other open socket of the reactor has.
+    #[inline]
     pub fn index(self) -> usize {
         self.index as usize
+    }
+
+    /// As one word, which compares in one instruction.
+    #[inline]
+    pub(super) fn key(self) -> u64 {
+        u64::from(self.generation) << 32 | u64::from(self.index)
     }
 }
 
@@ -106,6 +113,7 @@ pub(super) enum Path {
 }
 
 impl IoCounts {
+    #[inline]
     pub(super) fn add(&mut self, path: Path, bytes: usize) {
         *match path {
             Path::Fixed => &mut self.fixed_bytes,

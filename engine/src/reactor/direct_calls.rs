@@ -30,6 +30,7 @@ pub(super) struct DirectCallPolicy {
 }
 
 impl DirectCallPolicy {
+    #[inline]
     pub(super) fn record(&mut self, socket: SocketId, bytes: usize) {
         if bytes > SMALL_BYTES {
             (self.sleeping.transfers, self.spinning.transfers) = (0, 0);
@@ -40,6 +41,7 @@ impl DirectCallPolicy {
     }
 
     /// Whether a transfer of `bytes` on `socket` should be a direct call.
+    #[inline]
     pub(super) fn includes(&self, socket: SocketId, bytes: usize, pace: Pace) -> bool {
         bytes <= SMALL_BYTES
             && match pace {
@@ -51,32 +53,40 @@ impl DirectCallPolicy {
 
 /// The last `N` sockets to join, and the transfers since the last of them did.
 struct Streak<const N: usize> {
-    sockets: [Option<SocketId>; N],
+    sockets: [u64; N],
     transfers: u32,
 }
 
 impl<const N: usize> Default for Streak<N> {
     fn default() -> Self {
         Self {
-            sockets: [None; N],
+            sockets: [u64::MAX; N],
             transfers: 0,
         }
     }
 }
 
 impl<const N: usize> Streak<N> {
+    #[inline]
+    fn has(&self, socket: SocketId) -> bool {
+        let (newest, older) = (self.sockets[0], &self.sockets[1..]);
+        newest == socket.key() || older.contains(&socket.key())
+    }
+
+    #[inline]
     fn record(&mut self, socket: SocketId) {
-        if self.sockets.contains(&Some(socket)) {
+        if self.has(socket) {
             self.transfers = self.transfers.saturating_add(1);
         } else {
             self.sockets.copy_within(..N - 1, 1);
-            self.sockets[0] = Some(socket);
+            self.sockets[0] = socket.key();
             self.transfers = 0;
         }
     }
 
+    #[inline]
     fn includes(&self, socket: SocketId) -> bool {
-        self.transfers >= STREAK_TRANSFERS && self.sockets.contains(&Some(socket))
+        self.transfers >= STREAK_TRANSFERS && self.has(socket)
     }
 }
 

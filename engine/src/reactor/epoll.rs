@@ -78,32 +78,26 @@ impl Epoll {
     }
 
     /// Makes the calls that are due.
+    #[inline(always)]
     pub(super) fn start(&mut self, sockets: &mut Sockets, pace: Pace) {
         self.pace = pace;
         let calls_before = sockets.counts.syscalls;
-        for op in Op::ALL {
-            for _ in 0..sockets.due(op) {
-                let Some(id) = sockets.take_due(op) else {
-                    continue;
-                };
-                let attempt = match op {
-                    Op::Send => sockets.send_directly(id),
-                    Op::Receive if pace == Pace::Spinning && sockets.spin_on_receive(id) => {
-                        continue;
-                    }
-                    Op::Receive if sockets[id].input == Input::Drained => Attempt::WouldBlock,
-                    Op::Receive => sockets.receive_directly(id),
-                    Op::Establish => sockets.establish(id),
-                };
-                if attempt == Attempt::WouldBlock {
-                    sockets[id][op] = Stage::Parked;
-                }
+        for _ in 0..sockets.due(Op::Send) {
+            serve_next(sockets, Op::Send);
+        }
+        for _ in 0..sockets.due(Op::Receive) {
+            if !(pace == Pace::Spinning && sockets.spin_on_next_receive()) {
+                serve_next(sockets, Op::Receive);
             }
+        }
+        for _ in 0..sockets.due(Op::Establish) {
+            serve_next(sockets, Op::Establish);
         }
         self.made_calls = sockets.counts.syscalls != calls_before;
     }
 
     /// Serves what is ready, without waiting.
+    #[inline(always)]
     pub(super) fn collect(&mut self, sockets: &mut Sockets) -> io::Result<()> {
         if self.made_calls && self.skipped_waits < MAX_SKIPPED_WAITS {
             self.skipped_waits += 1;
@@ -147,6 +141,23 @@ impl Epoll {
 
     pub(super) fn end_outer_wait(&mut self) {
         self.skipped_waits = MAX_SKIPPED_WAITS;
+    }
+}
+
+/// Makes the call of the oldest due `op`, or parks it until its socket is ready.
+#[inline(always)]
+fn serve_next(sockets: &mut Sockets, op: Op) {
+    let Some(id) = sockets.take_due(op) else {
+        return;
+    };
+    let attempt = match op {
+        Op::Send => sockets.send_directly(id),
+        Op::Receive if sockets[id].input == Input::Drained => Attempt::WouldBlock,
+        Op::Receive => sockets.receive_directly(id),
+        Op::Establish => sockets.establish(id),
+    };
+    if attempt == Attempt::WouldBlock {
+        sockets[id][op] = Stage::Parked;
     }
 }
 

@@ -206,16 +206,22 @@ impl Reactor {
     /// or the time is up, whatever signals arrive; `None` sets no time.
     #[inline]
     pub fn poll(&mut self, wait: Option<Duration>) -> io::Result<()> {
+        if wait == Some(Duration::ZERO) {
+            self.spin()
+        } else {
+            self.sleep(wait)
+        }
+    }
+
+    fn spin(&mut self) -> io::Result<()> {
         self.check_process()?;
         self.end_outer_wait();
-        if wait == Some(Duration::ZERO) {
-            self.backend.start(&mut self.sockets, Pace::Spinning)?;
-            return self.backend.collect(&mut self.sockets);
-        }
-        self.sleep(wait)
+        self.backend.spin(&mut self.sockets)
     }
 
     fn sleep(&mut self, limit: Option<Duration>) -> io::Result<()> {
+        self.check_process()?;
+        self.end_outer_wait();
         let mut since = None;
         loop {
             self.backend.start(&mut self.sockets, Pace::Sleeping)?;

@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use super::backoff::Backoff;
-use super::completion::SocketId;
+use super::completion::{Completion, SocketId};
 use super::epoll_fd::EpollFd;
 use super::transfer::{Incoming, Outgoing};
 use super::zero_copy_pins::PinId;
@@ -96,6 +96,20 @@ impl Socket {
         self.stages == [Stage::Idle; 3]
     }
 
+    /// Ends the receive, which has read `bytes`.
+    #[inline(always)]
+    pub(super) fn complete_receive(&mut self, bytes: usize) -> Completion {
+        let is_short = (1..self.incoming.vectors.window_bytes()).contains(&bytes);
+        self.expect_input(if is_short {
+            Input::Drained
+        } else {
+            Input::Likely
+        });
+        self[Op::Receive] = Stage::Idle;
+        self.incoming.finish(bytes).complete(self.id, Ok(bytes))
+    }
+
+    #[inline]
     pub(super) fn expect_input(&mut self, input: Input) {
         if self.input != Input::Exceptional {
             self.input = input;

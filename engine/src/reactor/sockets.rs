@@ -87,6 +87,7 @@ impl Sockets {
         self.table.get_mut(index)
     }
 
+    #[inline]
     pub(super) fn stream(&mut self, id: SocketId) -> io::Result<&mut Socket> {
         self.get_open(id)
             .filter(|socket| socket.role == Role::Stream)
@@ -127,6 +128,7 @@ impl Sockets {
 
     /// How many operations are due. A driver takes no more in a turn, as one can become due again
     /// at once.
+    #[inline]
     pub(super) fn due(&self, op: Op) -> usize {
         self.due[op as usize].len()
     }
@@ -137,35 +139,48 @@ impl Sockets {
     }
 
     /// Takes the oldest due operation; `None` if it was cancelled meanwhile.
+    #[inline(always)]
     pub(super) fn take_due(&mut self, op: Op) -> Option<SocketId> {
         let id = self.due[op as usize].pop_front()?;
         (self.get(id)?[op] == Stage::Due).then_some(id)
     }
 
+    #[inline(always)]
     pub(super) fn send(&mut self, id: SocketId, source: Source) {
         match self.stream(id) {
             Err(error) => self.completions.push_back(source.complete(id, Err(error))),
             Ok(socket) => {
                 socket.outgoing.begin(source);
-                match socket.outgoing.vectors.bytes() {
-                    0 => self.finish_send(id, Ok(())),
-                    _ => self.make_due(id, Op::Send),
+                if socket.outgoing.vectors.bytes() == 0 {
+                    return self.finish_send(id, Ok(()));
                 }
+                socket[Op::Send] = Stage::Due;
+                self.due[Op::Send as usize].push_back(id);
             }
         }
     }
 
+    #[inline]
     pub(super) fn should_send_directly(&self, id: SocketId, pace: Pace) -> bool {
         self.direct_calls
             .includes(id, self[id].outgoing.vectors.bytes(), pace)
     }
 
+    #[inline(always)]
     pub(super) fn send_directly(&mut self, id: SocketId) -> Attempt {
         self.counts.syscalls += 1;
-        let socket = &mut self[id];
+        let socket = &mut self.table[id.index()];
         match socket.outgoing.write_to(socket.fd.as_fd()) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Attempt::WouldBlock,
-            result => self.on_sent(id, result, Path::Direct),
+            None => return Attempt::WouldBlock,
+            // The usual case of `on_sent`, without its look-ups.
+            Some(Ok(bytes)) if bytes == socket.outgoing.vectors.bytes() && socket.pin.is_none() => {
+                self.counts.add(Path::Direct, bytes);
+                self.direct_calls.record(id, bytes);
+                socket[Op::Send] = Stage::Idle;
+                let completion = socket.outgoing.finish().complete(id, Ok(()));
+                self.completions.push_back(completion);
+            }
+            Some(result) => self.on_sent(id, result, Path::Direct),
         }
         Attempt::Made
     }
@@ -220,35 +235,50 @@ impl Sockets {
         }
     }
 
+    #[inline(always)]
     pub(super) fn receive(&mut self, id: SocketId, sink: Sink) {
         match self.stream(id) {
             Err(error) => self.completions.push_back(sink.complete(id, Err(error))),
             Ok(socket) => {
                 socket.incoming.begin(sink);
-                socket.spin_budget = SPIN_BUDGET_POLLS;
-                match socket.incoming.vectors.bytes() {
-                    // Reading nothing would look like the end of the stream.
-                    0 => self.finish_receive(id, Err(io::ErrorKind::InvalidInput.into())),
-                    _ => self.make_due(id, Op::Receive),
+                // Reading nothing would look like the end of the stream.
+                if socket.incoming.vectors.bytes() == 0 {
+                    return self.fail_receive(id, io::ErrorKind::InvalidInput.into());
                 }
+                socket.spin_budget = SPIN_BUDGET_POLLS;
+                socket[Op::Receive] = Stage::Due;
+                self.due[Op::Receive as usize].push_back(id);
             }
         }
     }
 
-    /// Tries a receive directly for one spinning poll, if the policy allows. Returns false if the
-    /// driver has to start it.
-    pub(super) fn spin_on_receive(&mut self, id: SocketId) -> bool {
-        let socket = &mut self.table[id.index()];
-        if socket.spin_budget == 0
-            || !self
-                .direct_calls
-                .includes(id, socket.incoming.vectors.bytes(), Pace::Spinning)
-        {
+    /// Tries the oldest due receive directly, for one spinning poll, if the policy allows. Returns
+    /// false if the driver has to take it.
+    #[inline(always)]
+    pub(super) fn spin_on_next_receive(&mut self) -> bool {
+        let due = &mut self.due[Op::Receive as usize];
+        let Some(&id) = due.front() else { return false };
+        let Some(socket) = self.table.get_mut(id.index()).filter(|socket| {
+            socket.id == id
+                && socket[Op::Receive] == Stage::Due
+                && socket.spin_budget > 0
+                && (self.direct_calls).includes(id, socket.incoming.vectors.bytes(), Pace::Spinning)
+        }) else {
             return false;
-        }
+        };
         socket.spin_budget -= 1;
-        if self.receive_directly(id) == Attempt::WouldBlock {
-            self.make_due(id, Op::Receive);
+        self.counts.syscalls += 1;
+        match socket.incoming.read_from(socket.fd.as_fd()) {
+            Some(result) => {
+                due.pop_front();
+                self.on_received(id, result, Path::Direct);
+            }
+            None => {
+                socket.expect_input(Input::Drained);
+                if due.len() > 1 {
+                    due.rotate_left(1);
+                }
+            }
         }
         true
     }
@@ -256,43 +286,42 @@ impl Sockets {
     pub(super) fn receive_directly(&mut self, id: SocketId) -> Attempt {
         self.counts.syscalls += 1;
         let socket = &mut self[id];
-        match socket.incoming.read_from(socket.fd.as_fd()) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                socket.expect_input(Input::Drained);
-                return Attempt::WouldBlock;
-            }
-            result => self.on_received(id, result, Path::Direct),
-        }
+        let Some(result) = socket.incoming.read_from(socket.fd.as_fd()) else {
+            socket.expect_input(Input::Drained);
+            return Attempt::WouldBlock;
+        };
+        self.on_received(id, result, Path::Direct);
         Attempt::Made
     }
 
+    #[inline(always)]
     pub(super) fn on_received(&mut self, id: SocketId, result: io::Result<usize>, path: Path) {
         match result {
             Ok(bytes) => {
                 self.counts.add(path, bytes);
                 self.direct_calls.record(id, bytes);
-                let socket = &mut self[id];
-                let is_short = (1..socket.incoming.vectors.window_bytes()).contains(&bytes);
-                socket.expect_input(if is_short {
-                    Input::Drained
-                } else {
-                    Input::Likely
-                });
-                self.finish_receive(id, Ok(bytes));
+                let completion = self[id].complete_receive(bytes);
+                self.completions.push_back(completion);
             }
-            Err(error) if is_transient(&error) => self.repeat(id, Op::Receive),
-            Err(error) => {
-                self[id].input = Input::Exceptional;
-                self.finish_receive(id, Err(error));
-            }
+            Err(error) => self.on_receive_error(id, error),
         }
     }
 
-    fn finish_receive(&mut self, id: SocketId, result: io::Result<usize>) {
+    #[cold]
+    fn on_receive_error(&mut self, id: SocketId, error: io::Error) {
+        if is_transient(&error) {
+            return self.repeat(id, Op::Receive);
+        }
+        self[id].input = Input::Exceptional;
+        self.fail_receive(id, error);
+    }
+
+    #[cold]
+    fn fail_receive(&mut self, id: SocketId, error: io::Error) {
         let socket = &mut self[id];
         socket[Op::Receive] = Stage::Idle;
-        let sink = socket.incoming.finish(*result.as_ref().unwrap_or(&0));
-        self.completions.push_back(sink.complete(id, result));
+        let sink = socket.incoming.finish(0);
+        self.completions.push_back(sink.complete(id, Err(error)));
     }
 
     pub(super) fn finish_connect(&mut self, id: SocketId, result: io::Result<()>) {
@@ -317,7 +346,7 @@ impl Sockets {
         let cancelled = io::Error::from_raw_os_error(libc::ECANCELED);
         match (op, self[id].role) {
             (Op::Send, _) => self.finish_send(id, Err(cancelled)),
-            (Op::Receive, _) => self.finish_receive(id, Err(cancelled)),
+            (Op::Receive, _) => self.fail_receive(id, cancelled),
             (Op::Establish, Role::Listener) => self[id][op] = Stage::Idle,
             (Op::Establish, _) => self.finish_connect(id, Err(cancelled)),
         }

@@ -1,11 +1,26 @@
 //! The system calls of both drivers that neither `std` nor `socket2` offers.
 
-use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::time::Duration;
+use std::{io, mem};
 
+#[inline]
 pub(super) fn length(returned: isize) -> io::Result<usize> {
     usize::try_from(returned).map_err(|_| io::Error::last_os_error())
+}
+
+/// The result of a call that does not block: `None` if it would have.
+#[inline]
+pub(super) fn attempt(returned: libc::c_long) -> Option<io::Result<usize>> {
+    let result = length(returned as isize);
+    match &result {
+        Err(error) if error.raw_os_error() == Some(libc::EAGAIN) => {
+            // It owns nothing, and dropping it costs a call on every idle poll.
+            mem::forget(result);
+            None
+        }
+        _ => Some(result),
+    }
 }
 
 pub(super) fn status(returned: libc::c_int) -> io::Result<()> {

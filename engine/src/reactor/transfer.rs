@@ -3,6 +3,7 @@
 //! The vectors point into buffers that the same value owns, and both live on the heap. So they stay
 //! valid from `begin` to `finish`, wherever the value moves.
 
+use std::ffi::c_long;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{io, mem};
 
@@ -44,15 +45,24 @@ impl Vectors {
     }
 
     /// Leaves out an empty range, which a fixed operation refuses, and merges neighbours.
-    pub(super) fn push(&mut self, mut start: *mut u8, mut len: usize) {
+    #[inline]
+    pub(super) fn push(&mut self, start: *mut u8, len: usize) {
         self.bytes += len;
         if let Some(last) = self.all.last_mut()
             && last.iov_base.addr() + last.iov_len == start.addr()
             && last.iov_len + len <= BYTES_PER_VECTOR
         {
             last.iov_len += len;
-            return;
+        } else if (1..=BYTES_PER_VECTOR).contains(&len) {
+            let (iov_base, iov_len) = (start.cast(), len);
+            self.all.push(libc::iovec { iov_base, iov_len });
+        } else {
+            self.push_in_parts(start, len);
         }
+    }
+
+    #[cold]
+    fn push_in_parts(&mut self, mut start: *mut u8, mut len: usize) {
         while len > 0 {
             let iov_len = len.min(BYTES_PER_VECTOR);
             let iov_base = start.cast();
@@ -98,6 +108,7 @@ impl Vectors {
         &rest[..rest.len().min(VECTORS_PER_CALL)]
     }
 
+    #[inline]
     pub(super) fn window_bytes(&self) -> usize {
         match self.count() {
             ..=VECTORS_PER_CALL => self.bytes,
@@ -111,6 +122,38 @@ impl Vectors {
         self.header.msg_iov = self.all.as_mut_ptr().wrapping_add(self.next);
         &raw mut *self.header
     }
+
+    /// Transfers the window with `single`, which is `sendto` or `recvfrom`, or with `vectored`.
+    ///
+    /// It bypasses libc's wrappers, which are cancellation points and cost 50 instructions each.
+    ///
+    /// # Safety
+    /// The call may read or write what the vectors describe.
+    #[inline(always)]
+    unsafe fn call(
+        &mut self,
+        [single, vectored]: [c_long; 2],
+        fd: BorrowedFd<'_>,
+        flags: i32,
+    ) -> Option<io::Result<usize>> {
+        let (fd, flags) = (c_long::from(fd.as_raw_fd()), c_long::from(flags));
+        let no_address = 0_usize;
+        // SAFETY: the caller's promise, and the header points to the vectors.
+        sys::attempt(unsafe {
+            match self.all[self.next..] {
+                [only] => libc::syscall(
+                    single,
+                    fd,
+                    only.iov_base,
+                    only.iov_len,
+                    flags,
+                    no_address,
+                    no_address,
+                ),
+                _ => libc::syscall(vectored, fd, self.header(usize::MAX), flags),
+            }
+        })
+    }
 }
 
 /// What a send reads from.
@@ -120,6 +163,7 @@ pub(super) enum Source {
 }
 
 impl Source {
+    #[inline(always)]
     pub(super) fn complete(self, socket: SocketId, result: io::Result<()>) -> Completion {
         match self {
             Self::Slices(mut slices) => {
@@ -150,6 +194,7 @@ pub(super) struct Outgoing {
 }
 
 impl Outgoing {
+    #[inline(always)]
     pub(super) fn begin(&mut self, source: Source) {
         assert!(self.source.is_none(), "a send is already in flight");
         let mut push = |bytes: &[u8]| self.vectors.push(bytes.as_ptr().cast_mut(), bytes.len());
@@ -171,18 +216,18 @@ impl Outgoing {
         pinnable.map(|slice| slice.len()).sum()
     }
 
-    /// One call that never blocks.
-    pub(super) fn write_to(&mut self, fd: BorrowedFd<'_>) -> io::Result<usize> {
-        let (fd, flags) = (fd.as_raw_fd(), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+    /// One call that never blocks. Returns `None` if the socket is full.
+    #[inline]
+    pub(super) fn write_to(&mut self, fd: BorrowedFd<'_>) -> Option<io::Result<usize>> {
+        let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
         // SAFETY: the vectors describe bytes that `source` owns.
-        sys::length(unsafe {
-            match *self.vectors.window() {
-                [only] => libc::send(fd, only.iov_base, only.iov_len, flags),
-                _ => libc::sendmsg(fd, self.vectors.header(usize::MAX), flags),
-            }
-        })
+        unsafe {
+            self.vectors
+                .call([libc::SYS_sendto, libc::SYS_sendmsg], fd, flags)
+        }
     }
 
+    #[inline]
     pub(super) fn finish(&mut self) -> Source {
         self.vectors.clear();
         self.source.take().expect("a send is in flight")
@@ -196,6 +241,7 @@ pub(super) enum Sink {
 }
 
 impl Sink {
+    #[inline(always)]
     pub(super) fn complete(self, socket: SocketId, result: io::Result<usize>) -> Completion {
         match self {
             Self::Segments(targets) => Completion::Received {
@@ -220,6 +266,7 @@ pub(super) struct Incoming {
 }
 
 impl Incoming {
+    #[inline(always)]
     pub(super) fn begin(&mut self, sink: Sink) {
         assert!(self.sink.is_none(), "a receive is already in flight");
         match self.sink.insert(sink) {
@@ -236,19 +283,16 @@ impl Incoming {
         }
     }
 
-    /// One call that never blocks.
-    pub(super) fn read_from(&mut self, fd: BorrowedFd<'_>) -> io::Result<usize> {
-        let (fd, flags) = (fd.as_raw_fd(), libc::MSG_DONTWAIT);
+    /// One call that never blocks. Returns `None` if the socket is empty.
+    #[inline]
+    pub(super) fn read_from(&mut self, fd: BorrowedFd<'_>) -> Option<io::Result<usize>> {
+        let calls = [libc::SYS_recvfrom, libc::SYS_recvmsg];
         // SAFETY: the vectors describe spare bytes that only `sink` can reach.
-        sys::length(unsafe {
-            match *self.vectors.window() {
-                [only] => libc::recv(fd, only.iov_base, only.iov_len, flags),
-                _ => libc::recvmsg(fd, self.vectors.header(usize::MAX), flags),
-            }
-        })
+        unsafe { self.vectors.call(calls, fd, libc::MSG_DONTWAIT) }
     }
 
     /// Ends the receive. `received` is the kernel's count of what it wrote through the vectors.
+    #[inline(always)]
     pub(super) fn finish(&mut self, mut received: usize) -> Sink {
         assert!(received <= self.vectors.bytes());
         self.vectors.clear();

@@ -85,52 +85,77 @@ impl Uring {
     }
 
     /// Turns due operations into entries, or makes their calls directly.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&mut self, sockets: &mut Sockets, pace: Pace) -> io::Result<()> {
-        if sockets.has_work() || !self.unwatched.is_empty() {
-            self.start_work(sockets, pace)?;
+        if !self.unwatched.is_empty() || !sockets.cancellations.is_empty() {
+            self.start_watches_and_cancellations(sockets)?;
+        }
+        // Sends go first, as a peer is waiting for them.
+        if sockets.due(Op::Send) > 0 {
+            self.start_sends(sockets, pace)?;
+        }
+        for _ in 0..sockets.due(Op::Receive) {
+            // No direct call while entries are queued: it would delay them, and their submission can
+            // take this receive too.
+            let may_spin = pace == Pace::Spinning && !self.ring.has_submissions();
+            if !(may_spin && sockets.spin_on_next_receive())
+                && let Some(id) = self.take_due(sockets, Op::Receive)?
+            {
+                self.start_receive(sockets, id);
+            }
+        }
+        for _ in 0..sockets.due(Op::Establish) {
+            if let Some(id) = self.take_due(sockets, Op::Establish)? {
+                self.start_establish(sockets, id);
+            }
         }
         Ok(())
     }
 
-    fn start_work(&mut self, sockets: &mut Sockets, pace: Pace) -> io::Result<()> {
+    #[cold]
+    fn start_watches_and_cancellations(&mut self, sockets: &mut Sockets) -> io::Result<()> {
         while !self.unwatched.is_empty() && self.make_room(sockets)? {
             self.watch_next(sockets);
         }
         while !sockets.cancellations.is_empty() && self.make_room(sockets)? {
             self.cancel_next(sockets);
         }
-        // Sends go first, as a peer is waiting for them.
-        for op in Op::ALL {
-            let finished = sockets.completions.len();
-            for _ in 0..sockets.due(op) {
-                if !self.make_room(sockets)? {
-                    return Ok(());
-                }
-                let Some(id) = sockets.take_due(op) else {
-                    continue;
-                };
-                match op {
-                    Op::Send => self.start_send(sockets, id, pace),
-                    Op::Receive => self.start_receive(sockets, id, pace),
-                    Op::Establish => self.start_establish(sockets, id),
-                }
-            }
-            if op == Op::Send {
-                self.may_defer_submit = pace == Pace::Sleeping
-                    && sockets.completions.len() > finished
-                    && !self.ring.has_submissions();
-            }
-        }
         Ok(())
     }
 
-    /// False if the queue is full and the kernel takes nothing, so the rest must stay due.
+    #[inline(never)]
+    fn start_sends(&mut self, sockets: &mut Sockets, pace: Pace) -> io::Result<()> {
+        let finished = sockets.completions.len();
+        for _ in 0..sockets.due(Op::Send) {
+            let Some(id) = self.take_due(sockets, Op::Send)? else {
+                continue;
+            };
+            let method = self.zero_copy.method(&mut sockets[id]);
+            let is_direct = method == Method::Copy && sockets.should_send_directly(id, pace);
+            if !is_direct || sockets.send_directly(id) == Attempt::WouldBlock {
+                self.start_send(sockets, id, method);
+            }
+        }
+        self.may_defer_submit = pace == Pace::Sleeping
+            && sockets.completions.len() > finished
+            && !self.ring.has_submissions();
+        Ok(())
+    }
+
+    /// Takes the oldest due `op` if there is room for its entry. Otherwise it stays due.
+    #[inline(always)]
+    fn take_due(&mut self, sockets: &mut Sockets, op: Op) -> io::Result<Option<SocketId>> {
+        let has_room = self.make_room(sockets)?;
+        Ok(if has_room { sockets.take_due(op) } else { None })
+    }
+
+    /// Returns false if the queue is full and the kernel takes nothing.
+    #[inline(always)]
     fn make_room(&mut self, sockets: &mut Sockets) -> io::Result<bool> {
-        if self.ring.room() == 0 {
+        if self.ring.is_full() {
             self.turn(sockets)?;
         }
-        Ok(self.ring.room() > 0)
+        Ok(!self.ring.is_full())
     }
 
     fn watch_next(&mut self, sockets: &Sockets) {
@@ -162,14 +187,8 @@ impl Uring {
         }
     }
 
-    fn start_send(&mut self, sockets: &mut Sockets, id: SocketId, pace: Pace) {
-        let method = self.zero_copy.method(&mut sockets[id]);
-        if method == Method::Copy
-            && sockets.should_send_directly(id, pace)
-            && sockets.send_directly(id) == Attempt::Made
-        {
-            return;
-        }
+    #[inline(never)]
+    fn start_send(&mut self, sockets: &mut Sockets, id: SocketId, method: Method) {
         let socket = &mut sockets[id];
         let (fd, vectors) = (Fd(socket.fd.as_raw_fd()), &mut socket.outgoing.vectors);
         let buf_index = self.buf_index_of(vectors);
@@ -193,12 +212,8 @@ impl Uring {
         self.queue_entry(&mut sockets[id][Op::Send], entry, token);
     }
 
-    fn start_receive(&mut self, sockets: &mut Sockets, id: SocketId, pace: Pace) {
-        // No direct call while entries are queued: it would delay them, and their submission can
-        // take this receive too.
-        if pace == Pace::Spinning && !self.ring.has_submissions() && sockets.spin_on_receive(id) {
-            return;
-        }
+    #[inline(never)]
+    fn start_receive(&mut self, sockets: &mut Sockets, id: SocketId) {
         let socket = &mut sockets[id];
         let (fd, vectors) = (Fd(socket.fd.as_raw_fd()), &mut socket.incoming.vectors);
         let buf_index = self.buf_index_of(vectors);
@@ -210,6 +225,7 @@ impl Uring {
         self.queue_entry(&mut socket[Op::Receive], entry, token);
     }
 
+    #[cold]
     fn start_establish(&mut self, sockets: &mut Sockets, id: SocketId) {
         if sockets.establish(id) == Attempt::Made {
             return;
@@ -242,10 +258,10 @@ impl Uring {
     }
 
     /// Submits and reaps, entering the kernel only if there is a reason to.
-    #[inline]
+    #[inline(always)]
     pub(super) fn collect(&mut self, sockets: &mut Sockets) -> io::Result<()> {
         self.has_deferred_submit =
-            mem::take(&mut self.may_defer_submit) && !self.has_deferred_submit;
+            mem::take(&mut self.may_defer_submit) & !self.has_deferred_submit;
         if self.ring.has_completions() || (self.ring.has_submissions() && !self.has_deferred_submit)
         {
             return self.turn(sockets);
@@ -253,6 +269,7 @@ impl Uring {
         Ok(())
     }
 
+    #[inline(never)]
     fn turn(&mut self, sockets: &mut Sockets) -> io::Result<()> {
         let entered = self.wait(sockets, Wait::No);
         self.gather(sockets);

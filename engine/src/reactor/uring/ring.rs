@@ -1,6 +1,7 @@
 //! One io_uring instance: how it is set up and entered.
 
 use std::io;
+use std::mem::ManuallyDrop;
 
 use io_uring::squeue::Entry;
 use io_uring::{EnterFlags, IoUring};
@@ -28,6 +29,8 @@ pub(super) fn open(entries: u32) -> io::Result<IoUring> {
 pub(super) struct Ring {
     pub(super) io: IoUring,
     enter_flags: EnterFlags,
+    /// The length of the submission queue, which is dearer to read from the ring.
+    queued: u32,
 }
 
 impl Ring {
@@ -36,12 +39,16 @@ impl Ring {
         let mut enter_flags = EnterFlags::GETEVENTS;
         // Do not count the wait as iowait, which operators read as a slow disk.
         enter_flags.set(EnterFlags::NO_IOWAIT, io.params().is_feature_no_iowait());
-        Ok(Self { io, enter_flags })
+        Ok(Self {
+            io,
+            enter_flags,
+            queued: 0,
+        })
     }
 
-    pub(super) fn room(&mut self) -> usize {
-        let queue = self.io.submission();
-        queue.capacity() - queue.len()
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.queued == self.io.params().sq_entries()
     }
 
     /// # Safety
@@ -50,31 +57,38 @@ impl Ring {
         // SAFETY: the caller's promise.
         unsafe { self.io.submission().push(&entry.user_data(token.into())) }
             .expect("room was made");
+        self.queued += 1;
     }
 
     #[inline]
-    pub(super) fn has_submissions(&mut self) -> bool {
-        !self.io.submission().is_empty()
+    pub(super) fn has_submissions(&self) -> bool {
+        self.queued > 0
     }
 
     /// Whether there are completions to reap, or that entering would bring out.
     #[inline]
     pub(super) fn has_completions(&mut self) -> bool {
         let (_, submissions, completions) = self.io.split();
+        // Neither is changed, so neither has an index to store when it is dropped.
+        let (submissions, completions) = (
+            ManuallyDrop::new(submissions),
+            ManuallyDrop::new(completions),
+        );
         submissions.taskrun() || submissions.cq_overflow() || !completions.is_empty()
     }
 
     /// Submits and completes what it can. Entries that the kernel does not take stay queued.
     pub(super) fn enter(&mut self, wait: Wait) -> io::Result<()> {
-        let queued = self.io.submission().len() as u32;
         let wanted = u32::from(wait == Wait::Block);
         let flags = self.enter_flags.bits();
         // SAFETY: `push` vouches for the entries.
-        match unsafe {
+        let entered = unsafe {
             self.io
                 .submitter()
-                .enter(queued, wanted, flags, None::<&libc::sigset_t>)
-        } {
+                .enter(self.queued, wanted, flags, None::<&libc::sigset_t>)
+        };
+        self.queued = self.io.submission().len() as u32;
+        match entered {
             Err(error) => match error.raw_os_error() {
                 Some(libc::EINTR | libc::EBUSY | libc::EAGAIN) => Ok(()),
                 _ => Err(error),
