@@ -46,10 +46,15 @@ pub(crate) struct NodeState {
 
 impl NodeState {
     pub(crate) fn new(settings: Settings, id: Token) -> Result<Arc<NodeState>, Error> {
-        let arena = Arena::new(
+        let pinned = settings.cores.iter().map(|cpu| Some(cpu.as_ref()?.0));
+        let cpus = pinned
+            .collect::<Option<_>>()
+            .unwrap_or_else(host::allowed_cpus);
+        let arena = Arena::for_cpus(
             settings.segment_bytes,
             settings.arena_segments,
             settings.huge_pages,
+            &cpus,
         )
         .map_err(|error| Error::new(ErrorKind::Host, error.to_string()))?;
         Ok(Arc::new(NodeState {
@@ -118,6 +123,23 @@ fn affordable_spin(settings: &Settings, cpus: usize, quota: Option<f64>) -> Dura
     }
 }
 
+/// A warning for each configured socket buffer that is over the kernel's `limits` for sending and
+/// receiving. The kernel would cut it down in silence, and no longer tune it.
+fn socket_buffer_warnings(settings: &Settings, limits: [usize; 2]) -> Vec<String> {
+    let sides = [
+        ("send", "wmem", settings.send_buffer_bytes),
+        ("receive", "rmem", settings.receive_buffer_bytes),
+    ];
+    let warnings = sides.into_iter().zip(limits).filter_map(|((side, sysctl, asked), limit)| {
+        let asked = asked.filter(|&asked| asked > limit)?;
+        Some(format!(
+            "ringweir.socket.{side}-buffer-size is {asked} bytes, but the kernel grants only {limit}. \
+             Raise the sysctl net.core.{sysctl}_max, or set the key to auto"
+        ))
+    });
+    warnings.collect()
+}
+
 impl Node {
     /// Maps the arena, faults it in, and finds the best driver mode that the host allows.
     ///
@@ -126,6 +148,16 @@ impl Node {
     pub fn new(config: Config) -> Result<Node, Error> {
         let settings = config.resolve()?;
         let options = reactor_options(&settings);
+        if settings
+            .send_buffer_bytes
+            .or(settings.receive_buffer_bytes)
+            .is_some()
+            && let Ok(limits) = host::socket_buffer_limits()
+        {
+            for warning in socket_buffer_warnings(&settings, limits) {
+                tracing::warn!("{warning}");
+            }
+        }
         let spin = affordable_spin(&settings, host::allowed_cpus().len(), host::cpu_quota());
         let state = NodeState::new(
             settings,
@@ -260,6 +292,20 @@ impl fmt::Debug for Node {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_socket_buffer_that_the_kernel_cuts_down_is_warned_of() {
+        let config = Config::default()
+            .send_buffer_bytes(65_536)
+            .receive_buffer_bytes(65_537);
+
+        let warnings = socket_buffer_warnings(&config.resolve().unwrap(), [65_536; 2]);
+
+        let [warning] = &warnings[..] else {
+            panic!("{warnings:?}")
+        };
+        assert!(warning.contains("receive-buffer-size is 65537") && warning.contains("rmem_max"));
+    }
 
     #[test]
     fn a_core_spins_only_with_a_cpu_and_a_quota_to_spare() {

@@ -188,6 +188,22 @@ fn a_filter_is_blamed_only_for_what_it_forbids() {
 }
 
 #[test]
+fn a_pinned_core_is_judged_by_the_cpuset_and_not_by_the_affinity_mask() {
+    let [first, second, ..] = ringweir_engine::host::cpuset()[..] else {
+        return fixture::skip("it needs two CPUs");
+    };
+    let confined = thread::spawn(move || {
+        ringweir_engine::host::pin_to(first).unwrap();
+        doctor(&format!("{SMALL_ARENA} --cores {second}"))
+    });
+
+    let report = confined.join().unwrap();
+
+    assert_eq!(report.status, 0);
+    report.assert("cpuset", "ok", "the allowed CPUs are");
+}
+
+#[test]
 fn a_configuration_that_cannot_start_here_exits_with_1() {
     let report = doctor(&format!("{SMALL_ARENA} --cores 1023"));
     assert_eq!(report.status, 1);

@@ -160,7 +160,9 @@ fn a_send_from_huge_pages_fits_a_socket_buffer_of_its_size(setup: Setup) {
     let (socket, _peer) = rig.narrow_pair();
 
     // The peer never reads, so a send that is charged too much never completes.
-    rig.send(socket, &pattern(330_000)).unwrap();
+    for len in [SEGMENT_BYTES - 1; 12].into_iter().chain([130_000]) {
+        rig.send(socket, &pattern(len)).unwrap();
+    }
 
     rig.reactor.close(socket, true);
 }
