@@ -20,6 +20,12 @@ pub struct Process {
     forks: u32,
 }
 
+impl Default for Process {
+    fn default() -> Self {
+        Self::current()
+    }
+}
+
 impl Process {
     /// The calling process.
     pub fn current() -> Self {

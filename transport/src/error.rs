@@ -10,7 +10,7 @@ use crate::{ConfigError, OutChannel};
 ///
 /// The text is for people, and may change. A program goes by [`kind`](Self::kind).
 #[derive(Clone)]
-pub struct Error(Arc<(ErrorKind, String)>);
+pub struct Error(Arc<(ErrorKind, String, usize)>);
 
 /// The kinds of [`Error`] that a program may want to tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,7 +49,26 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
-        Error(Arc::new((kind, message.into())))
+        Error::with_local_note(kind, message.into(), "")
+    }
+
+    /// `note` ends the message, but is never sent to a peer.
+    pub(crate) fn with_local_note(kind: ErrorKind, message: String, note: &str) -> Error {
+        let peers_len = message.len();
+        Error(Arc::new((kind, message + note, peers_len)))
+    }
+
+    pub(crate) fn text_for_peer(&self) -> &str {
+        &self.0.1[..self.0.2]
+    }
+
+    #[cold]
+    pub(crate) fn forked() -> Error {
+        let cause = "its memory and its sockets are the parent's. Make a new node after the fork";
+        Error::host(
+            "use a core that was made before this process was forked",
+            cause,
+        )
     }
 
     pub(crate) fn usage(message: impl Into<String>) -> Error {
@@ -168,8 +187,10 @@ pub enum Refused {
     /// An aligned barrier's number is not above the partition's last.
     #[error("a barrier's number must be above the one before it")]
     StaleBarrier,
-    /// The handle was made by another core.
-    #[error("the handle belongs to another core; use it with the core that made it")]
+    /// The handle was made by another core, or before this process was forked.
+    #[error(
+        "the handle belongs to another core; use it with the core that made it, and not after a fork"
+    )]
     WrongCore,
 }
 

@@ -27,6 +27,8 @@ pub(crate) struct Settings {
     pub(crate) max_per_channel: Option<u32>,
     pub(crate) credit_batch: Option<u32>,
     pub(crate) request_timeout: Duration,
+    /// The shorter wait that applies when stalled channels hold the segments.
+    pub(crate) stalled_request_timeout: Option<Duration>,
     pub(crate) buffer_timeout: Option<Duration>,
     pub(crate) debloat: Option<DebloatSettings>,
     pub(crate) bonus: bool,
@@ -120,6 +122,10 @@ impl Config {
             max_per_channel: values.max_per_channel,
             credit_batch: values.credit_batch,
             request_timeout: values.request_timeout,
+            // A timeout that the user has chosen holds in every case.
+            stalled_request_timeout: (values.watchdog)
+                .filter(|_| values.request_timeout == Values::default().request_timeout)
+                .map(|threshold| threshold.saturating_mul(3).min(values.request_timeout)),
             buffer_timeout: values
                 .buffer_timeout
                 .filter(|_| values.buffer_timeout_enabled),

@@ -171,7 +171,7 @@ impl LocalLinks {
                 let link = protocol.cx.link_id(link);
                 protocol.cx.events.push(Event::Accepted { link });
             }
-            Err(error) => end.close(Some(head::fail(&error.to_string(), 0, false))),
+            Err(error) => end.close(Some(head::fail(error.text_for_peer(), 0, false))),
         }
     }
 

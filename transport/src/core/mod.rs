@@ -109,9 +109,11 @@ impl Core {
 
     /// The protocol, brought up to date for a call that sets deadlines or takes names and segments.
     fn refresh(&mut self) -> &mut Protocol {
-        self.protocol.cx.now = self.connections.io.now();
-        self.reap_dropped();
-        self.protocol().reclaim();
+        if !self.protocol.cx.is_inherited() {
+            self.protocol.cx.now = self.connections.io.now();
+            self.reap_dropped();
+            self.protocol().reclaim();
+        }
         self.protocol()
     }
 
@@ -139,7 +141,7 @@ impl Drop for Core {
     fn drop(&mut self) {
         // Tells the peers, if their sockets take it at once, so that they do not wait to resume.
         // After a panic the protocol may be in no state to, and they find out by the deadline.
-        if !std::thread::panicking() {
+        if !std::thread::panicking() && !self.protocol.cx.is_inherited() {
             self.refresh().fail_all_links(&Error::new(
                 ErrorKind::Aborted,
                 "its core was dropped before the link was closed",

@@ -90,6 +90,7 @@ impl Core {
     /// # Errors
     /// As for [`poll`](Self::poll).
     pub fn flush(&mut self) -> Result<(), Error> {
+        self.protocol.cx.check_process()?;
         self.drain_wakeups();
         self.protocol.send.flush_all(&mut self.protocol.cx);
         self.send_due();
@@ -121,6 +122,7 @@ impl Core {
     /// # Errors
     /// As for [`poll`](Self::poll).
     pub fn prepare_to_wait(&mut self) -> Result<Option<Duration>, Error> {
+        self.protocol.cx.check_process()?;
         self.drain_wakeups();
         let limit = self.prepare_to_sleep(NEVER);
         let may_wait = self.connections.io.prepare_to_wait().map_err(failed)?;
@@ -133,6 +135,7 @@ impl Core {
 
     #[inline(never)]
     fn poll_for(&mut self, wait: Wait, timeout: Option<Duration>) -> Result<(), Error> {
+        self.protocol.cx.check_process()?;
         self.drain_wakeups();
         let protocol = &self.protocol;
         let start = protocol.cx.now;

@@ -3,6 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use crossbeam_queue::SegQueue;
+use ringweir_engine::Process;
 
 pub(crate) use super::cells::Cells;
 use super::traffic::Traffic;
@@ -13,6 +14,8 @@ pub(crate) struct Registry {
     /// A core queues its change, and applies it only if no reader has the lock.
     changes: SegQueue<(u32, Option<Cells>)>,
     entries: Mutex<Entries>,
+    /// A forked child finds the registry empty, since a thread that it lacks may hold the lock.
+    process: Process,
 }
 
 #[derive(Default)]
@@ -62,6 +65,9 @@ impl Registry {
 
     /// Everything, in order of creation, and the traffic of all that is not in that list.
     pub(crate) fn entries(&self) -> (Vec<Cells>, Traffic) {
+        if !self.process.is_current() {
+            return Default::default();
+        }
         let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         self.apply(&mut entries);
         (
@@ -75,6 +81,9 @@ impl Registry {
     }
 
     fn change(&self, owner: Key, cells: Option<Cells>) {
+        if !self.process.is_current() {
+            return;
+        }
         self.changes.push((owner.stamp, cells));
         if let Ok(mut entries) = self.entries.try_lock() {
             self.apply(&mut entries);

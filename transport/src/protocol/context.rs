@@ -6,11 +6,12 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringweir_engine::{PoolId, Pools, Timers};
+use ringweir_engine::{PoolId, Pools, Process, Timers};
 
 use super::events::EventQueue;
 use super::link::{ChannelEnd, Links};
-use super::pool::{LocalPool, REMEDY};
+use super::pool::{LocalPool, Owner};
+use super::shortage::Holders;
 use crate::config::Settings;
 use crate::metrics::PoolKind;
 use crate::metrics::cells::{Level, PoolCells};
@@ -43,9 +44,10 @@ pub(super) enum Timer {
     Ack(Key),
     HeldCredit(Key),
     Close(Key),
-    LinkSegments(Key),
-    SenderSegments(Key),
-    ReceiverSegments(Key),
+    /// A wait for promised segments has lasted this long.
+    LinkSegments(Key, Duration),
+    SenderSegments(Key, Duration),
+    ReceiverSegments(Key, Duration),
     Laggard(Key),
     RecallIdle(Key),
     Debloat(Key),
@@ -69,6 +71,8 @@ pub(crate) struct Context {
     pub(super) actions: VecDeque<Action>,
     pub(super) sweep_armed: bool,
     pub(super) returned_since_sweep: bool,
+    holders: Holders,
+    process: Process,
 }
 
 impl Context {
@@ -95,12 +99,31 @@ impl Context {
             actions: VecDeque::new(),
             sweep_armed: false,
             returned_since_sweep: false,
+            holders: Holders::default(),
+            process: Process::current(),
         }
     }
 
     #[inline]
     pub(crate) fn check_core(&self, core: u32) -> Result<(), Refused> {
-        (core == self.id).then_some(()).ok_or(Refused::WrongCore)
+        let is_ours = core == self.id && !self.is_inherited();
+        is_ours.then_some(()).ok_or(Refused::WrongCore)
+    }
+
+    /// Whether this is a forked child's copy of the core. It must do nothing: its sockets are the
+    /// parent's, and a thread that the child lacks may have held any lock.
+    #[inline(always)]
+    pub(crate) fn is_inherited(&self) -> bool {
+        !self.process.is_current()
+    }
+
+    #[inline]
+    pub(crate) fn check_process(&self) -> Result<(), Error> {
+        if self.is_inherited() {
+            Err(Error::forked())
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn link_id(&self, key: Key) -> LinkId {
@@ -109,6 +132,7 @@ impl Context {
 
     /// Returns the link's key, if the handle is this core's and the link is alive.
     pub(crate) fn live_link(&self, link: LinkId) -> Result<Key, Error> {
+        self.check_process()?;
         self.check_core(link.core)?;
         let message = "the link is over; its Closed event says why";
         let key = self.links.get(link.key).map(|_| link.key);
@@ -175,7 +199,13 @@ impl Context {
     }
 
     /// Shows a new pool of `owner`'s in the metrics.
-    pub(super) fn register_pool(&self, id: PoolId, kind: PoolKind, owner: Key) -> LocalPool {
+    pub(super) fn register_pool(&mut self, id: PoolId, kind: PoolKind, owner: Key) -> LocalPool {
+        let tag = if kind == PoolKind::Gate {
+            Owner::Gate
+        } else {
+            Owner::Partition
+        };
+        self.pools.set_tag(id, tag(owner.index).encode());
         let cells = Arc::new(PoolCells {
             number: owner.stamp,
             core: self.index,
@@ -189,16 +219,43 @@ impl Context {
         LocalPool::new(&self.pools, id, self.settings.arena_segments, cells)
     }
 
-    /// `what` was promised segments that other pools have not returned.
-    pub(super) fn segments_timeout(&self, what: impl Display) -> Error {
-        Error::new(
-            ErrorKind::InsufficientBuffers,
-            format!(
-                "Timeout triggered when requesting network buffers: {what} did not get its promised segments \
-                 within {:?} (taskmanager.network.memory.buffers-request-timeout), because stalled channels \
-                 or retained records hold them. {REMEDY}",
-                self.settings.request_timeout
-            ),
-        )
+    pub(super) fn holders(&mut self) -> &Holders {
+        (self.holders).update(&self.registry, self.now, self.settings.exclusive)
+    }
+
+    /// Creates a pool that is promised `required` segments and may have `max`.
+    pub(super) fn create_pool(&mut self, required: usize, max: usize) -> Result<PoolId, Error> {
+        self.check_process()?;
+        let created = self.pools.create(required, max);
+        created.map_err(|insufficient| self.holders().refusal(insufficient))
+    }
+
+    /// Raises a pool's promise to `required`.
+    pub(super) fn promise(&mut self, pool: &mut LocalPool, required: usize) -> Result<(), Error> {
+        let promised = pool.promise(&mut self.pools, required);
+        promised.map_err(|insufficient| self.holders().refusal(insufficient))
+    }
+
+    /// Limits a new channel's or link's wait for its promised segments.
+    pub(super) fn await_segments(&mut self, key: Key, timer: fn(Key, Duration) -> Timer) {
+        let waits = [
+            self.settings.stalled_request_timeout,
+            Some(self.settings.request_timeout),
+        ];
+        for wait in waits.into_iter().flatten() {
+            self.set_timer(wait, timer(key, wait));
+        }
+    }
+
+    /// The error for `what`, which has `waited` in vain for its promised segments. There is none
+    /// before the request timeout, unless stalled channels hold them.
+    pub(super) fn segments_timeout(
+        &mut self,
+        what: impl Display,
+        waited: Duration,
+    ) -> Option<Error> {
+        let is_over = waited >= self.settings.request_timeout;
+        let holders = self.holders();
+        (is_over || holders.is_any_stalled).then(|| holders.timeout(what, waited))
     }
 }

@@ -1,6 +1,10 @@
 //! A link's life: made, up and down, closed or failed.
 
+use std::time::Duration;
+
 use super::context::{Action, Timer};
+use super::link::HEAD_SEGMENTS;
+use super::pool::Owner;
 use super::{Carriage, Negotiated, Peer, Protocol};
 use crate::metrics::registry::Cells;
 use crate::store::Key;
@@ -12,14 +16,19 @@ use crate::{Direction, Error, ErrorKind, Event};
 impl Protocol {
     pub(crate) fn add_link(&mut self, peer: Peer, carriage: Carriage) -> Result<Key, Error> {
         let cx = &mut self.cx;
-        let key = cx.links.insert(&mut cx.pools, cx.index, peer, carriage)?;
+        cx.links.check_room()?;
+        // One more may be borrowed, to write a head while the earlier ones are still being sent.
+        let pool = cx.create_pool(HEAD_SEGMENTS, HEAD_SEGMENTS + 1)?;
+        let key = cx.links.insert(pool, cx.index, peer, carriage);
+        cx.pools.set_tag(pool, Owner::Link(key.index).encode());
+        cx.pools.forbid_pinning(pool);
         let cells = cx.links[key].cells.clone();
         cells.write_idle.run(true, cx.now);
         cx.registry.add(key, Cells::Link(cells));
         self.supply_link(key);
         let cx = &mut self.cx;
         if !cx.links[key].has_segments {
-            cx.set_timer(cx.settings.request_timeout, Timer::LinkSegments(key));
+            cx.await_segments(key, Timer::LinkSegments);
         }
         cx.set_timer(cx.settings.heartbeat_interval, Timer::Heartbeat(key));
         Ok(key)
@@ -31,10 +40,14 @@ impl Protocol {
         }
     }
 
-    pub(super) fn on_segments_deadline(&mut self, key: Key) {
-        if let Some(link) = self.cx.links.get(key).filter(|link| !link.has_segments) {
-            let what = format_args!("the link to {}", link.peer);
-            self.fail_link(key, self.cx.segments_timeout(what));
+    pub(super) fn on_segments_deadline(&mut self, key: Key, waited: Duration) {
+        let link = self.cx.links.get(key).filter(|link| !link.has_segments);
+        if let Some(peer) = link.map(|link| link.peer)
+            && let Some(error) = self
+                .cx
+                .segments_timeout(format_args!("the link to {peer}"), waited)
+        {
+            self.fail_link(key, error);
         }
     }
 
@@ -82,6 +95,12 @@ impl Protocol {
                 Some(delay) => {
                     next = delay;
                     cx.links.wake(key);
+                }
+                // A link without its segments cannot read, so the silence is not the peer's.
+                None if !link.has_segments => {
+                    let what = format!("the link to {}", link.peer);
+                    let error = cx.holders().timeout(what, timeout);
+                    return self.fail_link(key, error);
                 }
                 None => cx.actions.push_back(Action::Reset { link: key }),
             }
@@ -158,7 +177,11 @@ impl Protocol {
         let Some(link) = self.cx.links.get(key) else {
             return;
         };
-        let fail_frame = head::fail(&error.to_string(), link.acks.acknowledged(), link.checksums);
+        let fail_frame = head::fail(
+            error.text_for_peer(),
+            link.acks.acknowledged(),
+            link.checksums,
+        );
         let result = link.is_settled().then_some(()).ok_or(error);
         self.end_link(key, result, Some(fail_frame));
     }

@@ -24,13 +24,14 @@ mod link;
 mod pool;
 mod recv;
 mod send;
+mod shortage;
 #[cfg(test)]
 mod testing;
 
 use self::context::Timer;
 pub(crate) use self::context::{Action, Context};
 pub(crate) use self::link::{Carriage, MAX_LOCAL_FRAMES, Negotiated, Peer};
-use self::pool::Tag;
+use self::pool::{Owner, Tag};
 pub(crate) use self::recv::{Reading, Receivers};
 pub(crate) use self::send::{Senders, Target};
 use crate::time::Time;
@@ -147,18 +148,25 @@ impl Protocol {
 
     #[cold]
     fn on_pools_changed(&mut self) {
-        let mut position = 0;
-        while let Some(link) = self.cx.links.table().next_key(&mut position) {
-            self.supply_link(link);
-        }
-        let Protocol { cx, send, recv } = self;
-        for (_, partition) in send.partitions.iter_mut() {
-            partition.supply(cx, &mut send.channels);
-        }
-        let mut position = 0;
-        while let Some(gate) = recv.gates.next_key(&mut position) {
-            recv.supply(cx, gate);
-            recv.recall_if_over_limit(cx, gate);
+        const OWNED: &str = "a pool is destroyed with its owner";
+        while let Some(tag) = self.cx.pools.next_changed() {
+            let Protocol { cx, send, recv } = self;
+            match Owner::decode(tag) {
+                Owner::Link(index) => {
+                    let link = cx.links.table().key_at(index).expect(OWNED);
+                    cx.links.wake(link);
+                    self.supply_link(link);
+                }
+                Owner::Partition(index) => {
+                    let partition = send.partitions.key_at(index).expect(OWNED);
+                    send.partitions[partition].supply(cx, &mut send.channels);
+                }
+                Owner::Gate(index) => {
+                    let gate = recv.gates.key_at(index).expect(OWNED);
+                    recv.supply(cx, gate);
+                    recv.recall_if_over_limit(cx, gate);
+                }
+            }
         }
     }
 
@@ -186,9 +194,13 @@ impl Protocol {
                 cx.links.release_held_credit();
             }
             Timer::Close(link) => self.on_close_deadline(link),
-            Timer::LinkSegments(link) => self.on_segments_deadline(link),
-            Timer::SenderSegments(channel) => self.send.on_segments_deadline(cx, channel),
-            Timer::ReceiverSegments(channel) => self.recv.on_segments_deadline(cx, channel),
+            Timer::LinkSegments(link, waited) => self.on_segments_deadline(link, waited),
+            Timer::SenderSegments(channel, waited) => {
+                self.send.on_segments_deadline(cx, channel, waited)
+            }
+            Timer::ReceiverSegments(channel, waited) => {
+                self.recv.on_segments_deadline(cx, channel, waited)
+            }
             Timer::Laggard(key) => {
                 if let Some(channel) = self.send.channels.get_mut(key) {
                     channel.announce_writable(cx, key);

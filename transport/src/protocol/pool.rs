@@ -1,12 +1,11 @@
-//! A partition's or a gate's pool, and the tags that say whose segment has been freed.
+//! A partition's or a gate's pool, and the tags that say whose segment or pool it is.
 
 use std::sync::Arc;
 
-use ringweir_engine::{Insufficient, PoolId, Pools, Segment};
+use ringweir_engine::{Insufficient, Need, PoolId, Pools, Segment, Shortage};
 
 use crate::metrics::cells::PoolCells;
 use crate::policy::window::STARTING_FLOATING;
-use crate::{Error, ErrorKind};
 
 /// Who took a segment, by index in its table.
 #[derive(Clone, Copy)]
@@ -37,15 +36,30 @@ impl Tag {
     }
 }
 
-pub(super) const REMEDY: &str = "Raise taskmanager.memory.network.min (and .max), or use fewer channels; \
-                      `ringweir plan` shows the sum";
+/// Whose pool it is, by index in its table.
+#[derive(Clone, Copy)]
+pub(super) enum Owner {
+    Link(u32),
+    Partition(u32),
+    Gate(u32),
+}
 
-/// Not a `From`, which would put the engine's type in the public API.
-pub(super) fn shortage(insufficient: Insufficient) -> Error {
-    Error::new(
-        ErrorKind::InsufficientBuffers,
-        format!("{insufficient}. {REMEDY}"),
-    )
+impl Owner {
+    pub(super) fn encode(self) -> u32 {
+        match self {
+            Owner::Link(index) => index << 2,
+            Owner::Partition(index) => index << 2 | 1,
+            Owner::Gate(index) => index << 2 | 2,
+        }
+    }
+
+    pub(super) fn decode(tag: u32) -> Owner {
+        match tag & 3 {
+            0 => Owner::Link(tag >> 2),
+            1 => Owner::Partition(tag >> 2),
+            _ => Owner::Gate(tag >> 2),
+        }
+    }
 }
 
 /// A pool whose maximum follows demand.
@@ -80,10 +94,12 @@ impl LocalPool {
         }
     }
 
-    pub(super) fn promise(&mut self, pools: &mut Pools, required: usize) -> Result<(), Error> {
-        pools
-            .resize(self.id, required, required + self.allowance)
-            .map_err(shortage)?;
+    pub(super) fn promise(
+        &mut self,
+        pools: &mut Pools,
+        required: usize,
+    ) -> Result<(), Insufficient> {
+        pools.resize(self.id, required, required + self.allowance)?;
         self.required = required;
         self.publish(pools);
         Ok(())
@@ -94,31 +110,38 @@ impl LocalPool {
             .expect("shrinking never fails");
     }
 
-    /// Sets aside a segment that is needed. A pool that is at its share of a crowded arena raises
-    /// its allowance to the ceiling, so that it gets as large a share as those that asked first.
-    pub(super) fn reserve(&mut self, pools: &mut Pools) -> bool {
-        self.reserve_if_spare(pools) || {
-            let at_size = self.taken(pools) >= pools.counts(self.id).size;
-            self.hit_limit |= at_size;
-            at_size && self.allow(pools, self.ceiling) && self.reserve_if_spare(pools)
+    /// Sets aside a segment that is needed. A pool that has earned one, and is at its share of a
+    /// crowded arena, raises its allowance to the ceiling, so that it gets as large a share as those
+    /// that asked first. Speculation never does, or stalled pools would outweigh those that flow.
+    pub(super) fn reserve(&mut self, pools: &mut Pools, need: Need) -> bool {
+        match self.try_reserve(pools, need) {
+            Err(Shortage::Size) if need == Need::Earned => {
+                self.hit_limit = true;
+                self.allow(pools, self.ceiling) && self.reserve_if_spare(pools, need)
+            }
+            result => result.is_ok(),
         }
     }
 
-    /// Sets one segment aside, raising the pool's maximum if that is what stands in the way.
-    pub(super) fn reserve_if_spare(&mut self, pools: &mut Pools) -> bool {
-        if !pools.reserve(self.id) {
-            let taken = self.taken(pools);
-            if taken < self.required + self.allowance {
-                return false;
+    /// Sets one segment aside, if the pool's present share has room for it.
+    pub(super) fn reserve_if_spare(&mut self, pools: &mut Pools, need: Need) -> bool {
+        self.try_reserve(pools, need).is_ok()
+    }
+
+    /// Doubles the pool's allowance if that is what stands in the way.
+    fn try_reserve(&mut self, pools: &mut Pools, need: Need) -> Result<(), Shortage> {
+        if let Err(shortage) = pools.reserve_for(self.id, need) {
+            let borrowed = self.taken(pools).saturating_sub(self.required);
+            let doubled = (2 * borrowed).max(STARTING_FLOATING as usize);
+            let is_at_max = shortage == Shortage::Size && borrowed >= self.allowance;
+            if !(is_at_max && self.allow(pools, doubled)) {
+                return Err(shortage);
             }
-            let doubled = (2 * (taken - self.required)).max(STARTING_FLOATING as usize);
-            if !self.allow(pools, doubled) || !pools.reserve(self.id) {
-                return false;
-            }
+            pools.reserve_for(self.id, need)?;
         }
         self.peak = self.peak.max(self.taken(pools));
         self.publish(pools);
-        true
+        Ok(())
     }
 
     /// Raises the allowance. Returns false if it is that high already.
@@ -150,6 +173,8 @@ impl LocalPool {
             self.allowance = 2 * borrowed;
             self.lower_promise(pools, self.required);
         }
+        // Its size changes with other pools, which does not otherwise reach the metrics.
+        self.publish(pools);
         4 * self.peak.saturating_sub(self.required) < self.allowance
     }
 

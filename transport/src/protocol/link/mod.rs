@@ -37,7 +37,7 @@ use self::quota::PeerQuota;
 pub(super) use self::replay_log::Logged;
 use self::replay_log::ReplayLog;
 use self::scheduler::{PendingGrants, Scheduler};
-use super::pool::{Tag, shortage};
+use super::pool::Tag;
 use crate::config::Settings;
 use crate::metrics::cells::LinkCells;
 use crate::metrics::counters::CoreCells;
@@ -49,7 +49,7 @@ use crate::wire::head::MIN_HEAD_LIMIT;
 use crate::{CoreIndex, Direction, Error, Plan};
 
 /// One segment for the heads that a link sends, and one for those it receives.
-const HEAD_SEGMENTS: usize = Plan::HEAD_SEGMENTS_PER_LINK as usize;
+pub(super) const HEAD_SEGMENTS: usize = Plan::HEAD_SEGMENTS_PER_LINK as usize;
 const MANY_CONTROL_FRAMES: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
@@ -278,22 +278,24 @@ impl Links {
             .is_some_and(|link| link.decoder.made_progress())
     }
 
-    pub(super) fn insert(
-        &mut self,
-        pools: &mut Pools,
-        core: CoreIndex,
-        peer: Peer,
-        carriage: Carriage,
-    ) -> Result<Key, Error> {
+    /// Fails if the core has as many links as it may.
+    pub(super) fn check_room(&self) -> Result<(), Error> {
         let limit = self.settings.limits.links;
         if self.table.len() >= limit {
             let what = format_args!("this would be link {} of this core", limit + 1);
             return Err(Error::limit(what, limit, "links"));
         }
-        // One more may be borrowed, to write a head while a zero-copy send holds the earlier ones.
-        let pool = pools.create(HEAD_SEGMENTS, HEAD_SEGMENTS + 1);
-        let pool = pool.map_err(shortage)?;
-        Ok(self.table.insert_with(|key| Link {
+        Ok(())
+    }
+
+    pub(super) fn insert(
+        &mut self,
+        pool: PoolId,
+        core: CoreIndex,
+        peer: Peer,
+        carriage: Carriage,
+    ) -> Key {
+        self.table.insert_with(|key| Link {
             peer,
             carriage,
             up: false,
@@ -324,7 +326,7 @@ impl Links {
                 },
                 ..LinkCells::default()
             }),
-        }))
+        })
     }
 
     pub(super) fn remove(&mut self, key: Key) -> Option<Link> {

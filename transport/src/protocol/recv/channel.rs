@@ -1,5 +1,7 @@
 //! The receiving end of a channel: its window, and when the sender hears of new credit.
 
+use ringweir_engine::Need;
+
 use super::credit::RecvCredit;
 use super::gate::Gate;
 use super::plan::{Demand, plan_grant};
@@ -113,6 +115,17 @@ impl RecvChannel {
         }
     }
 
+    /// A segment is earned only within the window that the consumer's rate has earned. With both
+    /// limits fixed no rate is measured, and the limits stand in for it.
+    fn need(&self, settings: &Settings) -> Need {
+        let is_fixed = settings.floating.is_some() && settings.max_per_channel.is_some();
+        if is_fixed || self.credit.held() < self.window.earned() {
+            Need::Earned
+        } else {
+            Need::Speculative
+        }
+    }
+
     /// Segments held beyond the exclusive ones. A channel that has ended has no exclusive ones.
     pub(super) fn floating(&self, settings: &Settings) -> u32 {
         let exclusive = if self.end.is_open() {
@@ -149,7 +162,8 @@ impl RecvChannel {
     /// Reserves a new channel's exclusive segments. Returns whether it has them all.
     pub(super) fn reserve_exclusive(&mut self, cx: &mut Context, gate: &mut Gate) -> bool {
         let exclusive = cx.settings.exclusive;
-        while self.credit.reserved() < exclusive && gate.pool.reserve(&mut cx.pools) {
+        while self.credit.reserved() < exclusive && gate.pool.reserve(&mut cx.pools, Need::Promised)
+        {
             self.credit.reserve();
         }
         self.credit.reserved() == exclusive && (exclusive > 0 || cx.pools.is_ready(gate.pool.id))
@@ -182,11 +196,12 @@ impl RecvChannel {
         while let Some(plan) = plan_grant(demand) {
             let is_allowed = gate.awaiting_segments.is_empty()
                 && (!plan.contested || (may_compete && demand.floating_left > 0));
+            let need = self.need(settings);
             let counter = match plan.needed {
-                true if is_allowed && gate.pool.reserve(&mut cx.pools) => {
+                true if is_allowed && gate.pool.reserve(&mut cx.pools, need) => {
                     &cx.counters.floating_credits
                 }
-                false if is_allowed && gate.pool.reserve_if_spare(&mut cx.pools) => {
+                false if is_allowed && gate.pool.reserve_if_spare(&mut cx.pools, need) => {
                     &cx.counters.bonus_credits
                 }
                 needed => {

@@ -1,5 +1,7 @@
 //! The ends of receiving channels and of gates, clean or broken.
 
+use std::time::Duration;
+
 use super::{Receivers, gate};
 use crate::protocol::arrival::Arrival;
 use crate::protocol::context::Context;
@@ -74,9 +76,11 @@ impl Receivers {
         self.release_unbacked(cx, key, u32::MAX);
     }
 
-    pub(crate) fn on_segments_deadline(&mut self, cx: &mut Context, key: Key) {
-        if let Some(channel) = self.channels.get(key).filter(|it| it.end.is_undeclared()) {
-            let error = cx.segments_timeout(format_args!("channel {:?}", channel.end.name()));
+    pub(crate) fn on_segments_deadline(&mut self, cx: &mut Context, key: Key, waited: Duration) {
+        if let Some(channel) = self.channels.get(key).filter(|it| it.end.is_undeclared())
+            && let Some(error) =
+                cx.segments_timeout(format_args!("channel {:?}", channel.end.name()), waited)
+        {
             self.end(cx, key, Ending::NoSegments, Err(error));
         }
     }

@@ -10,7 +10,7 @@ use crate::metrics::PoolKind;
 use crate::metrics::registry::Cells;
 use crate::policy::debloat::Debloater;
 use crate::protocol::context::{Context, Timer};
-use crate::protocol::pool::{LocalPool, shortage};
+use crate::protocol::pool::LocalPool;
 use crate::store::Key;
 use crate::time::{Time, nanos};
 use crate::{Direction, Error, Event, GateId, LinkId};
@@ -100,7 +100,7 @@ impl Receivers {
     ) -> Result<(Key, Vec<Key>), Error> {
         cx.check_names(Direction::In, &channels)?;
         let (required, busy) = (promise(cx, channels.len()), channels.len().min(128));
-        let pool = cx.pools.create(required, required).map_err(shortage)?;
+        let pool = cx.create_pool(required, required)?;
         let debloating = cx.settings.debloat.as_ref().map(|settings| {
             Box::new(Debloating {
                 debloater: Debloater::new(settings, cx.settings.segment_bytes),
@@ -141,7 +141,7 @@ impl Receivers {
     ) -> Result<Key, Error> {
         cx.check_names(Direction::In, &[(link, name.clone())])?;
         let required = promise(cx, self.gates[key].members.len() + 1);
-        self.gates[key].pool.promise(&mut cx.pools, required)?;
+        cx.promise(&mut self.gates[key].pool, required)?;
         Ok(self.add_channel(cx, key, link.key, name))
     }
 
@@ -158,7 +158,7 @@ impl Receivers {
             self.declare(cx, key);
         } else {
             gate.awaiting_segments.push_back(key);
-            cx.set_timer(cx.settings.request_timeout, Timer::ReceiverSegments(key));
+            cx.await_segments(key, Timer::ReceiverSegments);
             self.recall_all(cx, owner);
         }
         key

@@ -98,7 +98,7 @@ impl Senders {
         }
         self.admit_broadcast(cx, key, 1)?;
         let partition = &mut self.partitions[key];
-        if let Some(segment) = partition.take_for_broadcast(cx, key) {
+        if let Some(segment) = partition.take_for_broadcast(cx, &self.channels, key) {
             return Ok(segment);
         }
         // The segments are in the queues, and the longest of those keeps the oldest.

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use ringweir_engine::Need;
+
 use super::credit::SendCredit;
 use super::partition::WriterQuota;
 use super::queue::{MAX_ENTRIES, SendQueue};
+use crate::policy::window::STARTING_WINDOW;
 use crate::protocol::context::{Context, Timer};
 use crate::protocol::link::ChannelEnd;
 use crate::store::Key;
@@ -104,6 +107,18 @@ impl SendChannel {
     pub(super) fn has_room(&self, cx: &Context, segments: u32) -> bool {
         let limit = self.credit.queue_limit(cx.settings.max_per_channel);
         self.queue.len < MAX_ENTRIES && self.backlog() + segments <= limit
+    }
+
+    /// Why it wants another segment, beside `unused` empty ones. One that has credit is sure to
+    /// leave, and so is earned. So is the one after, by which the receiver learns of a backlog, and
+    /// any in a window that has grown.
+    pub(super) fn need(&self, cx: &Context, unused: u32) -> Need {
+        let has_grown = self.credit.queue_limit(cx.settings.max_per_channel) > STARTING_WINDOW;
+        if has_grown || self.backlog() + unused <= self.credit.available() {
+            Need::Earned
+        } else {
+            Need::Speculative
+        }
     }
 
     pub(super) fn refuse_full(&mut self, cx: &mut Context) -> Refused {

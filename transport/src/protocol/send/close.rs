@@ -1,5 +1,7 @@
 //! The ends of sending channels and of partitions, clean or broken.
 
+use std::time::Duration;
+
 use super::Senders;
 use super::open::Open;
 use super::queue::Entry;
@@ -54,10 +56,12 @@ impl Senders {
         }
     }
 
-    pub(crate) fn on_segments_deadline(&mut self, cx: &mut Context, key: Key) {
+    pub(crate) fn on_segments_deadline(&mut self, cx: &mut Context, key: Key, waited: Duration) {
         let channel = self.channels.get(key);
-        if let Some(channel) = channel.filter(|it| it.writable && !it.quota.has_segment()) {
-            let error = cx.segments_timeout(format_args!("channel {:?}", channel.end.name()));
+        if let Some(channel) = channel.filter(|it| it.writable && !it.quota.has_segment())
+            && let Some(error) =
+                cx.segments_timeout(format_args!("channel {:?}", channel.end.name()), waited)
+        {
             self.end(cx, key, Ending::NoSegments, Err(error));
         }
     }

@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringweir_engine::{Pools, Segment};
+use ringweir_engine::{Need, Pools, Segment};
 
 use super::open::Open;
 use super::{SendChannel, Senders};
 use crate::metrics::PoolKind;
 use crate::metrics::registry::Cells;
 use crate::protocol::context::{Context, Timer};
-use crate::protocol::pool::{LocalPool, Tag, shortage};
+use crate::protocol::pool::{LocalPool, Tag};
 use crate::store::{Key, Table};
 use crate::wire::frame::Grant;
 use crate::{Direction, Error, LinkId, Refused};
@@ -32,11 +32,11 @@ impl WriterQuota {
         &mut self,
         pool: &mut LocalPool,
         pools: &mut Pools,
-        may_borrow: bool,
+        borrowing: Option<Need>,
         tag: Tag,
     ) -> Option<Segment> {
         let found = std::mem::take(&mut self.reserved)
-            || (self.in_use > 0 && may_borrow && pool.reserve(pools));
+            || (self.in_use > 0 && borrowing.is_some_and(|need| pool.reserve(pools, need)));
         self.in_use += u32::from(found);
         found.then(|| pool.take(pools, tag))
     }
@@ -87,15 +87,47 @@ impl Partition {
         channel: &mut SendChannel,
         key: Key,
     ) -> Result<Segment, Refused> {
-        let (may_borrow, tag) = (self.awaiting_segments.is_empty(), Tag::Out(key.index));
-        let segment = (channel.quota).take(&mut self.pool, &mut cx.pools, may_borrow, tag);
+        self.take_ahead_for(cx, channel, key, 0)
+    }
+
+    /// Takes a segment for a writer that has `unused` empty ones already.
+    pub(super) fn take_ahead_for(
+        &mut self,
+        cx: &mut Context,
+        channel: &mut SendChannel,
+        key: Key,
+        unused: u32,
+    ) -> Result<Segment, Refused> {
+        let (borrowing, tag) = (
+            self.borrowing(channel.need(cx, unused)),
+            Tag::Out(key.index),
+        );
+        let segment = (channel.quota).take(&mut self.pool, &mut cx.pools, borrowing, tag);
         channel.end.cells.buffers_in_use.set(channel.quota.in_use);
         segment.ok_or_else(|| self.refuse_for_segment(cx, channel, key))
     }
 
-    pub(super) fn take_for_broadcast(&mut self, cx: &mut Context, key: Key) -> Option<Segment> {
-        let (may_borrow, tag) = (self.awaiting_segments.is_empty(), Tag::Broadcast(key.index));
-        (self.quota).take(&mut self.pool, &mut cx.pools, may_borrow, tag)
+    pub(super) fn take_for_broadcast(
+        &mut self,
+        cx: &mut Context,
+        channels: &Table<SendChannel>,
+        key: Key,
+    ) -> Option<Segment> {
+        // The segment stays until its last channel has sent it.
+        let mut needs = self
+            .members
+            .iter()
+            .map(|member| channels[*member].need(cx, 0));
+        let need = needs
+            .find(|need| *need != Need::Earned)
+            .unwrap_or(Need::Earned);
+        let (borrowing, tag) = (self.borrowing(need), Tag::Broadcast(key.index));
+        (self.quota).take(&mut self.pool, &mut cx.pools, borrowing, tag)
+    }
+
+    /// Nobody borrows while a channel waits for its promised segment.
+    fn borrowing(&self, need: Need) -> Option<Need> {
+        self.awaiting_segments.is_empty().then_some(need)
     }
 
     pub(super) fn refuse_for_segment(
@@ -115,7 +147,7 @@ impl Partition {
     pub(crate) fn supply(&mut self, cx: &mut Context, channels: &mut Table<SendChannel>) {
         while let Some(&next) = self.awaiting_segments.front() {
             if let Some(channel) = channels.get_mut(next).filter(|channel| channel.writable) {
-                if !self.pool.reserve(&mut cx.pools) {
+                if !self.pool.reserve(&mut cx.pools, Need::Promised) {
                     break;
                 }
                 channel.quota.reserved = true;
@@ -123,7 +155,7 @@ impl Partition {
             self.awaiting_segments.pop_front();
         }
         if !self.dropped && self.awaiting_segments.is_empty() && !self.quota.has_segment() {
-            self.quota.reserved = self.pool.reserve(&mut cx.pools);
+            self.quota.reserved = self.pool.reserve(&mut cx.pools, Need::Promised);
         }
         self.pool.publish(&cx.pools);
         while let Some(key) = self.waiters.pop() {
@@ -144,7 +176,7 @@ impl Senders {
     ) -> Result<(Key, Vec<Key>), Error> {
         cx.check_names(Direction::Out, &channels)?;
         let count = channels.len();
-        let pool = cx.pools.create(count + 1, count + 1).map_err(shortage)?;
+        let pool = cx.create_pool(count + 1, count + 1)?;
         let key = self.partitions.insert_with(|key| Partition {
             open: Open::default(),
             quota: WriterQuota::default(),
@@ -179,7 +211,7 @@ impl Senders {
         self.flush_broadcast(cx, key);
         let partition = &mut self.partitions[key];
         let required = partition.required() + 1;
-        partition.pool.promise(&mut cx.pools, required)?;
+        cx.promise(&mut partition.pool, required)?;
         Ok(self.add_channel(cx, key, link.key, name))
     }
 
@@ -192,11 +224,11 @@ impl Senders {
         partition.members.push(key);
         partition.promised += 1;
         partition.ends += 1;
-        channel.quota.reserved =
-            partition.awaiting_segments.is_empty() && partition.pool.reserve(&mut cx.pools);
+        channel.quota.reserved = partition.awaiting_segments.is_empty()
+            && partition.pool.reserve(&mut cx.pools, Need::Promised);
         if !channel.quota.reserved {
             partition.awaiting_segments.push_back(key);
-            cx.set_timer(cx.settings.request_timeout, Timer::SenderSegments(key));
+            cx.await_segments(key, Timer::SenderSegments);
         }
         (cx.registry).add(key, Cells::Channel(channel.end.cells.clone()));
         if let Some(theirs) = cx.links.declare(&mut channel.end, key, Grant::default()) {

@@ -149,8 +149,11 @@ impl Senders {
         if !channel.has_room(cx, unused + 1) {
             return Err(channel.refuse_full(cx));
         }
-        let seal_bytes = channel.seal_bytes();
-        Ok((self.take_segment(cx, key)?, seal_bytes))
+        self.admit(cx, key, 1)?;
+        let channel = &mut self.channels[key];
+        let segment =
+            self.partitions[channel.partition].take_ahead_for(cx, channel, key, unused)?;
+        Ok((segment, channel.seal_bytes()))
     }
 
     /// Queues records from a handle's segment. `first` says that they are the first from it.

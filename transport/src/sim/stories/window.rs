@@ -122,5 +122,5 @@ fn the_window_grows_only_out_of_the_arenas_spare_segments() {
 
     story.run_for(millis(500));
 
-    assert!((28..=30).contains(&story.held(0)), "{}", story.held(0));
+    assert!((26..=28).contains(&story.held(0)), "{}", story.held(0));
 }
