@@ -92,7 +92,9 @@ impl Appender {
         fill: impl FnOnce(&mut Slot<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut bytes = 0;
-        let mut slot = self.segment.slot(len, true, &mut self.records, &mut bytes);
+        let mut slot = self
+            .segment
+            .slot(len, Some(0), &mut self.records, &mut bytes);
         fill(&mut slot)?;
         slot.commit();
         let progress = u64::from(self.records) << 32 | self.segment.len() as u64;

@@ -15,7 +15,9 @@ pub struct Segment {
     /// No other view overlaps the `capacity` bytes from here. Without a reference there are none.
     start: NonNull<u8>,
     filled: usize,
-    capacity: usize,
+    capacity: u32,
+    /// The bytes after those that `limit` has set aside. They too are this view's alone.
+    hidden: u32,
     reference: Option<Reference>,
 }
 
@@ -31,7 +33,8 @@ impl Segment {
         Segment {
             start: bytes.cast(),
             filled: 0,
-            capacity: bytes.len(),
+            capacity: u32::try_from(bytes.len()).expect("a segment is under 4 GiB"),
+            hidden: 0,
             reference: Some(first),
         }
     }
@@ -65,7 +68,7 @@ impl Segment {
     /// How many more bytes fit.
     #[inline]
     pub fn spare_len(&self) -> usize {
-        self.capacity - self.filled
+        self.capacity as usize - self.filled
     }
 
     /// The bytes after the filled ones. They hold whatever was last written there.
@@ -115,10 +118,42 @@ impl Segment {
         prefetch_for_write(self.start.as_ptr().wrapping_add(offset));
     }
 
-    /// Gives up all but `spare` spare bytes, if there are more.
+    /// Hides all but `spare` spare bytes, if there are more.
     #[inline]
     pub fn limit(&mut self, spare: usize) {
-        self.capacity = self.filled + spare.min(self.spare_len());
+        let excess = self.spare_len().saturating_sub(spare) as u32;
+        self.capacity -= excess;
+        self.hidden += excess;
+    }
+
+    /// Makes the bytes that [`limit`](Self::limit) has hidden spare again.
+    #[inline]
+    pub fn unlimit(&mut self) {
+        self.capacity += std::mem::take(&mut self.hidden);
+    }
+
+    /// Gives up the first `n` filled bytes.
+    ///
+    /// # Panics
+    /// If fewer are filled.
+    #[inline]
+    pub fn discard(&mut self, n: usize) {
+        let rest = self.filled.checked_sub(n).expect("fewer bytes are filled");
+        self.filled = n;
+        self.give_up_filled();
+        self.filled = rest;
+    }
+
+    /// Freezes the first `n` filled bytes, and goes on with the rest.
+    ///
+    /// # Panics
+    /// If fewer are filled.
+    #[inline]
+    pub fn split_to(&mut self, n: usize) -> Slice {
+        let start = self.start;
+        self.discard(n);
+        // SAFETY: the range was this view's alone, and it has given it up.
+        unsafe { Slice::new(start, n, self.reference.clone()) }
     }
 
     /// Gives up the first `n` spare bytes.
@@ -149,7 +184,8 @@ impl Segment {
         Segment {
             start,
             filled: 0,
-            capacity: n,
+            capacity: n as u32,
+            hidden: 0,
             reference: self.reference.clone(),
         }
     }
@@ -157,10 +193,7 @@ impl Segment {
     /// Freezes the filled bytes, and goes on with the spare ones.
     #[inline]
     pub fn split_filled(&mut self) -> Slice {
-        let (start, len) = (self.start, self.filled);
-        self.give_up_filled();
-        // SAFETY: the range was this view's alone, and it has given it up.
-        unsafe { Slice::new(start, len, self.reference.clone()) }
+        self.split_to(self.filled)
     }
 
     /// Freezes the filled bytes, and gives up the spare ones.
@@ -202,7 +235,7 @@ impl Segment {
     fn give_up_filled(&mut self) {
         // SAFETY: `filled` is within the range, or at its end.
         self.start = unsafe { self.start.add(self.filled) };
-        self.capacity -= self.filled;
+        self.capacity -= self.filled as u32;
         self.filled = 0;
     }
 }
@@ -236,6 +269,7 @@ impl Default for Segment {
             start: NonNull::dangling(),
             filled: 0,
             capacity: 0,
+            hidden: 0,
             reference: None,
         }
     }

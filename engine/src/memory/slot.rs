@@ -30,11 +30,13 @@ pub struct Slot<'a> {
     start: usize,
     next: usize,
     end: usize,
+    /// The bits of the prefix above the length.
+    tag: u32,
 }
 
 impl Segment {
-    /// Makes a slot of `len` spare bytes, behind a little-endian `u32` length if `prefixed`.
-    /// Its commit counts towards `records` and `bytes`.
+    /// Makes a slot of `len` spare bytes, behind a little-endian `u32` if there is a `tag`: that
+    /// and the length, joined by bitwise or. Its commit counts towards `records` and `bytes`.
     ///
     /// # Panics
     /// If fewer bytes are spare.
@@ -42,11 +44,11 @@ impl Segment {
     pub fn slot<'a>(
         &'a mut self,
         len: usize,
-        prefixed: bool,
+        tag: Option<u32>,
         records: &'a mut u32,
         bytes: &'a mut u64,
     ) -> Slot<'a> {
-        let start = if prefixed { LENGTH_BYTES } else { 0 };
+        let start = if tag.is_some() { LENGTH_BYTES } else { 0 };
         let end = len
             .checked_add(start)
             .filter(|end| *end <= self.spare_len())
@@ -58,6 +60,7 @@ impl Segment {
             start,
             next: start,
             end,
+            tag: tag.unwrap_or(0),
         }
     }
 }
@@ -103,7 +106,7 @@ impl Slot<'_> {
     /// Queues what was written as one record.
     #[inline]
     pub fn commit(self) {
-        let length = (self.written() as u32).to_le_bytes();
+        let length = (self.tag | self.written() as u32).to_le_bytes();
         // SAFETY: `next <= end <= spare_len`, and the borrow has kept the segment as it was. A
         // `start` above 0 is `LENGTH_BYTES`, so that many are spare; an array needs no alignment.
         unsafe {

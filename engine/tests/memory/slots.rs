@@ -81,14 +81,14 @@ fn every_small_slot_fits_or_panics_and_commits_only_what_was_written() {
 #[test]
 fn the_ways_to_write_follow_one_another_and_so_do_records() {
     let mut fenced = Fenced::new(2 * PREFIX + 7);
-    let mut slot = fenced.slot(9, true);
+    let mut slot = fenced.slot(9, Some(0));
     slot.write_all(b"a").unwrap();
     slot.put_slice(b"b");
     slot.raw_spare()[0] = b'c';
     slot.advance(1);
     slot.put_bytes(b'd', 2);
     slot.commit();
-    let mut slot = fenced.slot(2, true);
+    let mut slot = fenced.slot(2, Some(0));
     slot.put_u16(0x0102);
     slot.commit();
 
@@ -105,7 +105,7 @@ fn a_slot_is_unchanged_by_a_write_past_its_end() {
     ];
     for overrun in overruns {
         let mut fenced = Fenced::new(PREFIX + 3);
-        let mut slot = fenced.slot(3, true);
+        let mut slot = fenced.slot(3, Some(0));
         slot.put_u8(b'a');
         assert!(panics(|| overrun(&mut slot)));
         slot.commit();
@@ -116,10 +116,10 @@ fn a_slot_is_unchanged_by_a_write_past_its_end() {
 #[test]
 fn a_slot_that_is_not_committed_leaves_no_record() {
     let mut fenced = Fenced::new(PREFIX + 4);
-    fenced.slot(4, true).put_slice(b"lost");
+    fenced.slot(4, Some(0)).put_slice(b"lost");
     fenced.assert_holds(0, b"");
 
-    let mut slot = fenced.slot(4, true);
+    let mut slot = fenced.slot(4, Some(0));
     slot.put_slice(b"ok");
     slot.commit();
     fenced.assert_holds(1, b"\x02\0\0\0ok");
@@ -129,7 +129,7 @@ fn a_slot_that_is_not_committed_leaves_no_record() {
 fn a_segment_with_no_memory_has_only_an_empty_slot() {
     let mut fenced = Fenced::new(0);
     fenced.segment = Segment::default();
-    assert!(panics(|| drop(fenced.slot(0, true))));
-    fenced.slot(0, false).commit();
+    assert!(panics(|| drop(fenced.slot(0, Some(0)))));
+    fenced.slot(0, None).commit();
     fenced.assert_holds(1, b"");
 }

@@ -21,7 +21,7 @@ const CARRIAGE: Carriage = Carriage {
 };
 const CAPACITY: usize = 4 * MAX_LOCAL_FRAMES;
 
-/// A batch's payloads go first, so that a head is whole as soon as it is seen.
+/// A batch's first slice, a head or a run, goes last, so that a batch is whole once that is seen.
 enum Part {
     Payload(Slice),
     Head(Slice),
@@ -100,7 +100,7 @@ impl PipeEnd {
         for part in std::iter::from_fn(|| self.incoming.parts.pop()).take(waiting) {
             match part {
                 Part::Payload(payload) => self.payloads.push_back(payload),
-                Part::Head(head) => protocol.on_local_batch(link, &head, &mut self.payloads)?,
+                Part::Head(head) => protocol.on_local_batch(link, head, &mut self.payloads)?,
             }
         }
         if waiting > 0 && self.incoming.writer_blocked.swap(false, Ordering::AcqRel) {
@@ -110,7 +110,7 @@ impl PipeEnd {
             return Ok(());
         };
         if let Some(fail_frame) = fail_frame {
-            protocol.on_local_batch(link, fail_frame, &mut self.payloads)?;
+            protocol.on_local_head(link, fail_frame, &mut self.payloads)?;
         }
         Err(Error::new(
             ErrorKind::LinkLost,
@@ -181,6 +181,7 @@ impl LocalLinks {
             peer_position: 0,
             peer_head_bytes: protocol.cx.links.head_limit(),
             checksums: false,
+            runs: protocol.cx.settings.inline_bytes > 0,
         };
         protocol
             .link_up(link, negotiated, false)
@@ -211,7 +212,9 @@ impl Carrier for LocalLinks {
                 break;
             }
             pipe.post_batch();
-            env.protocol.on_batch_sent(link);
+            if !env.protocol.on_batch_sent(link) {
+                break;
+            }
         }
         true
     }

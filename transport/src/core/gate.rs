@@ -2,6 +2,7 @@
 //! to the protocol only for the next piece.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 use std::{fmt, mem};
 
 use ringweir_engine::Slice;
@@ -9,8 +10,8 @@ use ringweir_engine::Slice;
 use super::{Chunk, Core, DropList, Dropped, Record, named};
 use crate::protocol::{Context, Protocol, Reading, Receivers};
 use crate::store::Key;
-use crate::wire::RECORD_PREFIX;
 use crate::wire::frame::Form;
+use crate::wire::record_at;
 use crate::{ChannelEvent, Error, GateId, InChannel, LinkId};
 
 /// What a [`Gate`] gives. `index` is a channel's number in its gate: 0 for the first that joined.
@@ -52,14 +53,6 @@ pub enum Item<'a> {
     BarrierCancelled(u64),
 }
 
-/// Where the record lies whose length prefix is at `offset`, if all of it is there.
-#[inline(always)]
-pub(crate) fn record_at(packed: &[u8], offset: usize) -> Option<Range<usize>> {
-    let (length, rest) = packed.get(offset..)?.split_first_chunk::<RECORD_PREFIX>()?;
-    let (start, len) = (offset + RECORD_PREFIX, u32::from_le_bytes(*length) as usize);
-    (len <= rest.len()).then(|| start..start + len)
-}
-
 /// The piece of a segment that is being read.
 pub(super) struct Cursor {
     pub(super) bytes: Slice,
@@ -68,9 +61,14 @@ pub(super) struct Cursor {
     records: u32,
     pub(super) channel: InChannel,
     pub(super) index: u32,
-    /// The protocol's `read_stamp` when the piece was taken.
+    /// The protocol's `read_stamp` when the piece was taken, or 0 if it is no piece of one channel.
     stamp: u64,
+    /// The stamp of the protocol's current span, if that is what is being read.
+    pub(super) span_stamp: AtomicU64,
 }
+
+/// In place of a span's stamp: the last record was retained. No stamp has an upper half of 0.
+pub(super) const RETAINED: u64 = 1;
 
 impl Cursor {
     #[inline(always)]
@@ -89,8 +87,24 @@ impl Cursor {
         }
     }
 
+    #[inline(always)]
+    fn next_in_span(&mut self, recv: &mut Receivers) -> Option<Range<usize>> {
+        let record;
+        (record, self.channel.key, self.index) = recv.runs.next_record(&self.bytes)?;
+        Some(record)
+    }
+
     /// Lets go of what was read, and hands the protocol what was not.
+    #[inline]
     fn put_back(&mut self, protocol: &mut Protocol) {
+        if mem::take(self.span_stamp.get_mut()) == RETAINED {
+            (protocol.recv).copy_from_now_on(&mut protocol.cx, self.channel.key);
+        }
+        // The protocol keeps the place in a span itself.
+        if mem::take(&mut self.stamp) == 0 {
+            self.bytes = Slice::default();
+            return;
+        }
         let (mut rest, read) = (mem::take(&mut self.bytes), mem::take(&mut self.offset));
         if self.records > 0 || !rest.is_empty() {
             rest.advance(read);
@@ -142,6 +156,7 @@ impl Core {
                 channel,
                 index: 0,
                 stamp: 0,
+                span_stamp: AtomicU64::new(0),
             },
             id: GateId { key, core },
             channels: channels
@@ -179,9 +194,15 @@ impl Gate {
     /// If `core` is not the gate's.
     #[inline(always)]
     pub fn read(&mut self, core: &mut Core) -> Result<Option<Item<'_>>, Error> {
-        if self.cursor.stamp == core.protocol().recv.read_stamp
-            && let Some(range) = self.cursor.next_record()
-        {
+        let (cursor, recv) = (&mut self.cursor, &mut core.protocol.recv);
+        let range = if *cursor.span_stamp.get_mut() == recv.runs.current.stamp {
+            cursor.next_in_span(recv)
+        } else if cursor.stamp == recv.read_stamp {
+            cursor.next_record()
+        } else {
+            None
+        };
+        if let Some(range) = range {
             return Ok(Some(Item::Record(self.cursor.record(range))));
         }
         self.read_next_piece(core.protocol())
@@ -202,6 +223,12 @@ impl Gate {
                 return Ok(None);
             };
             return Ok(Some(match reading {
+                Reading::Span(span) => {
+                    cursor.bytes = span;
+                    *cursor.span_stamp.get_mut() = protocol.recv.runs.current.stamp;
+                    let range = cursor.next_in_span(&mut protocol.recv);
+                    Item::Record(cursor.record(range.expect("a span has a record")))
+                }
                 Reading::Data {
                     channel,
                     index,
@@ -368,7 +395,7 @@ impl Gate {
                 "the channel is not in this gate: it has ended, or belongs to another",
             ));
         }
-        if self.cursor.channel == channel {
+        if self.cursor.channel == channel || self.cursor.stamp == 0 {
             self.cursor.put_back(protocol);
         }
         Ok((&mut protocol.recv, &mut protocol.cx))

@@ -19,7 +19,6 @@ use std::time::Duration;
 use ringweir_engine::Waker;
 
 pub use self::buffer::{Buffer, Unsent};
-pub(crate) use self::gate::record_at;
 pub use self::gate::{Gate, Item};
 pub use self::partition::{Partition, Route};
 pub(crate) use self::pieces::Piece;

@@ -25,6 +25,9 @@ impl Core {
         &mut self,
         gate: &mut Gate,
     ) -> Option<ControlFlow<Result<(), Error>, Piece>> {
+        for channel in gate.channels() {
+            (self.protocol.recv).copy_from_now_on(&mut self.protocol.cx, channel.key);
+        }
         let piece = loop {
             match gate.read(self).expect("the gate is this core's")? {
                 Item::Record(_) => {}

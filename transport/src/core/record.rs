@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::ops::{Bound, Deref, RangeBounds};
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use ringweir_engine::Slice;
 
 use super::Core;
-use super::gate::Cursor;
+use super::gate::{Cursor, RETAINED};
 use crate::InChannel;
 
 /// A record, borrowed from its [`Gate`](crate::Gate). It dereferences to its bytes.
@@ -40,9 +41,13 @@ impl<'a> Record<'a> {
 
     /// Keeps the record, with no copy. Its whole segment stays in use, and is not credited again,
     /// until the last record kept from it is dropped.
+    ///
+    /// Small records share their segment with other channels'. So once one has been retained, the
+    /// later small records of its channel are copied to that channel's own segments as they arrive.
     #[inline]
     #[must_use]
     pub fn retain(&self) -> OwnedRecord {
+        self.cursor.span_stamp.store(RETAINED, Ordering::Relaxed);
         let start = self.bytes.as_ptr().addr() - self.cursor.bytes.as_ptr().addr();
         OwnedRecord(self.cursor.bytes.slice(start..start + self.bytes.len()))
     }

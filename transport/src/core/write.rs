@@ -109,10 +109,8 @@ impl Core {
     /// # Errors
     /// If the channel is over, or another core's.
     pub fn set_priority(&mut self, channel: OutChannel, priority: bool) -> Result<(), Error> {
-        let (send, _) = self.protocol.senders(channel.core)?;
-        let channel = send.channels.get_mut(channel.key).ok_or(Refused::Ended)?;
-        channel.priority = priority;
-        Ok(())
+        let (send, cx) = self.protocol.senders(channel.core)?;
+        Ok(send.set_priority(cx, channel.key, priority)?)
     }
 
     /// Ends a channel cleanly, behind all that was written. A channel that has ended is left alone.

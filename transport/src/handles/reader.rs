@@ -17,8 +17,9 @@ use super::TryError;
 use super::shared::Inbox;
 use super::threads::LinkGuard;
 use super::wait::{block_on, poll_attempt};
-use crate::core::{Piece, record_at};
+use crate::core::Piece;
 use crate::wire::frame::Form;
+use crate::wire::record_at;
 use crate::{ChannelEvent, Error};
 
 /// What a [`Reader`] returns. There will be no other variant, so a `match` needs no wildcard that

@@ -319,7 +319,7 @@ impl Writer {
             return Ok(());
         };
         let (mut records, mut bytes) = (0, 0);
-        let mut slot = segment.slot(len, false, &mut records, &mut bytes);
+        let mut slot = segment.slot(len, None, &mut records, &mut bytes);
         fill(&mut slot).map_err(unwritten)?;
         slot.commit();
         self.push(Step::Whole(segment.freeze()));

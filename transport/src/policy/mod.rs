@@ -4,5 +4,6 @@ pub(crate) mod credit_batch;
 pub(crate) mod debloat;
 pub(crate) mod hold_back;
 pub(crate) mod key_groups;
+pub(crate) mod read_ahead;
 pub(crate) mod stagger;
 pub(crate) mod window;

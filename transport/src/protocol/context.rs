@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringweir_engine::{PoolId, Pools, Process, Timers};
+use ringweir_engine::{PoolId, Pools, Process, Segment, Timers};
 
 use super::events::EventQueue;
 use super::link::{ChannelEnd, Links};
@@ -162,6 +162,14 @@ impl Context {
         Err(Error::new(ErrorKind::Limit, message))
     }
 
+    /// Where the link's next read goes, if it can read and has none in flight.
+    #[inline]
+    pub(crate) fn next_read_buffers(&mut self, key: Key) -> Option<Vec<Segment>> {
+        let link = self.links.get_mut(key).filter(|link| link.up)?;
+        let borrow = || (link.runs).borrow(key, &mut self.pools, self.settings.arena_segments);
+        link.decoder.next_read_buffers(self.now, borrow)
+    }
+
     /// How many unread events a channel may have, by class.
     pub(super) fn event_slots(&self) -> [u32; 2] {
         [self.settings.limits.events, PRIORITY_SLOTS]
@@ -216,7 +224,7 @@ impl Context {
             in_use: Level::default(),
         });
         self.registry.add(owner, Cells::Pool(cells.clone()));
-        LocalPool::new(&self.pools, id, self.settings.arena_segments, cells)
+        LocalPool::new(&self.pools, id, self.settings.arena_segments, Some(cells))
     }
 
     pub(super) fn holders(&mut self) -> &Holders {

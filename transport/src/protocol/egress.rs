@@ -7,50 +7,77 @@ use super::link::Link;
 use crate::store::Key;
 use crate::wire::head::MAX_FRAMES;
 
+fn is_full(link: &Link) -> bool {
+    link.log.is_full() || link.log.unsent() >= MAX_FRAMES / 2
+}
+
 impl Protocol {
-    /// Puts a head and its payloads in `batch`. Returns false if there is nothing to send.
+    /// Puts runs, heads and payloads in `batch`. Returns false if there is nothing to send.
+    #[inline]
     pub(crate) fn next_batch(&mut self, key: Key, batch: &mut Vec<Slice>) -> bool {
-        let cx = &mut self.cx;
-        let Some(link) = cx.links.get_mut(key) else {
+        let Some(link) = self
+            .cx
+            .links
+            .get_mut(key)
+            .filter(|link| link.up && link.has_segments)
+        else {
             return false;
         };
-        if !(link.up && link.has_segments && link.find_head_room(key, &mut cx.pools)) {
-            return false;
-        }
         if link.log.unsent() == 0 {
             self.produce(key);
         } else {
             link.grants.cut_short = !link.grants.channels.is_empty();
         }
         let cx = &mut self.cx;
-        let link = &mut cx.links[key];
-        if !link.has_head_to_send() {
-            return false;
+        let encoded = cx.links[key].encode(key, &mut cx.pools, &cx.settings, cx.now, batch);
+        if encoded.copied_bytes > 0 {
+            cx.links.count_copy(key, encoded.copied_bytes);
         }
-        let copied = link.encode(&cx.settings, cx.now, batch);
-        cx.counters.batches.add(1);
-        cx.links.count_copy(key, copied);
-        true
+        cx.counters.batches.add(u64::from(!batch.is_empty()));
+        !batch.is_empty()
     }
 
-    pub(crate) fn on_batch_sent(&mut self, key: Key) {
-        let Some(link) = self.cx.links.get_mut(key) else {
-            return;
-        };
-        link.on_batch_sent(self.cx.now);
-        if link.log.unsent() > 0 || link.closing.said_bye || link.is_backed_up() {
+    /// Returns whether the link has more to send, in which case it has been woken.
+    #[inline]
+    pub(crate) fn on_batch_sent(&mut self, key: Key) -> bool {
+        let link = self.cx.links.get_mut(key);
+        let has_more = link.is_some_and(|link| link.on_batch_sent(self.cx.now));
+        if has_more {
             self.cx.links.wake(key);
         }
+        has_more
+    }
+
+    /// Moves the link's runs to its log, the open one too if it is flushed or `all` must go. Returns
+    /// whether none is left, so that frames which were queued after them may follow.
+    #[inline]
+    fn log_runs(&mut self, key: Key, all: bool) -> bool {
+        if all || self.cx.links[key].runs.flushed {
+            self.send.close_run(&mut self.cx, key);
+        }
+        let link = &mut self.cx.links[key];
+        while !is_full(link)
+            && let Some(logged) = link.runs.closed.pop_front()
+        {
+            link.scheduler.unsent -= logged.payload.len();
+            link.log.push(logged);
+        }
+        link.runs.go_first &= !(all && link.runs.closed.is_empty());
+        link.runs.closed.is_empty()
     }
 
     /// Fills the log with up to one batch of new frames. Ready channels take turns, a frame each.
     fn produce(&mut self, key: Key) {
-        let Protocol { cx, send, recv } = self;
+        let link = &self.cx.links[key];
+        // A channel's `Close` must be behind its records.
+        if link.runs.go_first || !link.control.is_empty() {
+            self.log_runs(key, true);
+        }
+        let Protocol { cx, recv, .. } = self;
         let link = &mut cx.links[key];
         let batch_bytes = link.scheduler.batch_bytes(&cx.settings, cx.now);
         let round_trip = link.heartbeat.round_trip();
         let flight_limit = (link.scheduler).flight_limit(&cx.settings, cx.now, round_trip);
-        let is_full = |link: &Link| link.log.is_full() || link.log.unsent() >= MAX_FRAMES / 2;
         // Control frames go first: a declaration must be ahead of all that names its id.
         while !is_full(link)
             && let Some(frame) = link.control.pop_front()
@@ -67,21 +94,38 @@ impl Protocol {
         let link = &mut cx.links[key];
         link.grants.cut_short = !link.grants.channels.is_empty();
         let batch_end = link.log.payload_bytes() + batch_bytes;
-        for (priority, limit) in [(true, batch_end), (false, batch_end.min(flight_limit))] {
-            while !is_full(&cx.links[key])
-                && cx.links[key].log.payload_bytes() < limit
-                && let Some(channel) = cx.links[key].scheduler.ready(priority).pop_front()
-            {
-                if send.log_next_frame(cx, channel) {
-                    cx.links[key].scheduler.ready(priority).push_back(channel);
-                }
-            }
+        self.log_channels(key, true, batch_end);
+        // Runs and channels share the link: each gets a turn whenever there is room in flight.
+        let link = &mut self.cx.links[key];
+        let (in_flight, any_ready) = (
+            link.log.payload_bytes(),
+            !link.scheduler.ready(false).is_empty(),
+        );
+        let room = batch_end.min(flight_limit).saturating_sub(in_flight);
+        if room > 0 && self.log_runs(key, any_ready) && any_ready {
+            self.log_channels(key, false, self.cx.links[key].log.payload_bytes() + room);
         }
+        let Protocol { cx, send, .. } = self;
         while cx.links[key].scheduler.unsent < batch_bytes
             && let Some(waiter) = cx.links[key].scheduler.waiters.pop()
         {
             if let Some(channel) = send.channels.get_mut(waiter) {
                 channel.on_link_room(cx, waiter);
+            }
+        }
+    }
+
+    /// Logs the frames of ready channels until the log holds `limit` bytes of payload.
+    #[inline]
+    fn log_channels(&mut self, key: Key, priority: bool, limit: usize) {
+        let Protocol { cx, send, .. } = self;
+        while let link = &mut cx.links[key]
+            && !is_full(link)
+            && link.log.payload_bytes() < limit
+            && let Some(channel) = link.scheduler.ready(priority).pop_front()
+        {
+            if send.log_next_frame(cx, channel) {
+                cx.links[key].scheduler.ready(priority).push_back(channel);
             }
         }
     }

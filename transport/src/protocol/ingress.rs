@@ -12,11 +12,13 @@ use crate::Direction::{self, In, Out};
 use crate::store::Key;
 use crate::time::{Time, nanos};
 use crate::wire::frame::{Data, Frame};
-use crate::wire::head::{self, Corrupt, Fault, Head, SPECULATIVE_BYTES};
+use crate::wire::head::{self, Corrupt, Fault, Head, PREFIX_BYTES, SPECULATIVE_BYTES, Unit};
+use crate::wire::run;
 use crate::{Error, ErrorKind, Event};
 
 impl Protocol {
     /// A read from a byte stream has put `bytes` bytes in `buffers`.
+    #[inline]
     pub(crate) fn on_received(
         &mut self,
         key: Key,
@@ -26,56 +28,131 @@ impl Protocol {
         let Some(link) = self.cx.links.get_mut(key) else {
             return Ok(());
         };
-        link.decoder.return_buffers(buffers);
+        link.decoder.return_buffers(buffers, bytes);
         link.heartbeat.on_heard();
         link.cells.bytes_received.add(bytes as u64);
         link.acks.on_bytes(bytes);
-        let was_mid_batch = link.decoder.is_mid_batch();
-        let mut result = (link.decoder.collect_payloads(link.checksums)).map_err(Fault::from);
-        let batch_ended = was_mid_batch && !link.decoder.awaits_payload();
-        if result.is_ok() {
-            let buffer = link.decoder.take_heads();
-            let mut rest = buffer.filled();
-            result = self.apply_heads(key, &mut rest);
-            let parsed = buffer.len() - rest.len();
-            self.cx.links[key].decoder.return_heads(buffer, parsed);
+        let (mut result, mut batch_ended) = (Ok(()), false);
+        if link.decoder.is_mid_batch() {
+            result = (link.decoder.collect_payloads(link.checksums)).map_err(Fault::from);
+            batch_ended = !link.decoder.awaits_payload();
         }
-        self.deliver(key, batch_ended);
+        result = result.and_then(|()| self.parse_buffer(key));
+        self.after_read(key, bytes, batch_ended);
         result
     }
 
-    /// A batch that was passed by reference, and whose payloads are already in memory.
+    /// Applies each whole head and run that the link has read.
+    #[inline]
+    fn parse_buffer(&mut self, key: Key) -> Result<(), Fault> {
+        let limit = self.cx.links.head_limit();
+        loop {
+            let mut unparsed = self.cx.links[key].decoder.buffer.take();
+            let mut result = Ok(true);
+            while !unparsed.is_empty() && matches!(result, Ok(true)) {
+                result = self.parse_unit(key, &mut unparsed, limit);
+            }
+            let buffer = &mut self.cx.links[key].decoder.buffer;
+            buffer.put_back(unparsed);
+            result?;
+            if !buffer.has_further() {
+                return Ok(());
+            }
+            let copied = buffer.next_segment()?;
+            self.cx.links.count_copy(key, copied);
+        }
+    }
+
+    /// Applies the head or run at the front of `unparsed`. Returns false if it is not whole yet.
+    #[inline]
+    fn parse_unit(
+        &mut self,
+        key: Key,
+        unparsed: &mut Segment,
+        limit: usize,
+    ) -> Result<bool, Fault> {
+        let link = &mut self.cx.links[key];
+        match head::parse(unparsed.filled(), limit, link.checksums)? {
+            None => return Ok(false),
+            Some(Unit::Run { bytes, read_ahead }) => {
+                let buffer = &mut link.decoder.buffer;
+                buffer.on_parsed(bytes, Some((read_ahead, self.cx.now)));
+                let may_share = buffer.is_borrowed();
+                self.apply_run(key, unparsed.split_to(bytes), may_share)?;
+            }
+            Some(Unit::Head(head)) => {
+                let bytes = head.bytes;
+                self.apply_head(key, head, None)?;
+                unparsed.discard(bytes);
+                let decoder = &mut self.cx.links[key].decoder;
+                decoder.buffer.on_parsed(bytes, None);
+                decoder.on_head_end();
+                let is_last = unparsed.is_empty() && !decoder.buffer.has_further();
+                if decoder.awaits_payload() && !(bytes >= SPECULATIVE_BYTES && is_last) {
+                    return Err(Error::protocol("a head with payloads that is not padded").into());
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// A batch that was passed by reference: a head and its payloads, or a run and further runs.
+    #[inline]
     pub(crate) fn on_local_batch(
         &mut self,
         key: Key,
-        mut head: &[u8],
-        payloads: &mut VecDeque<Slice>,
+        first: Slice,
+        rest: &mut VecDeque<Slice>,
     ) -> Result<(), Fault> {
         let Some(link) = self.cx.links.get_mut(key) else {
             return Ok(());
         };
+        let bytes = first.len() + rest.iter().map(|slice| slice.len()).sum::<usize>();
         link.heartbeat.on_heard();
-        let bytes = head.len() + payloads.iter().map(|payload| payload.len()).sum::<usize>();
         link.cells.bytes_received.add(bytes as u64);
-        let head = head::split(&mut head, usize::MAX, false)?.ok_or(Corrupt)?;
-        let result = self.apply_head(key, head, Some(payloads));
-        self.deliver(key, true);
-        result
+        if let Some(Unit::Run { .. }) = head::parse(&first, usize::MAX, false)? {
+            self.apply_run(key, first, true)?;
+            while let Some(run) = rest.pop_front() {
+                self.apply_run(key, run, true)?;
+            }
+        } else {
+            self.on_local_head(key, &first, rest)?;
+        }
+        self.after_read(key, bytes, true);
+        Ok(())
     }
 
-    /// Applies each whole head at the front of `bytes`, and takes it off.
-    fn apply_heads(&mut self, key: Key, bytes: &mut &[u8]) -> Result<(), Fault> {
-        let (limit, checksums) = (self.cx.links.head_limit(), self.cx.links[key].checksums);
-        while let Some(head) = head::split(bytes, limit, checksums)? {
-            let is_padded = head.bytes >= SPECULATIVE_BYTES && bytes.is_empty();
-            self.apply_head(key, head, None)?;
-            let decoder = &mut self.cx.links[key].decoder;
-            decoder.on_head_end();
-            if decoder.awaits_payload() && !is_padded {
-                return Err(Error::protocol("a head with payloads that is not padded").into());
-            }
+    pub(crate) fn on_local_head(
+        &mut self,
+        key: Key,
+        head: &[u8],
+        payloads: &mut VecDeque<Slice>,
+    ) -> Result<(), Fault> {
+        match head::parse(head, usize::MAX, false)? {
+            Some(Unit::Head(_)) if self.cx.links.get(key).is_none() => Ok(()),
+            Some(Unit::Head(head)) => self.apply_head(key, head, Some(payloads)),
+            _ => Err(Fault::Corrupt),
         }
-        Ok(())
+    }
+
+    #[inline]
+    fn apply_run(&mut self, key: Key, mut run: Slice, may_share: bool) -> Result<(), Error> {
+        #[cfg(test)]
+        crate::trace::line(format_args!(
+            "    link {} gets a run of {} bytes",
+            key.stamp,
+            run.len()
+        ));
+        if self.cx.links[key].decoder.is_mid_batch() {
+            self.deliver_whole(key);
+        }
+        let link = &mut self.cx.links[key];
+        if !link.runs.enabled {
+            return Err(Error::protocol("a run, which was not agreed"));
+        }
+        link.acks.on_run(link.decoder.count_run()?, run.len());
+        run.advance(PREFIX_BYTES);
+        self.recv.on_run(&mut self.cx, key, run, may_share)
     }
 
     /// `payloads` has the head's payloads if they came by reference.
@@ -148,12 +225,20 @@ impl Protocol {
         Ok(())
     }
 
-    /// Delivers the frames that are whole, and decides when to acknowledge them.
-    fn deliver(&mut self, key: Key, batch_ended: bool) {
-        let cx = &mut self.cx;
-        while let Some((channel, arrival)) = cx.links[key].decoder.next_whole() {
-            self.recv.deliver(cx, channel, arrival);
+    fn deliver_whole(&mut self, key: Key) {
+        while let Some((channel, arrival)) = self.cx.links[key].decoder.next_whole() {
+            self.recv.deliver(&mut self.cx, channel, arrival);
         }
+    }
+
+    /// Delivers the frames that are whole, and decides when to acknowledge them.
+    #[inline]
+    fn after_read(&mut self, key: Key, bytes: usize, batch_ended: bool) {
+        if self.cx.links[key].decoder.is_mid_batch() {
+            self.deliver_whole(key);
+        }
+        let cx = &mut self.cx;
+        self.recv.on_link_bytes(cx, bytes);
         let link = &mut cx.links[key];
         let (position, mid_batch) = (link.decoder.position(), link.decoder.is_mid_batch());
         match link.acks.after_read(position, mid_batch, batch_ended) {
@@ -180,6 +265,10 @@ impl Protocol {
             }
             Frame::Unblock { .. } => send.channels[channel].on_unblock(cx, channel)?,
             Frame::Stall { cause, .. } => send.channels[channel].on_stall(cx, channel, cause),
+            Frame::RunId { id, .. } if link.runs.enabled && (id as usize) < run::MAX_IDS => {
+                send.runs.on_run_id(channel, key, id);
+            }
+            Frame::RunId { .. } => return Err(Error::protocol("a run id that was not agreed")),
             Frame::Seal { .. } => recv.on_seal(cx, channel),
             Frame::Backlog { backlog, .. } => recv.on_backlog(cx, channel, backlog)?,
             Frame::Return { returned, .. } => recv.on_return(cx, channel, returned)?,
@@ -248,7 +337,7 @@ impl Protocol {
                 return Err(Error::new(ErrorKind::Rejected, message));
             }
             Frame::Unknown { .. } => {}
-            Frame::Data(_) => unreachable!("a data frame goes with its payload"),
+            Frame::Data(_) | Frame::Run { .. } => unreachable!("these go with their payload"),
         }
         Ok(())
     }

@@ -14,6 +14,12 @@ pub(crate) fn check_invariants(Protocol { cx, send, recv }: &Protocol) {
         .table()
         .iter()
         .map(|(_, it)| cx.pools.counts(it.pool));
+    let runs = cx
+        .links
+        .table()
+        .iter()
+        .filter_map(|(_, it)| it.runs.pool.as_ref());
+    let links = links.chain(runs.map(|pool| cx.pools.counts(pool.id)));
     let free = links
         .map(|counts| counts.idle + counts.reserved)
         .sum::<usize>()

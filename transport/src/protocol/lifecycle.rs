@@ -35,7 +35,8 @@ impl Protocol {
     }
 
     pub(super) fn supply_link(&mut self, key: Key) {
-        if self.cx.links[key].take_segments(key, &mut self.cx.pools) {
+        if self.cx.links[key].take_segments(key, &mut self.cx.pools, self.cx.settings.segment_bytes)
+        {
             self.cx.links.wake(key);
         }
     }
@@ -206,6 +207,10 @@ impl Protocol {
             return;
         };
         cx.pools.destroy(link.pool);
+        if let Some(pool) = &link.runs.pool {
+            cx.pools.destroy(pool.id);
+        }
+        send.runs.discard(key);
         if link.has_untaken_offers() {
             cx.events.remove_offers(key);
         }

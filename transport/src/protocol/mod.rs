@@ -136,6 +136,11 @@ impl Protocol {
                 cx.pools.unreserve(cx.links[key].pool, 1);
                 cx.links.wake(key);
             }
+            Tag::Run(index) => {
+                let key = cx.links.table().key_at(index).expect(OWNED);
+                let pool = cx.links[key].runs.pool.as_ref().expect(OWNED);
+                pool.unreserve(&mut cx.pools, 1);
+            }
             Tag::Out(index) => send.on_returned(cx, send.channels.key_at(index).expect(OWNED)),
             Tag::Broadcast(index) => {
                 send.on_broadcast_returned(cx, send.partitions.key_at(index).expect(OWNED))
@@ -156,6 +161,14 @@ impl Protocol {
                     let link = cx.links.table().key_at(index).expect(OWNED);
                     cx.links.wake(link);
                     self.supply_link(link);
+                }
+                Owner::Runs(index) => {
+                    let link = cx.links.table().key_at(index).expect(OWNED);
+                    let pool = cx.links[link].runs.pool.as_ref().expect(OWNED);
+                    if cx.pools.is_wanted_back(pool.id) {
+                        send.runs.release(link);
+                        recv.spill_stale(cx, true);
+                    }
                 }
                 Owner::Partition(index) => {
                     let partition = send.partitions.key_at(index).expect(OWNED);
@@ -222,6 +235,13 @@ impl Protocol {
         }
         for (key, channel) in send.channels.iter_mut() {
             again |= channel.sweep(cx, key);
+        }
+        again |= recv.spill_stale(cx, false);
+        let mut position = 0;
+        while let Some(link) = cx.links.table().next_key(&mut position) {
+            if let Some(pool) = &mut cx.links[link].runs.pool {
+                again |= pool.shrink(&mut cx.pools) | send.runs.release(link);
+            }
         }
         let gates = recv.gates.iter_mut().map(|(_, gate)| &mut gate.pool);
         for pool in gates.chain(send.partitions.iter_mut().map(|(_, it)| &mut it.pool)) {

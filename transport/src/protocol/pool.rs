@@ -14,24 +14,27 @@ pub(super) enum Tag {
     Out(u32),
     Broadcast(u32),
     In(u32),
+    Run(u32),
 }
 
 impl Tag {
     pub(super) fn encode(self) -> u32 {
         match self {
-            Tag::Head(index) => index << 2,
-            Tag::Out(index) => index << 2 | 1,
-            Tag::Broadcast(index) => index << 2 | 2,
-            Tag::In(index) => index << 2 | 3,
+            Tag::Head(index) => index << 3,
+            Tag::Out(index) => index << 3 | 1,
+            Tag::Broadcast(index) => index << 3 | 2,
+            Tag::In(index) => index << 3 | 3,
+            Tag::Run(index) => index << 3 | 4,
         }
     }
 
     pub(super) fn decode(tag: u32) -> Tag {
-        match tag & 3 {
-            0 => Tag::Head(tag >> 2),
-            1 => Tag::Out(tag >> 2),
-            2 => Tag::Broadcast(tag >> 2),
-            _ => Tag::In(tag >> 2),
+        match tag & 7 {
+            0 => Tag::Head(tag >> 3),
+            1 => Tag::Out(tag >> 3),
+            2 => Tag::Broadcast(tag >> 3),
+            3 => Tag::In(tag >> 3),
+            _ => Tag::Run(tag >> 3),
         }
     }
 }
@@ -42,6 +45,7 @@ pub(super) enum Owner {
     Link(u32),
     Partition(u32),
     Gate(u32),
+    Runs(u32),
 }
 
 impl Owner {
@@ -50,6 +54,7 @@ impl Owner {
             Owner::Link(index) => index << 2,
             Owner::Partition(index) => index << 2 | 1,
             Owner::Gate(index) => index << 2 | 2,
+            Owner::Runs(index) => index << 2 | 3,
         }
     }
 
@@ -57,7 +62,8 @@ impl Owner {
         match tag & 3 {
             0 => Owner::Link(tag >> 2),
             1 => Owner::Partition(tag >> 2),
-            _ => Owner::Gate(tag >> 2),
+            2 => Owner::Gate(tag >> 2),
+            _ => Owner::Runs(tag >> 2),
         }
     }
 }
@@ -78,11 +84,16 @@ pub(crate) struct LocalPool {
     hit_limit: bool,
     /// The most that was set aside or in use since the last `shrink`.
     peak: usize,
-    cells: Arc<PoolCells>,
+    cells: Option<Arc<PoolCells>>,
 }
 
 impl LocalPool {
-    pub(super) fn new(pools: &Pools, id: PoolId, ceiling: usize, cells: Arc<PoolCells>) -> Self {
+    pub(super) fn new(
+        pools: &Pools,
+        id: PoolId,
+        ceiling: usize,
+        cells: Option<Arc<PoolCells>>,
+    ) -> Self {
         LocalPool {
             id,
             required: pools.counts(id).required,
@@ -92,6 +103,13 @@ impl LocalPool {
             peak: 0,
             cells,
         }
+    }
+
+    /// A pool that is promised nothing, and is not in the metrics.
+    pub(super) fn unlisted(pools: &mut Pools, ceiling: usize, owner: Owner) -> LocalPool {
+        let id = pools.create(0, 0).expect("it asks for nothing");
+        pools.set_tag(id, owner.encode());
+        LocalPool::new(pools, id, ceiling, None)
     }
 
     pub(super) fn promise(
@@ -179,11 +197,12 @@ impl LocalPool {
     }
 
     pub(super) fn publish(&self, pools: &Pools) {
+        let Some(cells) = &self.cells else { return };
         let counts = pools.counts(self.id);
-        self.cells.required.set(counts.required);
-        self.cells.size.set(counts.size);
-        self.cells.set_aside.set(counts.reserved);
-        self.cells.in_use.set(counts.in_use);
+        cells.required.set(counts.required);
+        cells.size.set(counts.size);
+        cells.set_aside.set(counts.reserved);
+        cells.in_use.set(counts.in_use);
     }
 
     fn taken(&self, pools: &Pools) -> usize {

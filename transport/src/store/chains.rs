@@ -62,6 +62,10 @@ impl<T> Chains<T> {
         self.0.get(chain.first as usize).map(|(item, _)| item)
     }
 
+    pub(crate) fn front_mut(&mut self, chain: &Chain) -> Option<&mut T> {
+        self.0.get_mut(chain.first as usize).map(|(item, _)| item)
+    }
+
     pub(crate) fn back_mut(&mut self, chain: &Chain) -> Option<&mut T> {
         self.0.get_mut(chain.last as usize).map(|(item, _)| item)
     }

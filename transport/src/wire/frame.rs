@@ -176,6 +176,15 @@ pub(crate) enum Frame {
     Fail {
         text: Arc<str>,
     },
+    /// The receiver's name for the channel in runs, which the sender may use from now on.
+    RunId {
+        channel: u32,
+        id: u32,
+    },
+    /// Stands for a run in the log. A run is numbered like a frame, but is in no head.
+    Run {
+        read_ahead: usize,
+    },
     /// Something that only a later version knows, and that is safe to pass over.
     Unknown {
         numbered: bool,
@@ -206,6 +215,7 @@ impl Frame {
         match self {
             Credit { channel, .. }
             | Recall { channel, .. }
+            | RunId { channel, .. }
             | Unblock { channel }
             | Stall { channel, .. } => Some((Direction::Out, *channel)),
             Seal { channel }
@@ -326,6 +336,11 @@ impl Frame {
                 out.put_u8(22);
                 put_text(out, text);
             }
+            Frame::RunId { channel, id } => {
+                start(23, channel);
+                out.put_u32_le(*id);
+            }
+            Frame::Run { .. } => unreachable!("a run is in no head"),
             Frame::Unknown { numbered: false } => out.put_slice(&[FIRST_EXTENSION, 0, 0]),
             Frame::Unknown { numbered: true } => out.put_slice(&[FIRST_NUMBERED_EXTENSION, 0, 0]),
         }
@@ -339,7 +354,7 @@ impl Frame {
         } else {
             Direction::In
         };
-        let channel = if matches!(tag, 1..=14 | 17 | 18) {
+        let channel = if matches!(tag, 1..=14 | 17 | 18 | 23) {
             bytes.try_get_u32_le()?
         } else {
             0
@@ -416,6 +431,10 @@ impl Frame {
             },
             22 => Frame::Fail {
                 text: get_text(bytes)?,
+            },
+            23 => Frame::RunId {
+                channel,
+                id: bytes.try_get_u32_le()?,
             },
             FIRST_EXTENSION.. => {
                 let len = bytes.try_get_u16_le()?.into();

@@ -12,6 +12,8 @@ pub(crate) const SPECULATIVE_BYTES: usize = 512;
 /// Every end reads heads of at least this size.
 pub(crate) const MIN_HEAD_LIMIT: usize = 4096;
 pub(crate) const MAX_FRAMES: usize = 1024;
+/// In place of the length of a head's frames, this says that the prefix is a run's.
+const RUN_MARK: u32 = u32::MAX;
 
 /// The last head on a link that has failed, which tells the peer why.
 pub(crate) fn fail(reason: &str, ack: u64, checksums: bool) -> Vec<u8> {
@@ -57,39 +59,54 @@ pub(crate) struct Head<'a> {
     count: usize,
 }
 
-/// Takes a head of up to `limit` bytes off the front of `bytes`, if all of it is there.
-#[inline]
-pub(crate) fn split<'a>(
-    bytes: &mut &'a [u8],
+/// What a stream holds next.
+pub(crate) enum Unit<'a> {
+    Head(Head<'a>),
+    Run { bytes: usize, read_ahead: usize },
+}
+
+/// The head or run of up to `limit` bytes that `bytes` start with, if all of it is there.
+#[inline(always)]
+pub(crate) fn parse(
+    bytes: &[u8],
     limit: usize,
     checksums: bool,
-) -> Result<Option<Head<'a>>, Fault> {
+) -> Result<Option<Unit<'_>>, Fault> {
     let Some(prefix) = bytes.first_chunk() else {
         return Ok(None);
     };
     let prefix = Prefix::read(prefix, checksums)?;
-    let (head_bytes, frame_bytes) = (prefix.head_bytes as usize, prefix.frame_bytes as usize);
-    if head_bytes > limit {
-        let what = format_args!(
-            "a head of {head_bytes} bytes, over the {limit} agreed (ringweir.limits.head-size)"
-        );
-        return Err(Error::protocol(what).into());
+    let (unit_bytes, read_ahead) = (prefix.unit_bytes(), prefix.read_ahead());
+    let frame_bytes = read_ahead.map_or(prefix.frame_bytes as usize, |_| 0);
+    if unit_bytes > limit || unit_bytes < PREFIX_BYTES + frame_bytes {
+        return Err(wrong_size(unit_bytes, limit).into());
     }
-    if head_bytes < PREFIX_BYTES + frame_bytes {
-        return Err(Error::protocol("a head that is shorter than its frames").into());
-    }
-    let Some(head) = bytes.split_off(..head_bytes) else {
+    let Some(unit) = bytes.get(..unit_bytes) else {
         return Ok(None);
     };
     if checksums {
-        prefix.verify(head)?;
+        prefix.verify(unit)?;
     }
-    Ok(Some(Head {
-        bytes: head_bytes,
-        ack: prefix.ack,
-        frames: &head[PREFIX_BYTES..][..frame_bytes],
-        count: 0,
+    let bytes = unit_bytes;
+    Ok(Some(match read_ahead {
+        Some(read_ahead) => Unit::Run { bytes, read_ahead },
+        None => Unit::Head(Head {
+            bytes,
+            ack: prefix.ack,
+            frames: &unit[PREFIX_BYTES..][..frame_bytes],
+            count: 0,
+        }),
     }))
+}
+
+#[cold]
+fn wrong_size(bytes: usize, limit: usize) -> Error {
+    match bytes > limit {
+        true => Error::protocol(format_args!(
+            "a head of {bytes} bytes, over the {limit} agreed (ringweir.limits.head-size)"
+        )),
+        false => Error::protocol("a head that is shorter than its frames"),
+    }
 }
 
 impl<'a> Head<'a> {
@@ -129,6 +146,7 @@ pub(crate) struct Prefix {
 
 impl Prefix {
     /// Fills in the prefix of a head whose frames and padding are already written.
+    #[inline]
     pub(crate) fn write(head: &mut [u8], frame_bytes: usize, ack: u64, checksums: bool) {
         let checksum = |bytes: &[u8]| if checksums { crc32c::crc32c(bytes) } else { 0 };
         let head_bytes = head.len() as u32;
@@ -142,7 +160,26 @@ impl Prefix {
         own_checksum.put_u32_le(checksum(fields));
     }
 
+    /// Fills in the prefix of a run. Its promise stands where a head has its acknowledgement.
+    #[inline]
+    pub(crate) fn write_run(run: &mut [u8], read_ahead: usize, checksums: bool) {
+        Prefix::write(run, RUN_MARK as usize, read_ahead as u64, checksums);
+    }
+
+    /// The size of the whole head or run.
+    #[inline]
+    pub(crate) fn unit_bytes(self) -> usize {
+        self.head_bytes as usize
+    }
+
+    /// For a run: how many bytes after it are sure to be heads and runs.
+    #[inline]
+    pub(crate) fn read_ahead(self) -> Option<usize> {
+        (self.frame_bytes == RUN_MARK).then_some(self.ack as u32 as usize)
+    }
+
     /// The prefix has a checksum of its own, so that a flipped length is a reset and not a hang.
+    #[inline]
     pub(crate) fn read(bytes: &[u8; PREFIX_BYTES], checksums: bool) -> Result<Prefix, Corrupt> {
         let (mut fields, mut own_checksum) = bytes.split_at(PREFIX_BYTES - 4);
         if checksums && own_checksum.get_u32_le() != crc32c::crc32c(fields) {
@@ -173,14 +210,14 @@ mod tests {
     fn a_head_is_taken_only_when_whole_and_within_the_limit() {
         let head = fail("why", 7, true);
         for len in 0..head.len() {
-            assert!(matches!(split(&mut &head[..len], 99, true), Ok(None)));
+            assert!(matches!(parse(&head[..len], 99, true), Ok(None)));
         }
         assert!(matches!(
-            split(&mut &head[..], 99, true),
-            Ok(Some(Head { ack: 7, .. }))
+            parse(&head[..], 99, true),
+            Ok(Some(Unit::Head(Head { ack: 7, .. })))
         ));
         assert!(matches!(
-            split(&mut &head[..], head.len() - 1, true),
+            parse(&head[..], head.len() - 1, true),
             Err(Fault::Fatal(_))
         ));
     }
@@ -192,7 +229,7 @@ mod tests {
             let mut damaged = head.clone();
             damaged[bit / 8] ^= 1 << (bit % 8);
             assert!(
-                matches!(split(&mut &damaged[..], 99, true), Err(Fault::Corrupt)),
+                matches!(parse(&damaged[..], 99, true), Err(Fault::Corrupt)),
                 "bit {bit}"
             );
         }

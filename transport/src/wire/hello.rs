@@ -13,6 +13,9 @@ pub(crate) const CHECKSUMS: u32 = 1;
 /// Optional feature: this end resumes links. They resume if both ends do.
 pub(crate) const RESUMPTION: u32 = 2;
 
+/// Optional feature: this end knows runs. They are used if both ends do.
+pub(crate) const RUNS: u32 = 4;
+
 pub(crate) type Token = [u8; 16];
 
 /// What a dialler asks for, or what an acceptor answers.

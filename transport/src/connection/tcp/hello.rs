@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use crate::config::Settings;
 use crate::protocol::Negotiated;
-use crate::wire::hello::{ANY_CORE, CHECKSUMS, Hello, RESUMPTION, Status, Token, VERSION};
+use crate::wire::hello::{ANY_CORE, CHECKSUMS, Hello, RESUMPTION, RUNS, Status, Token, VERSION};
 use crate::{CoreIndex, Error, ErrorKind};
 
 /// One core's side of every handshake.
@@ -24,7 +24,8 @@ impl Handshake {
             core: core.0 as u16,
             required_features: 0,
             optional_features: flag(CHECKSUMS, settings.checksums)
-                | flag(RESUMPTION, settings.resume_timeout.is_some()),
+                | flag(RESUMPTION, settings.resume_timeout.is_some())
+                | flag(RUNS, settings.inline_bytes > 0),
             segment_bytes: settings.segment_bytes as u32,
             head_bytes: head as u32,
             node,
@@ -60,6 +61,7 @@ impl Handshake {
             peer_position: theirs.position,
             peer_head_bytes: theirs.head_bytes as usize,
             checksums: (self.ours.optional_features | theirs.optional_features) & CHECKSUMS != 0,
+            runs: self.ours.optional_features & theirs.optional_features & RUNS != 0,
         }
     }
 

@@ -40,7 +40,7 @@ struct Connection {
 impl Connection {
     fn start_receive(&mut self, env: &mut Env, link: Key) {
         if !self.receiving
-            && let Some(targets) = env.protocol.cx.links.next_read_buffers(link)
+            && let Some(targets) = env.protocol.cx.next_read_buffers(link)
         {
             self.receiving = true;
             env.io.receive(self.socket, targets);

@@ -83,6 +83,14 @@ impl AckPolicy {
         }
     }
 
+    #[inline]
+    pub(crate) fn on_run(&mut self, number: u64, bytes: usize) {
+        self.bytes_past_awaited += bytes;
+        if self.bytes_past_awaited >= ACK_BYTES {
+            self.ack_now(number);
+        }
+    }
+
     pub(super) fn defer_credit(&mut self) {
         self.credit_waits = true;
     }

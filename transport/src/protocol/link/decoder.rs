@@ -9,11 +9,13 @@ use std::collections::VecDeque;
 
 use ringweir_engine::Segment;
 
+use super::ReadBuffer;
 use crate::Error;
 use crate::protocol::arrival::Arrival;
 use crate::store::Key;
+use crate::time::Time;
 use crate::wire::frame::{Data, Form, Frame};
-use crate::wire::head::{Corrupt, Prefix, SPECULATIVE_BYTES};
+use crate::wire::head::Corrupt;
 
 enum Progress {
     Whole(Arrival),
@@ -30,10 +32,7 @@ struct Pending {
 }
 
 pub(crate) struct Decoder {
-    /// Filled with the start of the next head. Unattached while the carrier has it.
-    buffer: Segment,
-    /// How far into its segment the buffer starts.
-    stagger: usize,
+    pub(crate) buffer: ReadBuffer,
     /// Where the payloads that are still to come belong, in order.
     payload_targets: Vec<Segment>,
     pending: VecDeque<Pending>,
@@ -47,19 +46,13 @@ pub(crate) struct Decoder {
 impl Decoder {
     pub(super) fn new() -> Decoder {
         Decoder {
-            buffer: Segment::default(),
-            stagger: 0,
+            buffer: ReadBuffer::default(),
             payload_targets: Vec::with_capacity(64),
             pending: VecDeque::with_capacity(64),
             applied: 0,
             next: 0,
             made_progress: false,
         }
-    }
-
-    pub(super) fn set_buffer(&mut self, mut buffer: Segment, stagger: usize) {
-        buffer.skip(stagger);
-        (self.buffer, self.stagger) = (buffer, stagger);
     }
 
     /// How many frames have arrived whole.
@@ -88,47 +81,31 @@ impl Decoder {
         self.made_progress
     }
 
-    /// Where the next read goes: the payloads still missing, then the start of the next head.
+    /// Where the next read goes: the payloads still missing, then heads and runs.
     /// `None` while the carrier has them.
-    pub(super) fn next_read_buffers(&mut self) -> Option<Vec<Segment>> {
-        let mut buffer = Some(std::mem::take(&mut self.buffer)).filter(Segment::is_attached)?;
-        // A prefix that is still in the buffer has been checked.
-        let prefix = buffer.filled().first_chunk();
-        let prefix = prefix.and_then(|prefix| Prefix::read(prefix, false).ok());
-        let head_bytes = prefix.map_or(0, |prefix| prefix.head_bytes as usize);
-        buffer.limit(head_bytes.max(SPECULATIVE_BYTES) - buffer.len());
-        let mut buffers = std::mem::take(&mut self.payload_targets);
-        buffers.push(buffer);
-        Some(buffers)
+    #[inline]
+    pub(crate) fn next_read_buffers(
+        &mut self,
+        now: Time,
+        borrow: impl FnMut() -> Option<Segment>,
+    ) -> Option<Vec<Segment>> {
+        self.buffer.is_here().then(|| {
+            let mut buffers = std::mem::take(&mut self.payload_targets);
+            self.buffer.lend(now, &mut buffers, borrow);
+            buffers
+        })
     }
 
-    /// Takes back the buffers of a read, with whatever it has put in them.
-    pub(crate) fn return_buffers(&mut self, mut buffers: Vec<Segment>) {
-        self.buffer = buffers.pop().unwrap_or_default();
-        let filled = self.buffer.len();
-        assert!(self.buffer.rewind(), "nothing shares a link's buffer");
-        self.buffer.skip(self.stagger);
-        self.buffer.advance(filled);
+    /// Takes back the buffers of a read, which has put `bytes` bytes in them.
+    #[inline]
+    pub(crate) fn return_buffers(&mut self, mut buffers: Vec<Segment>, bytes: usize) {
+        self.buffer.take_back(&mut buffers, bytes);
         self.payload_targets = buffers;
-    }
-
-    /// Lends the bytes of heads that have been read, so that they can be parsed.
-    pub(crate) fn take_heads(&mut self) -> Segment {
-        std::mem::take(&mut self.buffer)
-    }
-
-    /// Takes the buffer back, and keeps all but its first `parsed` bytes.
-    pub(crate) fn return_heads(&mut self, mut buffer: Segment, parsed: usize) {
-        let left = buffer.len() - parsed;
-        buffer.filled_mut().copy_within(parsed.., 0);
-        buffer.clear();
-        buffer.advance(left);
-        self.buffer = buffer;
     }
 
     /// Forgets what the old connection left unfinished. Returns the position to resume from.
     pub(super) fn restart(&mut self) -> u64 {
-        self.buffer.clear();
+        self.buffer.restart();
         self.made_progress = false;
         let mut targets = self.payload_targets.drain(..);
         for pending in &mut self.pending {
@@ -151,6 +128,17 @@ impl Decoder {
         self.next += 1;
         self.applied = self.applied.max(self.next);
         repeated
+    }
+
+    /// Numbers a run. It is never repeated, since it is taken only when all before it is whole.
+    #[inline]
+    pub(crate) fn count_run(&mut self) -> Result<u64, Error> {
+        if !self.pending.is_empty() {
+            return Err(Error::protocol("a run in place of a payload that is owed"));
+        }
+        self.next += 1;
+        (self.applied, self.made_progress) = (self.next, true);
+        Ok(self.current())
     }
 
     pub(crate) fn on_head_end(&mut self) {

@@ -1,4 +1,4 @@
-//! Turns a link's unsent frames into a batch: a head that lists them, and their payloads.
+//! Turns a link's unsent frames into a batch: runs, heads that list frames, and their payloads.
 
 use bytes::BufMut;
 use ringweir_engine::{Pools, Segment, Slice};
@@ -11,6 +11,7 @@ use crate::store::Key;
 use crate::time::Time;
 use crate::wire::frame::Frame;
 use crate::wire::head::{MAX_FRAMES, MIN_HEAD_LIMIT, PREFIX_BYTES, Prefix, SPECULATIVE_BYTES};
+use crate::wire::{RECORD_PREFIX, run};
 
 /// The most frames in a batch that is passed by reference.
 pub(crate) const MAX_LOCAL_FRAMES: usize = 128;
@@ -22,23 +23,117 @@ pub(super) struct Encoder {
     segment: Segment,
     /// The largest head that the peer reads.
     pub(super) head_bytes: usize,
+    /// How many more bytes of this connection must hold no payload, as its runs have promised.
+    pub(super) read_ahead: usize,
     /// The oldest write in the batch that is being sent.
-    pub(super) oldest_in_flight: Option<Time>,
+    oldest_in_flight: Time,
 }
+
+const NONE_IN_FLIGHT: Time = Time(u64::MAX);
 
 impl Encoder {
     pub(super) fn new() -> Encoder {
         Encoder {
             segment: Segment::default(),
             head_bytes: MIN_HEAD_LIMIT,
-            oldest_in_flight: None,
+            read_ahead: 0,
+            oldest_in_flight: NONE_IN_FLIGHT,
+        }
+    }
+
+    /// A head with payloads is long enough to cover the last of a promise.
+    fn allows_payload(&self) -> bool {
+        self.read_ahead <= SPECULATIVE_BYTES
+    }
+
+    /// A small payload is copied rather than padded for.
+    fn inline_bytes(&self, settings: &Settings) -> usize {
+        match self.allows_payload() {
+            true => settings.inline_bytes,
+            false => run::MAX_RECORD_BYTES + RECORD_PREFIX,
+        }
+    }
+
+    fn head_limit(&self, settings: &Settings) -> usize {
+        let limit = self.head_bytes.min(self.segment.spare_len());
+        match self.read_ahead {
+            0 => limit,
+            _ => limit.min(run::max_run_bytes(settings.segment_bytes)),
         }
     }
 }
 
+/// What has been put in a batch so far.
+#[derive(Default)]
+pub(crate) struct Encoded {
+    bytes: usize,
+    pub(crate) copied_bytes: usize,
+}
+
 impl Link {
+    #[inline]
+    fn owes_head(&self) -> bool {
+        self.heartbeat.is_due() || self.acks.is_due(self.decoder.position())
+    }
+
+    /// Puts what there is to send in `batch`, up to a batch's size.
+    ///
+    /// By reference, a batch is either runs, or one head and its payloads.
+    #[inline]
+    pub(crate) fn encode(
+        &mut self,
+        key: Key,
+        pools: &mut Pools,
+        settings: &Settings,
+        now: Time,
+        batch: &mut Vec<Slice>,
+    ) -> Encoded {
+        let (mut encoded, by_reference) = (Encoded::default(), self.carriage.by_reference);
+        let max_slices = if by_reference {
+            MAX_LOCAL_FRAMES
+        } else {
+            MAX_FRAMES
+        };
+        while encoded.bytes < settings.batch_bytes && batch.len() < max_slices {
+            match self.log.next_unsent() {
+                Some(&mut Logged {
+                    frame: Frame::Run { read_ahead },
+                    written,
+                    ..
+                }) => {
+                    let run = self.log.advance(self.carriage.replays);
+                    let encoder = &mut self.encoder;
+                    encoder.oldest_in_flight = encoder.oldest_in_flight.min(written);
+                    encoder.read_ahead =
+                        encoder.read_ahead.saturating_sub(run.len()).max(read_ahead);
+                    encoded.bytes += run.len();
+                    batch.push(run);
+                    continue;
+                }
+                Some(_) => {}
+                None => {
+                    if !self.owes_head() {
+                        break;
+                    }
+                }
+            }
+            if by_reference && !batch.is_empty() || !self.find_head_room(key, pools) {
+                break;
+            }
+            self.encode_head(settings, now, batch, &mut encoded);
+            if by_reference {
+                break;
+            }
+        }
+        if !batch.is_empty() {
+            self.cells.write_idle.run(false, now);
+            self.cells.bytes_sent.add(encoded.bytes as u64);
+        }
+        encoded
+    }
+
     /// Returns false if every head segment is still with the carrier.
-    pub(crate) fn find_head_room(&mut self, key: Key, pools: &mut Pools) -> bool {
+    fn find_head_room(&mut self, key: Key, pools: &mut Pools) -> bool {
         let segment = &mut self.encoder.segment;
         if segment.rewind() {
             segment.skip(self.stagger);
@@ -54,31 +149,22 @@ impl Link {
         found
     }
 
-    pub(crate) fn has_head_to_send(&self) -> bool {
-        self.log.unsent() > 0
-            || self.heartbeat.ping_due
-            || self.heartbeat.pong_due.is_some()
-            || self.acks.is_due(self.decoder.position())
-    }
-
-    /// Puts a head and its payloads in `batch`. Returns how many payload bytes it copied.
-    pub(crate) fn encode(
+    /// Adds a head with the frames up to the next run, and their payloads.
+    #[inline(never)]
+    fn encode_head(
         &mut self,
         settings: &Settings,
         now: Time,
         batch: &mut Vec<Slice>,
-    ) -> usize {
+        encoded: &mut Encoded,
+    ) {
         let (encoder, carriage) = (&mut self.encoder, self.carriage);
-        let limit = encoder.head_bytes.min(encoder.segment.spare_len());
+        let (limit, inline_bytes) = (encoder.head_limit(settings), encoder.inline_bytes(settings));
+        let (allows_payload, mut needs_padding) = (encoder.allows_payload(), false);
         let mut cursor = &mut encoder.segment.spare_mut()[PREFIX_BYTES..limit];
-        if std::mem::take(&mut self.heartbeat.ping_due) {
-            Frame::Ping { stamp: now.0 }.encode(&mut cursor);
-        }
-        if let Some(stamp) = self.heartbeat.pong_due.take() {
-            Frame::Pong { stamp }.encode(&mut cursor);
-        }
+        self.heartbeat.encode(now, &mut cursor);
+        let place = batch.len();
         batch.push(Slice::default());
-        let (mut copied, mut payload_bytes) = (0, 0);
         let max_frames = match carriage.by_reference {
             true => MAX_LOCAL_FRAMES,
             false => MAX_FRAMES - 2,
@@ -92,34 +178,43 @@ impl Link {
             else {
                 break;
             };
-            let inline = !carriage.by_reference && payload.len() <= settings.inline_bytes;
+            let inline = !carriage.by_reference && payload.len() <= inline_bytes;
             let needs = frame.max_bytes() + if inline { payload.len() } else { 0 };
-            if needs > cursor.len() || payload_bytes >= settings.batch_bytes {
+            if needs > cursor.len() || encoded.bytes >= settings.batch_bytes {
                 break;
             }
-            let Frame::Data(data) = frame else {
-                frame.encode(&mut cursor);
-                self.log.advance(true);
-                continue;
-            };
-            data.inline = inline;
-            frame.encode(&mut cursor);
-            let oldest = encoder.oldest_in_flight.get_or_insert(*written);
-            *oldest = (*oldest).min(*written);
-            if inline {
-                cursor.put_slice(payload);
-                copied += payload.len();
-            } else {
-                payload_bytes += payload.len();
-                batch.push(payload.clone());
+            match frame {
+                Frame::Run { .. } => break,
+                Frame::Data(_) if !inline && !allows_payload => {
+                    needs_padding = true;
+                    break;
+                }
+                Frame::Data(data) => data.inline = inline,
+                _ => {
+                    frame.encode(&mut cursor);
+                    self.log.advance(false);
+                    continue;
+                }
             }
-            self.log.advance(carriage.replays);
+            frame.encode(&mut cursor);
+            encoder.oldest_in_flight = encoder.oldest_in_flight.min(*written);
+            let payload = self.log.advance(carriage.replays);
+            if inline {
+                cursor.put_slice(&payload);
+                encoded.copied_bytes += payload.len();
+            } else {
+                encoded.bytes += payload.len();
+                batch.push(payload);
+                self.runs.read_ahead.on_payload();
+            }
         }
         let frames_end = limit - cursor.len();
-        let head_bytes = if batch.len() > 1 && !carriage.by_reference {
-            frames_end.max(SPECULATIVE_BYTES)
-        } else {
-            frames_end
+        let head_bytes = match needs_padding {
+            true => (encoder.read_ahead.min(limit)).max(frames_end),
+            false if batch.len() > place + 1 && !carriage.by_reference => {
+                frames_end.max(SPECULATIVE_BYTES)
+            }
+            false => frames_end,
         };
         let head = &mut encoder.segment.spare_mut()[..head_bytes];
         head[frames_end..].fill(0);
@@ -127,17 +222,25 @@ impl Link {
         self.acks.on_sent(position, self.decoder.is_mid_batch());
         Prefix::write(head, frames_end - PREFIX_BYTES, position, self.checksums);
         encoder.segment.advance(head_bytes);
-        batch[0] = encoder.segment.split_filled();
-        self.cells.write_idle.run(false, now);
-        let bytes = head_bytes + payload_bytes;
-        self.cells.bytes_sent.add(bytes as u64);
-        copied
+        batch[place] = encoder.segment.split_filled();
+        // A head that is only padding is repeated, so that no more of it has to be written.
+        let repeats = match needs_padding && frames_end == PREFIX_BYTES {
+            true => encoder.read_ahead / head_bytes,
+            false => 1,
+        };
+        (1..repeats).for_each(|_| batch.push(batch[place].clone()));
+        encoder.read_ahead = encoder.read_ahead.saturating_sub(repeats * head_bytes);
+        encoded.bytes += repeats * head_bytes;
     }
 
-    pub(crate) fn on_batch_sent(&mut self, now: Time) {
+    /// Returns whether the link has more to send.
+    #[inline]
+    pub(crate) fn on_batch_sent(&mut self, now: Time) -> bool {
         self.cells.write_idle.run(true, now);
-        if let Some(written) = self.encoder.oldest_in_flight.take() {
+        let written = std::mem::replace(&mut self.encoder.oldest_in_flight, NONE_IN_FLIGHT);
+        if written != NONE_IN_FLIGHT {
             self.cells.flush_latency.record(now - written);
         }
+        self.log.unsent() > 0 || self.closing.said_bye || self.is_backed_up() || self.owes_head()
     }
 }

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use crate::Error;
 use crate::time::Time;
+use crate::wire::frame::Frame;
 
 /// Pings sent back to back on a new connection, before a queue can hide the true round trip.
 const FIRST_SAMPLES: u8 = 4;
 
 #[derive(Default)]
 pub(crate) struct Heartbeat {
-    pub(super) ping_due: bool,
-    pub(super) pong_due: Option<u64>,
+    ping_due: bool,
+    pong_due: Option<u64>,
     /// Since when a ping has been due or out with nothing heard.
     unanswered_since: Option<Time>,
     shortest: Option<Duration>,
@@ -36,6 +37,21 @@ impl Heartbeat {
     /// window sized by it would feed itself.
     pub(crate) fn round_trip(&self) -> Duration {
         self.shortest.unwrap_or_default()
+    }
+
+    #[inline]
+    pub(super) fn is_due(&self) -> bool {
+        self.ping_due || self.pong_due.is_some()
+    }
+
+    /// Writes the ping and the pong that are due.
+    pub(super) fn encode(&mut self, now: Time, out: &mut impl bytes::BufMut) {
+        if std::mem::take(&mut self.ping_due) {
+            Frame::Ping { stamp: now.0 }.encode(out);
+        }
+        if let Some(stamp) = self.pong_due.take() {
+            Frame::Pong { stamp }.encode(out);
+        }
     }
 
     pub(crate) fn on_heard(&mut self) {

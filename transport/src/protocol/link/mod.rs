@@ -11,7 +11,9 @@ mod end;
 mod heartbeat;
 mod pairing;
 mod quota;
+mod read_buffer;
 mod replay_log;
+mod runs;
 mod scheduler;
 
 use std::collections::VecDeque;
@@ -34,8 +36,10 @@ pub(super) use self::end::ChannelEnd;
 use self::heartbeat::Heartbeat;
 pub(super) use self::pairing::Declared;
 use self::quota::PeerQuota;
+use self::read_buffer::ReadBuffer;
 pub(super) use self::replay_log::Logged;
 use self::replay_log::ReplayLog;
+use self::runs::Runs;
 use self::scheduler::{PendingGrants, Scheduler};
 use super::pool::Tag;
 use crate::config::Settings;
@@ -46,6 +50,7 @@ use crate::store::{Key, Table};
 use crate::time::Time;
 use crate::wire::frame::Frame;
 use crate::wire::head::MIN_HEAD_LIMIT;
+use crate::wire::run::max_run_bytes;
 use crate::{CoreIndex, Direction, Error, Plan};
 
 /// One segment for the heads that a link sends, and one for those it receives.
@@ -85,6 +90,7 @@ pub(crate) struct Negotiated {
     pub(crate) peer_position: u64,
     pub(crate) peer_head_bytes: usize,
     pub(crate) checksums: bool,
+    pub(crate) runs: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -110,6 +116,7 @@ pub(crate) struct Link {
     pub(super) control: VecDeque<Frame>,
     pub(super) grants: PendingGrants,
     pub(super) scheduler: Scheduler,
+    pub(super) runs: Runs,
     pub(super) log: ReplayLog,
     encoder: Encoder,
     pub(super) decoder: Decoder,
@@ -166,7 +173,10 @@ impl Link {
 
     /// Frames wait that no batch has had room for.
     pub(super) fn is_backed_up(&self) -> bool {
-        !self.control.is_empty() || self.scheduler.ready_channels() > 0 || self.grants.cut_short
+        !self.control.is_empty()
+            || self.scheduler.ready_channels() > 0
+            || self.grants.cut_short
+            || self.runs.are_waiting()
     }
 
     pub(super) fn has_untaken_offers(&self) -> bool {
@@ -182,14 +192,20 @@ impl Link {
     }
 
     /// Takes the pool's segments if they have come. Returns whether they just did.
-    pub(super) fn take_segments(&mut self, key: Key, pools: &mut Pools) -> bool {
+    pub(super) fn take_segments(
+        &mut self,
+        key: Key,
+        pools: &mut Pools,
+        segment_bytes: usize,
+    ) -> bool {
         if self.has_segments || !pools.is_ready(self.pool) {
             return false;
         }
         self.has_segments = true;
         if !self.carriage.by_reference && pools.reserve(self.pool) {
             let buffer = pools.take(self.pool, Tag::Head(key.index).encode());
-            self.decoder.set_buffer(buffer, self.stagger);
+            self.decoder.buffer =
+                ReadBuffer::new(buffer, self.stagger, max_run_bytes(segment_bytes));
         }
         true
     }
@@ -306,6 +322,7 @@ impl Links {
             control: VecDeque::with_capacity(8),
             grants: PendingGrants::new(),
             scheduler: Scheduler::new(),
+            runs: Runs::default(),
             log: ReplayLog::new(),
             encoder: Encoder::new(),
             decoder: Decoder::new(),
@@ -350,7 +367,8 @@ impl Links {
             link.peer = Peer::Remote(address);
             link.cells.reached.get_or_init(|| address);
         }
-        link.checksums = terms.checksums;
+        (link.checksums, link.runs.enabled) = (terms.checksums, terms.runs);
+        link.encoder.read_ahead = 0;
         link.encoder.head_bytes = terms.peer_head_bytes.clamp(MIN_HEAD_LIMIT, own_limit);
         link.heartbeat.restart(now);
         link.up = true;
@@ -374,16 +392,10 @@ impl Links {
         position
     }
 
-    /// Where the link's next read goes, if it can read and has none in flight.
-    pub(crate) fn next_read_buffers(&mut self, key: Key) -> Option<Vec<Segment>> {
-        let link = self.get_mut(key).filter(|link| link.up)?;
-        link.decoder.next_read_buffers()
-    }
-
     /// Takes back the buffers of a read that failed, or that came too late to matter.
     pub(crate) fn return_buffers(&mut self, key: Key, buffers: Vec<Segment>) {
         if let Some(link) = self.get_mut(key) {
-            link.decoder.return_buffers(buffers);
+            link.decoder.return_buffers(buffers, 0);
         }
     }
 
@@ -393,6 +405,15 @@ impl Links {
         if let Some(link) = self.table.get_mut(key).filter(|link| !link.due) {
             link.due = true;
             self.due.push_back(key);
+        }
+    }
+
+    /// Has the link's open run leave with its next batch.
+    #[inline]
+    pub(super) fn flush_run(&mut self, key: Key) {
+        if let Some(link) = self.get_mut(key) {
+            link.runs.flushed = true;
+            self.wake(key);
         }
     }
 

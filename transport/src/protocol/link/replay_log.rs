@@ -75,12 +75,17 @@ impl ReplayLog {
         self.frames.get_mut(self.sent)
     }
 
-    /// Marks the next frame as sent. Its payload is kept only if the carrier may need it again.
-    pub(crate) fn advance(&mut self, keep_payload: bool) {
-        if !keep_payload {
-            self.payload_bytes -= std::mem::take(&mut self.frames[self.sent].payload).len();
-        }
+    /// Marks the next frame as sent, and returns its payload. The log keeps a reference only if the
+    /// carrier may need it again.
+    #[inline]
+    pub(crate) fn advance(&mut self, keep_payload: bool) -> Slice {
+        let payload = &mut self.frames[self.sent].payload;
         self.sent += 1;
+        if keep_payload {
+            return payload.clone();
+        }
+        self.payload_bytes -= payload.len();
+        std::mem::take(payload)
     }
 
     /// Drops the frames before `position`, and returns what the refusals among them cost the quota.
@@ -130,7 +135,7 @@ mod tests {
     fn log_of(frames: u32, sent: u32) -> ReplayLog {
         let mut log = ReplayLog::new();
         (0..frames).for_each(|channel| log.push(Frame::Seal { channel }.into()));
-        (0..sent).for_each(|_| log.advance(true));
+        (0..sent).for_each(|_| drop(log.advance(true)));
         log
     }
 

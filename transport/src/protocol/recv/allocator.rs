@@ -223,7 +223,14 @@ impl Receivers {
             self.recall(cx, key);
         }
         let channel = &mut self.channels[key];
-        let cause = if !channel.inbox.is_empty() || channel.records_arrived > channel.records_read {
+        let in_spans = self
+            .runs
+            .of(channel.run_id)
+            .is_some_and(|it| it.has_queued());
+        let cause = if in_spans
+            || !channel.inbox.is_empty()
+            || channel.records_arrived > channel.records_read
+        {
             StallCause::ConsumerNotReading
         } else if channel.credit.in_use() > 0 {
             StallCause::SegmentsHeld

@@ -37,6 +37,9 @@ pub(crate) struct RecvChannel {
     /// Its place in the order in which the gate's channels joined.
     pub(super) index: u32,
     pub(super) segment: OpenSegment,
+    pub(super) run_id: Option<u32>,
+    /// Its reader keeps records past the next read, so they are copied out of runs.
+    pub(super) keeps_records: bool,
     /// What waits for the reader, and the priority events that overtake it.
     pub(super) inbox: Chain,
     pub(super) urgent: Chain,
@@ -45,6 +48,7 @@ pub(crate) struct RecvChannel {
     pub(super) contested: u32,
     /// The segments that the sender has queued.
     pub(super) backlog: u32,
+    /// Without those that are in spans, or were read there.
     pub(super) records_arrived: u64,
     pub(super) records_read: u64,
     /// By class of event.
@@ -77,6 +81,8 @@ impl RecvChannel {
             gate,
             index,
             segment: OpenSegment::default(),
+            run_id: None,
+            keeps_records: false,
             inbox: Chain::default(),
             urgent: Chain::default(),
             credit: RecvCredit::default(),

@@ -44,6 +44,7 @@ impl Receivers {
         ending: Ending,
         result: Result<(), Error>,
     ) {
+        self.spill_for(cx, key);
         let channel = &mut self.channels[key];
         if !std::mem::replace(&mut channel.ended, true) {
             self.inboxes
@@ -57,6 +58,7 @@ impl Receivers {
 
     /// Closes this end, and drops what was not read.
     fn cancel(&mut self, cx: &mut Context, key: Key) {
+        self.spill_for(cx, key);
         let channel = &mut self.channels[key];
         (channel.member, channel.ended) = (false, true);
         self.inboxes.clear(&mut channel.inbox);
@@ -67,11 +69,15 @@ impl Receivers {
     /// Frees the segments of a channel that is ending. Those that back credit stay until the sender
     /// has closed, since data may be on its way.
     fn release_credit(&mut self, cx: &mut Context, key: Key) {
+        self.spill_for(cx, key);
         let channel = &mut self.channels[key];
         channel.backlog = 0;
         if channel.end.close_received {
             channel.credit.on_sender_closed();
             channel.segment.close();
+            if let Some(reader) = self.runs.of(channel.run_id) {
+                reader.room = 0;
+            }
         }
         self.release_unbacked(cx, key, u32::MAX);
     }
@@ -107,7 +113,9 @@ impl Receivers {
         cx: &mut Context,
         key: Key,
     ) -> Option<(Key, Error)> {
-        let channel = self.channels.get_mut(key)?;
+        self.channels.get(key)?;
+        self.spill_for(cx, key);
+        let channel = &mut self.channels[key];
         let name = channel.end.name();
         let error = Error::protocol(format_args!(
             "a record that overruns its frame on channel {name:?}"
@@ -131,6 +139,7 @@ impl Receivers {
     }
 
     pub(crate) fn drop_gate(&mut self, cx: &mut Context, key: Key) {
+        self.spill(cx, key);
         let gate = &mut self.gates[key];
         gate.awaiting_segments.clear();
         gate.waiters.clear();
@@ -147,6 +156,9 @@ impl Receivers {
         let channel = &self.channels[key];
         if !channel.member && channel.end.is_retired() && channel.credit.in_use() == 0 {
             let gate = channel.gate;
+            if let Some(id) = channel.run_id {
+                self.runs.readers.remove(id as usize);
+            }
             self.channels.remove(key);
             cx.registry.remove(key);
             self.gates[gate].ends -= 1;

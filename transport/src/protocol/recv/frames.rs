@@ -2,6 +2,7 @@
 
 use ringweir_engine::{Segment, Slice};
 
+use super::run::Queued;
 use super::{Receivers, RecvChannel};
 use crate::Error;
 use crate::protocol::arrival::Arrival;
@@ -47,28 +48,56 @@ impl RecvChannel {
 }
 
 impl Receivers {
+    /// Spends a credit, and takes the segment that backed it.
+    fn open_segment(&mut self, cx: &mut Context, key: Key) -> Result<(), Error> {
+        let channel = &mut self.channels[key];
+        if !channel.credit.spend() {
+            let name = channel.end.name();
+            return Err(Error::protocol(format_args!(
+                "data without credit on channel {name:?}"
+            )));
+        }
+        let pool = &self.gates[channel.gate].pool;
+        channel
+            .segment
+            .open(pool.take(&mut cx.pools, Tag::In(key.index)));
+        (channel.active, channel.last_opened) = (true, cx.now);
+        if let Some(reader) = self.runs.of(channel.run_id) {
+            reader.room = cx.settings.segment_bytes as u32;
+        }
+        Ok(())
+    }
+
+    /// Seals the open segment and opens the next, as an entry of a run asks.
+    pub(super) fn open_for_run(&mut self, cx: &mut Context, key: Key) -> Result<(), Error> {
+        let channel = &mut self.channels[key];
+        channel.check_unblocked()?;
+        if channel.large_bytes > 0 || channel.end.close_received {
+            return Err(Error::protocol(
+                "a run for a channel that is closed, or in a large record",
+            ));
+        }
+        channel.backlog = 0;
+        channel.window.on_data(cx.now);
+        self.on_seal(cx, key);
+        self.open_segment(cx, key)?;
+        self.on_demand(cx, key);
+        Ok(())
+    }
+
     /// Checks a data frame, and opens a segment for it if none is open. Returns whether it did.
     fn spend_credit(&mut self, cx: &mut Context, key: Key, data: &Data) -> Result<bool, Error> {
-        let channel = &mut self.channels[key];
-        channel.check_form(data, cx.settings.limits.record_bytes)?;
-        let opens = !channel.segment.is_open();
+        self.channels[key].check_form(data, cx.settings.limits.record_bytes)?;
+        let opens = !self.channels[key].segment.is_open();
         if opens {
-            if !channel.credit.spend() {
-                let name = channel.end.name();
-                return Err(Error::protocol(format_args!(
-                    "data without credit on channel {name:?}"
-                )));
-            }
-            let pool = &self.gates[channel.gate].pool;
-            channel
-                .segment
-                .open(pool.take(&mut cx.pools, Tag::In(key.index)));
-            (channel.active, channel.last_opened) = (true, cx.now);
+            self.open_segment(cx, key)?;
         }
+        let channel = &mut self.channels[key];
         channel.window.on_data(cx.now);
         if std::mem::replace(&mut channel.backlog, data.backlog) != data.backlog || opens {
             self.on_demand(cx, key);
         }
+        self.offer_run_id(cx, key, data);
         Ok(opens)
     }
 
@@ -79,9 +108,19 @@ impl Receivers {
         key: Key,
         data: &Data,
     ) -> Result<Segment, Error> {
-        (self.channels[key].segment).check(data, cx.settings.segment_bytes)?;
+        let channel = &self.channels[key];
+        let run_room = self.runs.of(channel.run_id).map(|reader| reader.room);
+        (channel.segment).check(data, run_room, cx.settings.segment_bytes)?;
         self.spend_credit(cx, key, data)?;
-        Ok(self.channels[key].segment.reserve(data))
+        let channel = &mut self.channels[key];
+        let target = channel.segment.reserve(data);
+        if let Some(reader) = self.runs.of(channel.run_id) {
+            reader.room -= target.spare_len() as u32;
+        }
+        if data.seals {
+            self.on_seal(cx, key);
+        }
+        Ok(target)
     }
 
     /// Takes a payload that came by reference.
@@ -96,7 +135,11 @@ impl Receivers {
         bytes: Slice,
     ) -> Result<(), Error> {
         if self.spend_credit(cx, key, data)? && data.handover {
-            self.channels[key].segment.take().trade_owner(&bytes);
+            let channel = &mut self.channels[key];
+            std::mem::take(channel.segment.spare()).trade_owner(&bytes);
+            if let Some(reader) = self.runs.of(channel.run_id) {
+                reader.room = 0;
+            }
             cx.counters.handovers.add(1);
         }
         let arrival = Arrival::Data {
@@ -115,9 +158,20 @@ impl Receivers {
         Ok(())
     }
 
+    /// Closes the open segment. It is kept while it backs records that lie elsewhere.
     pub(crate) fn on_seal(&mut self, cx: &mut Context, key: Key) {
         let channel = &mut self.channels[key];
         let _segment = channel.segment.close();
+        if let Some(id) = channel.run_id {
+            let reader = &mut self.runs.readers[id as usize];
+            reader.room = 0;
+            if reader.has_unread() && _segment.is_attached() {
+                self.runs.sealed.push_back(&mut reader.sealed, _segment);
+                reader.queued += 1;
+                let gate = channel.gate;
+                return self.queue(cx, gate, Queued::Release(id));
+            }
+        }
         if _segment.is_attached() && cx.links[channel.end.link].carriage.by_reference {
             self.deliver_in_order(cx, key, Arrival::Hold { _segment });
         }
@@ -174,6 +228,9 @@ impl Receivers {
         let channel = &mut self.channels[key];
         channel.check_unblocked()?;
         (channel.blocked, channel.backlog, channel.wants_more) = (true, 0, false);
+        if let Some(reader) = self.runs.of(channel.run_id) {
+            reader.room = 0;
+        }
         self.release_unbacked(cx, key, u32::MAX);
         self.deliver_in_order(cx, key, Arrival::Barrier(barrier));
         Ok(())
@@ -194,48 +251,65 @@ impl Receivers {
     }
 
     /// Puts what has arrived whole before the channel's reader.
-    pub(crate) fn deliver(&mut self, cx: &mut Context, key: Key, mut arrival: Arrival) {
+    pub(crate) fn deliver(&mut self, cx: &mut Context, key: Key, arrival: Arrival) {
         let Some(channel) = self.channels.get_mut(key) else {
             return;
         };
-        match &mut arrival {
-            &mut Arrival::Closed(Ending::Clean) => return self.end(cx, key, Ending::Clean, Ok(())),
-            &mut Arrival::Closed(ending) => {
+        match &arrival {
+            Arrival::Closed(Ending::Clean) => return self.end(cx, key, Ending::Clean, Ok(())),
+            &Arrival::Closed(ending) => {
                 let error = channel.end.error(ending, true);
                 return self.end(cx, key, ending, Err(error));
             }
             _ if channel.ended => return,
-            Arrival::Data {
-                bytes,
-                form,
-                records,
-            } => {
+            Arrival::Data { bytes, records, .. } => {
                 channel.records_arrived += u64::from(*records);
-                channel.end.cells.records_in.set(channel.records_arrived);
+                channel.end.cells.records_in.add((*records).into());
                 channel.end.cells.bytes.add(bytes.len() as u64);
-                // Joined, so that a peer cannot make more entries than it has credit for.
-                if *form == Form::Packed
-                    && let Some(Arrival::Data {
-                        bytes: last,
-                        form: Form::Packed,
-                        ..
-                    }) = self.inboxes.back_mut(&channel.inbox)
-                {
-                    match last.try_join(std::mem::take(bytes)) {
-                        Ok(()) => return self.gates[channel.gate].mark_readable(cx, channel, key),
-                        Err(apart) => *bytes = apart,
-                    }
-                }
-                self.inboxes.push_back(&mut channel.inbox, arrival);
             }
             Arrival::PriorityEvent { .. } => {
                 self.inboxes.push_back(&mut channel.urgent, arrival);
                 cx.counters.priority_events.add(1);
-                let count = (self.read_stamp as u32).wrapping_add(1);
-                self.read_stamp = self.read_stamp & !0xffff_ffff | u64::from(count);
+                self.read_stamp = super::next_stamp(self.read_stamp);
+                let gate = channel.gate;
+                self.gates[gate].mark_readable(cx, channel, key);
+                return self.stop_span_of(gate);
             }
-            _ => self.inboxes.push_back(&mut channel.inbox, arrival),
+            _ => {}
         }
+        let (id, gate) = (channel.run_id, channel.gate);
+        match (id, self.runs.of(id).filter(|reader| reader.has_queued())) {
+            (Some(id), Some(reader)) => {
+                reader.queued += 1;
+                self.queue(cx, gate, Queued::Arrival(id, arrival));
+            }
+            _ => self.push_inbox(cx, key, arrival),
+        }
+    }
+
+    pub(super) fn push_inbox(&mut self, cx: &mut Context, key: Key, mut arrival: Arrival) {
+        let channel = &mut self.channels[key];
+        if let Some(reader) = self.runs.of(channel.run_id) {
+            reader.in_place = false;
+        }
+        // Joined, so that a peer cannot make more entries than it has credit for.
+        if let Arrival::Data {
+            bytes,
+            form: Form::Packed,
+            ..
+        } = &mut arrival
+            && let Some(Arrival::Data {
+                bytes: last,
+                form: Form::Packed,
+                ..
+            }) = self.inboxes.back_mut(&channel.inbox)
+        {
+            match last.try_join(std::mem::take(bytes)) {
+                Ok(()) => return self.gates[channel.gate].mark_readable(cx, channel, key),
+                Err(apart) => *bytes = apart,
+            }
+        }
+        self.inboxes.push_back(&mut channel.inbox, arrival);
         self.gates[channel.gate].mark_readable(cx, channel, key);
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::alignment::Alignment;
+use super::run::Queued;
 use super::{Receivers, RecvChannel};
 use crate::metrics::PoolKind;
 use crate::metrics::registry::Cells;
@@ -17,7 +18,7 @@ use crate::{Direction, Error, Event, GateId, LinkId};
 
 pub(super) struct Debloating {
     debloater: Debloater,
-    pub(super) bytes_read: u64,
+    bytes_read: u64,
     /// The start of the present period. There is none while the gate is idle.
     since: Option<Time>,
 }
@@ -31,6 +32,16 @@ pub(crate) struct Gate {
     /// Channels with something in their inbox, and those with a priority event.
     pub(super) ready: VecDeque<Key>,
     pub(super) urgent: VecDeque<Key>,
+    /// Records that lie in runs, and what came behind them for their channels.
+    pub(super) queue: VecDeque<Queued>,
+    /// The queue has the next turn, and not `ready`.
+    pub(super) queue_is_next: bool,
+    /// The gate is in the list of those with a queue.
+    pub(super) queue_listed: bool,
+    /// How many entries are left of those that the queue had when it was last checked, and the
+    /// stamp of the core's current span at that time.
+    pub(super) stale_entries: usize,
+    pub(super) stamp_at_check: u64,
     /// New channels that wait for their exclusive segments.
     pub(super) awaiting_segments: VecDeque<Key>,
     /// Channels that wait for floating segments.
@@ -75,15 +86,29 @@ impl Gate {
         if !channel.inbox.is_empty() && !std::mem::replace(&mut channel.lists.ready, true) {
             self.ready.push_back(key);
         }
-        if let (Some(debloating), Some(settings)) = (&mut self.debloating, &cx.settings.debloat)
-            && debloating.since.is_none()
-        {
-            debloating.since = Some(cx.now);
-            cx.set_timer(settings.period, Timer::Debloat(channel.gate));
-        }
-        self.announce_readable(cx, channel.gate);
+        self.on_data(cx, channel.gate);
     }
 
+    /// Tells the reader that there is something to read, and starts a period of debloating.
+    #[inline]
+    pub(super) fn on_data(&mut self, cx: &mut Context, key: Key) {
+        if let Some(debloating) = self.debloating.as_mut().filter(|it| it.since.is_none())
+            && let Some(settings) = &cx.settings.debloat
+        {
+            debloating.since = Some(cx.now);
+            cx.set_timer(settings.period, Timer::Debloat(key));
+        }
+        self.announce_readable(cx, key);
+    }
+
+    #[inline]
+    pub(super) fn on_read(&mut self, bytes: usize) {
+        if let Some(debloating) = &mut self.debloating {
+            debloating.bytes_read += bytes as u64;
+        }
+    }
+
+    #[inline]
     pub(super) fn announce_readable(&mut self, cx: &mut Context, key: Key) {
         if !std::mem::replace(&mut self.announced, true) {
             let gate = GateId { key, core: cx.id };
@@ -115,6 +140,11 @@ impl Receivers {
             joined: 0,
             ready: VecDeque::with_capacity(busy),
             urgent: VecDeque::new(),
+            queue: VecDeque::new(),
+            queue_is_next: false,
+            queue_listed: false,
+            stale_entries: 0,
+            stamp_at_check: 0,
             awaiting_segments: VecDeque::new(),
             waiters: VecDeque::with_capacity(busy),
             holders: Vec::with_capacity(busy),
@@ -181,6 +211,7 @@ impl Receivers {
     pub(crate) fn set_paused(&mut self, cx: &mut Context, key: Key, paused: bool) {
         self.channels[key].paused = paused;
         if paused {
+            self.spill_for(cx, key);
             self.recall(cx, key);
         } else {
             self.top_up(cx, key);
@@ -194,6 +225,7 @@ impl Receivers {
         let Some(Gate {
             debloating: Some(debloating),
             members,
+            queue,
             ..
         }) = self.gates.get_mut(key)
         else {
@@ -204,7 +236,7 @@ impl Receivers {
         };
         let channels = || members.iter().map(|member| &self.channels[*member]);
         let bytes = std::mem::take(&mut debloating.bytes_read);
-        if bytes == 0 && channels().all(|channel| channel.inbox.is_empty()) {
+        if bytes == 0 && queue.is_empty() && channels().all(|channel| channel.inbox.is_empty()) {
             return;
         }
         debloating.since = Some(cx.now);

@@ -35,6 +35,17 @@ pub(crate) fn check_invariants(recv: &Receivers, cx: &Context) -> usize {
             channel.inbox.is_empty() || channel.paused || channel.lists.ready,
             "{name:?} has something that its gate will not read"
         );
+        if let Some(reader) = channel.run_id.map(|id| &recv.runs.readers[id as usize]) {
+            assert!(
+                channel.inbox.is_empty() && !channel.paused
+                    || !(reader.in_place || reader.has_queued()),
+                "{name:?} could be read out of order"
+            );
+            assert!(
+                reader.has_queued() || reader.sealed.is_empty(),
+                "{name:?} holds a segment for nothing"
+            );
+        }
         sums.add(
             channel.gate,
             [credit.reserved(), credit.in_use(), channel.contested],
@@ -47,6 +58,11 @@ pub(crate) fn check_invariants(recv: &Receivers, cx: &Context) -> usize {
 #[cfg(any(test, fuzzing))]
 pub(crate) fn queued(recv: &Receivers) -> usize {
     recv.inboxes.len()
+        + recv
+            .gates
+            .iter()
+            .map(|(_, gate)| gate.queue.len())
+            .sum::<usize>()
 }
 
 /// Whether a receiver has left with its credit outstanding, before any sender came.

@@ -4,6 +4,7 @@ use ringweir_engine::Slice;
 
 use super::Receivers;
 use super::alignment::{Alignment, Step};
+use super::run::Queued;
 use crate::protocol::arrival::Arrival;
 use crate::protocol::context::Context;
 use crate::store::Key;
@@ -12,6 +13,8 @@ use crate::{ChannelEvent, Error};
 
 /// The next thing for a gate's reader. `index` is the channel's place in the order of joining.
 pub(crate) enum Reading {
+    /// Records in a run. `RunReaders::next_record` walks them.
+    Span(Slice),
     Data {
         channel: Key,
         index: u32,
@@ -35,16 +38,29 @@ pub(crate) enum Reading {
 
 impl Receivers {
     /// Priority events come first. Then each channel with something to read gives one segment's
-    /// worth, and goes to the back of the line.
-    pub(crate) fn next_reading(&mut self, cx: &mut Context, gate: Key) -> Option<Reading> {
+    /// worth and goes to the back of the line, and the gate's queue has every other turn.
+    #[inline]
+    pub(crate) fn next_reading(&mut self, cx: &mut Context, owner: Key) -> Option<Reading> {
+        self.stop_span_of(owner);
         loop {
-            let gate = &mut self.gates[gate];
+            let gate = &mut self.gates[owner];
             match gate.barriers.pop_front() {
                 Some((barrier, true)) => return Some(Reading::Aligned(barrier)),
                 Some((barrier, false)) => return Some(Reading::Cancelled(barrier)),
                 None => {}
             }
             let urgent = !gate.urgent.is_empty();
+            gate.queue_is_next = !gate.queue_is_next;
+            if !urgent
+                && (gate.queue_is_next || gate.ready.is_empty())
+                && let Some(queued) = gate.queue.pop_front()
+            {
+                gate.stale_entries = gate.stale_entries.saturating_sub(1);
+                match self.consume_queued(cx, owner, queued) {
+                    None => continue,
+                    reading => return reading,
+                }
+            }
             let line = if urgent {
                 &mut gate.urgent
             } else {
@@ -73,9 +89,31 @@ impl Receivers {
         }
     }
 
+    #[inline]
+    fn consume_queued(&mut self, cx: &mut Context, gate: Key, queued: Queued) -> Option<Reading> {
+        let (id, arrival) = match queued {
+            Queued::Span(span) => {
+                self.start_span(gate, &span);
+                return Some(Reading::Span(span));
+            }
+            Queued::Arrival(id, arrival) => (id, Some(arrival)),
+            Queued::Release(id) => (id, None),
+        };
+        let reader = &mut self.runs.readers[id as usize];
+        reader.queued -= 1;
+        let Some(arrival) = arrival else {
+            self.runs.sealed.pop_front(&mut reader.sealed);
+            return None;
+        };
+        let key = reader.channel;
+        self.consume(cx, key, arrival)
+    }
+
+    #[inline(never)]
     fn consume(&mut self, cx: &mut Context, key: Key, arrival: Arrival) -> Option<Reading> {
         let state = &mut self.channels[key];
         let (channel, index, gate) = (key, state.index, state.gate);
+        let read_in_place = self.runs.of(state.run_id).map_or(0, |reader| reader.read);
         let (event, passed) = match arrival {
             Arrival::Data { bytes, form, .. } => {
                 return Some(Reading::Data {
@@ -91,7 +129,7 @@ impl Receivers {
                 records_before,
             } => (
                 event,
-                Some(records_before.saturating_sub(state.records_read)),
+                Some(records_before.saturating_sub(state.records_read + read_in_place)),
             ),
             Arrival::Barrier(barrier) => {
                 self.align(cx, gate, |it, members| it.on_barrier(key, barrier, members));
@@ -129,11 +167,9 @@ impl Receivers {
             return;
         };
         channel.records_read += u64::from(records);
-        channel.end.cells.records_out.set(channel.records_read);
+        channel.end.cells.records_out.add(records.into());
         let gate = &mut self.gates[channel.gate];
-        if let Some(debloating) = &mut gate.debloating {
-            debloating.bytes_read += bytes_read as u64;
-        }
+        gate.on_read(bytes_read);
         if !rest.is_empty() {
             let (bytes, form, records) = (rest, Form::Packed, 0);
             (self.inboxes).push_front(
@@ -145,6 +181,7 @@ impl Receivers {
                 },
             );
             gate.mark_readable(cx, channel, key);
+            self.spill_for(cx, key);
         }
     }
 

@@ -26,18 +26,21 @@ impl OpenSegment {
         std::mem::take(self).spare
     }
 
-    /// Takes the segment, which still counts as open.
-    pub(super) fn take(&mut self) -> Segment {
-        std::mem::take(&mut self.spare)
+    /// What is left of it.
+    pub(super) fn spare(&mut self) -> &mut Segment {
+        &mut self.spare
     }
 
-    /// Checks that the payload fits what is left, or a new segment if none is open.
-    pub(crate) fn check(&self, data: &Data, segment_bytes: usize) -> Result<(), Error> {
-        let room = if self.is_open {
-            self.spare.spare_len()
-        } else {
-            segment_bytes
-        };
+    /// Checks that the payload fits what is left, or a new segment if none is open. If runs use the
+    /// segment too, `run_room` is what they have left.
+    pub(crate) fn check(
+        &self,
+        data: &Data,
+        run_room: Option<u32>,
+        segment_bytes: usize,
+    ) -> Result<(), Error> {
+        let left = run_room.map_or(self.spare.spare_len(), |room| room as usize);
+        let room = if self.is_open { left } else { segment_bytes };
         if data.len as usize + data.form.added_bytes() > room {
             let len = data.len;
             return Err(Error::protocol(format_args!(
@@ -49,12 +52,7 @@ impl OpenSegment {
 
     /// Takes the part where a checked payload belongs.
     pub(crate) fn reserve(&mut self, data: &Data) -> Segment {
-        let needs = data.len as usize + data.form.added_bytes();
-        if !data.seals {
-            return self.spare.split_spare(needs);
-        }
-        let mut target = self.close();
-        target.limit(needs);
-        target
+        self.spare
+            .split_spare(data.len as usize + data.form.added_bytes())
     }
 }

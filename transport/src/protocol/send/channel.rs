@@ -12,7 +12,7 @@ use crate::protocol::context::{Context, Timer};
 use crate::protocol::link::ChannelEnd;
 use crate::store::Key;
 use crate::time::Since;
-use crate::wire::frame::Grant;
+use crate::wire::frame::{Grant, ORDERED};
 use crate::{Error, Event, OutChannel, PartitionId, Refused, StallCause};
 
 /// What a refused writer waits for. A channel is on each list once at most.
@@ -125,6 +125,31 @@ impl SendChannel {
         self.waits.queue = true;
         cx.flush_now = true;
         Refused::Full
+    }
+
+    /// Returns how many more bytes the link takes, unless that is none.
+    ///
+    /// A link takes one batch of unsent bytes. With more, a producer would cycle through the whole
+    /// arena, out of cache, and a quiet channel would queue behind it.
+    #[inline]
+    pub(super) fn check_link_room(&mut self, cx: &mut Context, key: Key) -> Result<usize, Refused> {
+        let scheduler = &mut cx.links[self.end.link].scheduler;
+        let room = (scheduler.batch_bytes(&cx.settings, cx.now)).saturating_sub(scheduler.unsent);
+        if room > 0 {
+            return Ok(room);
+        }
+        if !std::mem::replace(&mut self.waits.link, true) {
+            scheduler.waiters.push(key);
+        }
+        cx.flush_now = true;
+        Err(Refused::Busy)
+    }
+
+    /// Uses one of the receiver's slots for an ordered event, if there is one.
+    pub(super) fn take_event_slot(&mut self) -> bool {
+        let has_slot = self.events_sent[ORDERED] < self.credit.grant().events[ORDERED];
+        self.events_sent[ORDERED] += u64::from(has_slot);
+        has_slot
     }
 
     /// Gives the channel a turn in its link's next batch, if it may have something to send.

@@ -96,6 +96,7 @@ impl Senders {
     /// Takes the channel out of its partition's routing. A writer that waited for it is woken, since
     /// a broadcast or a round robin can now go on without it.
     fn stop_writing(&mut self, cx: &mut Context, key: Key) {
+        self.runs.leave(&mut self.channels, key);
         let channel = &mut self.channels[key];
         if std::mem::take(&mut channel.writable) {
             self.opens[key] = Open::default();

@@ -35,6 +35,9 @@ impl Senders {
         let slots = cx.event_slots()[class];
         let is_full = |channel: &SendChannel| u32::from(channel.events_queued[class]) >= slots;
         self.push_to_all(cx, target, is_full, |send, cx, key| {
+            if !priority && send.emit_in_run(cx, key, event) {
+                return;
+            }
             send.flush_broadcast(cx, send.channels[key].partition);
             send.flush_open(cx, key);
             let channel = &mut send.channels[key];

@@ -16,6 +16,7 @@ use crate::wire::frame::Form;
 pub(super) enum OpenOwner {
     Channel(Key),
     Broadcast(Key),
+    Run(Key),
 }
 
 /// The open segments with records that no queue has yet, oldest first.
@@ -42,9 +43,16 @@ impl Unflushed {
         Some(self.owners.front()?.1 + cx.settings.buffer_timeout?)
     }
 
+    /// Lists a link's run, unless it is listed.
+    pub(super) fn mark_run(&mut self, link: Key, cx: &mut Context) {
+        if !std::mem::replace(&mut cx.links[link].runs.listed, true) {
+            self.owners.push_back((OpenOwner::Run(link), cx.now));
+        }
+    }
+
     /// Opens the fast path to `open`, which is about to hold records that need a flush.
     pub(super) fn mark(&mut self, open: &mut Open, owner: OpenOwner, now: Time) {
-        let (OpenOwner::Channel(key) | OpenOwner::Broadcast(key)) = owner;
+        let (OpenOwner::Channel(key) | OpenOwner::Broadcast(key) | OpenOwner::Run(key)) = owner;
         open.hot_for = if open.whole { 0 } else { key.stamp };
         if open.records == 0 {
             open.since = now;
@@ -70,7 +78,10 @@ impl Senders {
         }
         if std::mem::take(&mut self.unflushed.any_whole) {
             for place in 0..self.unflushed.owners.len() {
-                self.flush_if(cx, self.unflushed.owners[place].0, |open| open.whole);
+                match self.unflushed.owners[place].0 {
+                    OpenOwner::Run(_) => {}
+                    owner => self.flush_if(cx, owner, |open| open.whole),
+                }
             }
         }
     }
@@ -84,6 +95,12 @@ impl Senders {
 
     fn flush_if(&mut self, cx: &mut Context, owner: OpenOwner, wanted: fn(&mut Open) -> bool) {
         match owner {
+            OpenOwner::Run(key) => {
+                if let Some(link) = cx.links.get_mut(key) {
+                    link.runs.listed = false;
+                    cx.links.flush_run(key);
+                }
+            }
             OpenOwner::Channel(key) => {
                 if self.channels.get(key).is_some() && wanted(&mut self.opens[key]) {
                     self.flush_open(cx, key);
@@ -98,6 +115,7 @@ impl Senders {
     }
 
     pub(super) fn flush_open(&mut self, cx: &mut Context, key: Key) {
+        self.runs.leave(&mut self.channels, key);
         if let Some(data) = self.opens[key].cut(false) {
             self.enqueue(cx, key, data);
         }
@@ -105,6 +123,7 @@ impl Senders {
 
     /// Flushes, gives up the open segment, and seals the receiver's so that it returns as credit.
     pub(super) fn close_open(&mut self, cx: &mut Context, key: Key) {
+        self.runs.leave(&mut self.channels, key);
         if let Some(data) = self.opens[key].cut(true) {
             return self.enqueue(cx, key, data);
         }
@@ -126,6 +145,7 @@ impl Senders {
     }
 
     pub(super) fn enqueue(&mut self, cx: &mut Context, key: Key, mut data: QueuedData) {
+        self.runs.leave(&mut self.channels, key);
         let channel = &mut self.channels[key];
         data.handover &= cx.links[channel.end.link].carriage.by_reference;
         // Packed records come from a segment that was already held to the debloated size.

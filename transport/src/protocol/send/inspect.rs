@@ -42,7 +42,9 @@ pub(crate) fn queued(send: &Senders) -> usize {
 #[cfg(test)]
 pub(crate) fn items_written(send: &Senders, key: crate::store::Key) -> Option<u64> {
     let channel = send.channels.get(key).filter(|channel| channel.writable)?;
-    let unflushed = send.opens[key].records + send.partitions[channel.partition].open.records;
+    let unflushed = send.opens[key].records
+        + send.runs.uncounted_records(key)
+        + send.partitions[channel.partition].open.records;
     let events =
         (0..2).map(|class| channel.events_sent[class] + u64::from(channel.events_queued[class]));
     let barriers = u64::from(channel.barriers_written);

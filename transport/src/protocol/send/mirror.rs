@@ -11,6 +11,8 @@ pub(super) struct SegmentMirror {
     room: Option<u32>,
     /// The segments that the queue will open.
     backlog: u32,
+    /// The receiver has traded its open segment for the sender's, so nothing can be copied there.
+    pub(super) traded: bool,
 }
 
 impl SegmentMirror {
@@ -36,6 +38,20 @@ impl SegmentMirror {
         self.room = (!seals).then(|| self.room.unwrap_or(fresh_bytes.max(needs)) - needs);
         self.backlog += u32::from(opens);
         opens
+    }
+
+    /// How many bytes of records a run may charge to the open segment.
+    pub(super) fn room_for_run(&self) -> u32 {
+        self.room.filter(|_| !self.traded).unwrap_or(0)
+    }
+
+    pub(super) fn on_opened_by_run(&mut self) {
+        (self.room, self.traded) = (Some(0), false);
+    }
+
+    /// Takes what runs have left of the open segment, if they could use it.
+    pub(super) fn set_room(&mut self, left: u32) {
+        self.room = self.room.map(|_| left);
     }
 
     /// A payload that opens a segment has left the queue.
@@ -70,7 +86,7 @@ mod tests {
                 seals,
                 ..data(len as u32)
             };
-            assert!(receiver.check(&data, SEGMENT_BYTES).is_ok());
+            assert!(receiver.check(&data, None, SEGMENT_BYTES).is_ok());
             assert_eq!(opens, !receiver.is_open());
             if opens {
                 receiver.open(segment());
@@ -80,6 +96,9 @@ mod tests {
                 receiver.reserve(&data).spare_len(),
                 len + form.added_bytes()
             );
+            if seals {
+                receiver.close();
+            }
         }
         assert_eq!(mirror.backlog(), opened);
         assert!((500..1900).contains(&opened), "{opened}");

@@ -2,7 +2,7 @@
 //!
 //! A record is written to an open segment (`write`), cut from it by a flush (`flush`), waits in
 //! its channel's `queue`, and becomes a frame when the link has room and the channel has `credit`
-//! (`frames`).
+//! (`frames`). A small record whose channel has credit skips all that, and goes in the link's `run`.
 
 mod broadcast;
 mod channel;
@@ -17,6 +17,7 @@ mod mirror;
 mod open;
 mod partition;
 mod queue;
+mod run;
 mod whole;
 mod write;
 
@@ -25,6 +26,7 @@ use self::flush::Unflushed;
 use self::open::Opens;
 use self::partition::Partition;
 use self::queue::Entry;
+use self::run::OpenRuns;
 use crate::store::{Chains, Key, Table};
 
 /// Where a write goes.
@@ -41,6 +43,7 @@ pub(crate) struct Senders {
     pub(crate) written: u64,
     /// Claims stay on the fast path until `written` reaches this.
     budget_end: u64,
+    pub(crate) runs: OpenRuns,
     opens: Opens,
     pub(crate) channels: Table<SendChannel>,
     pub(crate) partitions: Table<Partition>,
@@ -53,6 +56,7 @@ impl Senders {
         Senders {
             written: 0,
             budget_end: u64::MAX,
+            runs: OpenRuns::default(),
             opens: Opens::default(),
             channels: Table::default(),
             partitions: Table::default(),

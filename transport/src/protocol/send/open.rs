@@ -21,6 +21,8 @@ pub(super) struct Open {
     pub(super) hot_for: u32,
     /// The segment is for one record with no length before it.
     pub(super) whole: bool,
+    /// The segment has a record that is too large for a run.
+    pub(super) has_large: bool,
     /// Nothing has been cut from it yet.
     uncut: bool,
     /// It is in the list of those that need a flush.
@@ -37,7 +39,8 @@ impl Open {
         prefixed: bool,
         written: &'a mut u64,
     ) -> Slot<'a> {
-        self.segment.slot(len, prefixed, &mut self.records, written)
+        self.segment
+            .slot(len, prefixed.then_some(0), &mut self.records, written)
     }
 
     #[inline(always)]
@@ -62,6 +65,7 @@ impl Open {
     pub(super) fn cut(&mut self, last: bool) -> Option<QueuedData> {
         self.hot_for = 0;
         let last = last || self.whole;
+        self.has_large &= !last;
         if self.records == 0 {
             if last {
                 self.segment = Segment::default();

@@ -102,6 +102,9 @@ impl SendQueue {
         }
         data.seals |= !data.form.shares_segment();
         data.opens = self.mirror.add(len, data.form, data.seals, fresh_bytes);
+        if data.opens {
+            self.mirror.traded = data.handover;
+        }
         self.bytes += len as u64;
         if let Some(Entry::Data(last)) = entries.back_mut(&self.ordered)
             && !data.opens

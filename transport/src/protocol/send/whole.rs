@@ -166,6 +166,9 @@ impl Senders {
     ) {
         if self.writable(key).is_ok() {
             self.written += bytes.len() as u64;
+            if form == Form::Packed && self.copy_to_run(cx, key, &bytes) {
+                return;
+            }
             let data = QueuedData::new(bytes, form, records, cx.now);
             self.enqueue(cx, key, data.with_handover(first));
         }

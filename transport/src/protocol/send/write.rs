@@ -1,6 +1,6 @@
 //! Records on their way into an open segment: routing and admission.
 //!
-//! A claim that fits its channel's open segment touches nothing but that segment. All the rest
+//! A claim that fits the run or the channel's open segment touches nothing else. All the rest
 //! happens once for each segment or flush, in `prepare`.
 
 use std::time::Duration;
@@ -8,17 +8,25 @@ use std::time::Duration;
 use ringweir_engine::{Segment, Slot};
 
 use super::flush::OpenOwner;
-use super::open::Open;
 use super::{SendChannel, Senders, Target};
 use crate::Refused;
 use crate::policy::stagger::stagger;
 use crate::protocol::context::Context;
 use crate::store::Key;
+use crate::wire::{RECORD_PREFIX, run};
 
 /// The least that may be written between two looks at a link's unsent bytes.
 const MIN_BUDGET: usize = 4096;
 /// A first record of more than this starts at the segment's start, so that it is sure to fit.
 const MAX_STAGGERED_BYTES: usize = 4096;
+
+/// Where a record is written, and for whom.
+#[derive(Clone, Copy)]
+enum Place {
+    Run(Key),
+    Open(Key),
+    Broadcast(Key),
+}
 
 pub(super) fn check_len(cx: &Context, len: usize) -> Result<(), Refused> {
     let (len, limit) = (len as u64, cx.settings.segment_bytes as u64);
@@ -37,7 +45,8 @@ impl Senders {
         target: Target,
         len: usize,
     ) -> Result<Slot<'_>, Refused> {
-        let (open, written) = match target {
+        let place = match target {
+            Target::Channel(key) if self.runs.is_hot(key, len) => Place::Run(key),
             Target::Channel(key)
                 if self.opens.at(key).is_some_and(|open| open.is_hot(key, len))
                     && self.written < self.budget_end =>
@@ -46,9 +55,17 @@ impl Senders {
             }
             // Passed in registers, so that the hot path stores nothing for this one's sake.
             Target::Channel(key) => self.claim_on_channel(cx, core, key.index, key.stamp, len)?,
-            _ => self.claim_slowly(cx, core, target, len)?,
+            _ => self.claim_routed(cx, core, target, len)?,
         };
-        Ok(open.slot(len, !open.whole, written))
+        let open = match place {
+            Place::Run(key) => {
+                self.written += (len + RECORD_PREFIX) as u64;
+                return Ok(self.runs.slot(key, len));
+            }
+            Place::Open(key) => &mut self.opens[key],
+            Place::Broadcast(key) => &mut self.partitions[key].open,
+        };
+        Ok(open.slot(len, !open.whole, &mut self.written))
     }
 
     #[cold]
@@ -59,25 +76,30 @@ impl Senders {
         index: u32,
         stamp: u32,
         len: usize,
-    ) -> Result<(&mut Open, &mut u64), Refused> {
-        self.claim_slowly(cx, core, Target::Channel(Key { index, stamp }), len)
+    ) -> Result<Place, Refused> {
+        cx.check_core(core)?;
+        check_len(cx, len)?;
+        self.prepare(cx, Key { index, stamp }, len)
     }
 
-    fn claim_slowly(
+    #[inline(never)]
+    fn claim_routed(
         &mut self,
         cx: &mut Context,
         core: u32,
         target: Target,
         len: usize,
-    ) -> Result<(&mut Open, &mut u64), Refused> {
+    ) -> Result<Place, Refused> {
         cx.check_core(core)?;
         check_len(cx, len)?;
         if let Target::Broadcast(partition) = target {
             self.prepare_broadcast(cx, partition, len)?;
-            return Ok((&mut self.partitions[partition].open, &mut self.written));
+            return Ok(Place::Broadcast(partition));
         }
-        let key = self.route(target, |send, key| send.prepare(cx, key, len).map(|()| key))?;
-        Ok((&mut self.opens[key], &mut self.written))
+        self.route(target, |send, key| match send.runs.is_hot(key, len) {
+            true => Ok(Place::Run(key)),
+            false => send.prepare(cx, key, len),
+        })
     }
 
     /// Offers a write to `target`'s channel, or to its partition's channels in turn until one takes
@@ -133,9 +155,20 @@ impl Senders {
         }
     }
 
-    /// Makes the channel's open segment ready for a record of `len` bytes.
-    fn prepare(&mut self, cx: &mut Context, key: Key, len: usize) -> Result<(), Refused> {
-        let partition = self.writable(key)?.partition;
+    /// Makes the link's run, or else the channel's open segment, ready for a record of `len` bytes.
+    #[inline(always)]
+    fn prepare(&mut self, cx: &mut Context, key: Key, len: usize) -> Result<Place, Refused> {
+        self.writable(key)?;
+        if len <= run::MAX_RECORD_BYTES && self.prepare_run(cx, key, len + RECORD_PREFIX)? {
+            return Ok(Place::Run(key));
+        }
+        self.prepare_open(cx, key, len).map(|()| Place::Open(key))
+    }
+
+    #[inline(never)]
+    fn prepare_open(&mut self, cx: &mut Context, key: Key, len: usize) -> Result<(), Refused> {
+        self.runs.leave(&mut self.channels, key);
+        let partition = self.channels[key].partition;
         if self.opens[key].is_hot(key, len) && self.written < self.budget_end {
             return Ok(());
         }
@@ -156,14 +189,12 @@ impl Senders {
             }
             self.opens[key].start(segment, len, self.channels[key].seal_bytes());
         }
+        self.opens[key].has_large |= len > run::MAX_RECORD_BYTES;
         (self.unflushed).mark(&mut self.opens[key], OpenOwner::Channel(key), cx.now);
         Ok(())
     }
 
     /// Checks that the channel's queue takes `segments` more, and that its link takes more bytes.
-    ///
-    /// A link takes one batch of unsent bytes. With more, a producer would cycle through the whole
-    /// arena, out of cache, and a quiet channel would queue behind it.
     pub(super) fn admit(
         &mut self,
         cx: &mut Context,
@@ -178,15 +209,7 @@ impl Senders {
             cx.flush_now = true;
             return Ok(());
         }
-        let scheduler = &mut cx.links[channel.end.link].scheduler;
-        let room = (scheduler.batch_bytes(&cx.settings, cx.now)).saturating_sub(scheduler.unsent);
-        if room == 0 {
-            if !std::mem::replace(&mut channel.waits.link, true) {
-                scheduler.waiters.push(key);
-            }
-            cx.flush_now = true;
-            return Err(Refused::Busy);
-        }
+        let room = channel.check_link_room(cx, key)?;
         // Records count as unsent only once they are cut, so a flush is forced after `room` bytes.
         if cx.settings.buffer_timeout == Some(Duration::ZERO) {
             self.budget_end = (self.budget_end).min(self.written + room.max(MIN_BUDGET) as u64);

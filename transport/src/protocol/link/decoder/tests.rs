@@ -1,6 +1,6 @@
 use super::*;
 use crate::protocol::testing::{data, key, segment};
-use crate::wire::head::{self, Head, PREFIX_BYTES};
+use crate::wire::head::{self, Head, PREFIX_BYTES, Prefix, SPECULATIVE_BYTES, Unit};
 
 /// The payloads of the test's frames. An empty one stands for a barrier, and a short one is inline.
 const PAYLOADS: [&[u8]; 6] = [&[1; 300], b"", b"two", &[3; 40], b"", &[4; 700]];
@@ -38,26 +38,27 @@ struct Receiver {
 impl Receiver {
     fn new() -> Receiver {
         let (mut decoder, delivered) = (Decoder::new(), Vec::new());
-        decoder.set_buffer(segment(), 0);
+        decoder.buffer = ReadBuffer::new(segment(), 0, 0);
         Receiver { decoder, delivered }
     }
 
     fn feed(&mut self, mut bytes: &[u8]) -> Result<(), Corrupt> {
         while !bytes.is_empty() {
-            let mut buffers = self.decoder.next_read_buffers().unwrap();
+            let mut buffers = self.decoder.next_read_buffers(Time(0), || None).unwrap();
             for buffer in &mut buffers {
                 let len = buffer.spare_len().min(bytes.len());
                 buffer.extend_from_slice(bytes.split_off(..len).unwrap());
             }
-            self.decoder.return_buffers(buffers);
+            self.decoder.return_buffers(buffers, 0);
             self.decoder.collect_payloads(true)?;
-            let buffer = self.decoder.take_heads();
-            let mut rest = buffer.filled();
-            while let Some(head) = head::split(&mut rest, 4096, true).ok().unwrap() {
+            let mut unparsed = self.decoder.buffer.take();
+            while let Ok(Some(Unit::Head(head))) = head::parse(unparsed.filled(), 4096, true) {
+                let len = head.bytes;
                 self.apply(head);
+                self.decoder.buffer.on_parsed(len, None);
+                unparsed.discard(len);
             }
-            let parsed = buffer.len() - rest.len();
-            self.decoder.return_heads(buffer, parsed);
+            self.decoder.buffer.put_back(unparsed);
             while let Some((_, arrival)) = self.decoder.next_whole() {
                 self.deliver(Some(arrival));
             }

@@ -1,0 +1,370 @@
+//! Small records, written straight into their link's run.
+//!
+//! A record in a run takes its room in the receiver's open segment like any other, so its credit is
+//! backed whether or not it is ever copied there. A channel uses the run only while it has credit
+//! and nothing queued, and its link sends runs ahead of what is queued later. That keeps its order.
+
+use ringweir_engine::{Segment, Slot};
+
+use super::{SendChannel, Senders};
+use crate::protocol::context::Context;
+use crate::protocol::link::Logged;
+use crate::store::{Key, Table};
+use crate::time::Time;
+use crate::wire::frame::Frame;
+use crate::wire::head::{PREFIX_BYTES, Prefix};
+use crate::wire::{RECORD_PREFIX, record_at, run};
+use crate::{ChannelEvent, Refused};
+
+/// All that a record in a run touches of its channel.
+#[derive(Clone, Default)]
+#[repr(align(64))]
+struct RunWriter {
+    /// The channel's stamp while it writes to the run, else 0.
+    hot_for: u32,
+    tag: u32,
+    /// The index of its link.
+    link: u32,
+    /// Records that the channel has not counted yet.
+    records: u32,
+    /// Bytes written to runs: all, those that the channel has counted, and the most that the
+    /// receiver's open segment takes.
+    bytes: u64,
+    counted_bytes: u64,
+    max_bytes: u64,
+    /// It is in the list of those with uncounted records.
+    listed: bool,
+    /// The stamp of the channel that the receiver gave the tag to.
+    owner: u32,
+}
+
+/// The run that is being written for one link.
+#[derive(Default)]
+struct OpenRun {
+    /// Its filled bytes are the run, room for the prefix included.
+    segment: Segment,
+    /// The length up to which records are written with no further check. 0 until it is started.
+    max_len: usize,
+    since: Time,
+}
+
+#[derive(Default)]
+pub(crate) struct OpenRuns {
+    /// By index of channel, and by index of link. Each is as long as runs have needed.
+    writers: Vec<RunWriter>,
+    runs: Vec<OpenRun>,
+    uncounted: Vec<Key>,
+}
+
+impl OpenRuns {
+    /// Whether the channel may write a record of `len` bytes with no further check.
+    #[inline(always)]
+    pub(super) fn is_hot(&self, key: Key, len: usize) -> bool {
+        self.writers.get(key.index as usize).is_some_and(|writer| {
+            writer.hot_for == key.stamp
+                && len <= run::MAX_RECORD_BYTES
+                && writer.bytes + (len + RECORD_PREFIX) as u64 <= writer.max_bytes
+                && {
+                    let run = &self.runs[writer.link as usize];
+                    run.segment.len() + len + RECORD_PREFIX <= run.max_len
+                }
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn slot(&mut self, key: Key, len: usize) -> Slot<'_> {
+        let writer = &mut self.writers[key.index as usize];
+        if !writer.listed {
+            writer.listed = true;
+            self.uncounted.push(key);
+        }
+        let segment = &mut self.runs[writer.link as usize].segment;
+        segment.slot(
+            len,
+            Some(writer.tag),
+            &mut writer.records,
+            &mut writer.bytes,
+        )
+    }
+
+    /// The receiver has said under which id the channel's records may come in runs.
+    pub(crate) fn on_run_id(&mut self, key: Key, link: Key, id: u32) {
+        let (index, link) = (key.index as usize, link.index);
+        self.writers
+            .resize(self.writers.len().max(index + 1), RunWriter::default());
+        self.runs
+            .resize_with(self.runs.len().max(link as usize + 1), OpenRun::default);
+        let writer = &mut self.writers[index];
+        if writer.owner != key.stamp {
+            (writer.owner, writer.tag, writer.link) = (key.stamp, run::tag(id), link);
+        }
+    }
+
+    fn has_id(&self, key: Key) -> bool {
+        (self.writers.get(key.index as usize)).is_some_and(|writer| writer.owner == key.stamp)
+    }
+
+    #[inline]
+    fn is_used_by(&self, key: Key) -> bool {
+        (self.writers.get(key.index as usize)).is_some_and(|writer| writer.hot_for == key.stamp)
+    }
+
+    /// Takes the channel off the run, and brings its counts and its mirror up to date.
+    #[inline]
+    pub(super) fn leave(&mut self, channels: &mut Table<SendChannel>, key: Key) {
+        if self.is_used_by(key) {
+            let (writer, channel) = (&mut self.writers[key.index as usize], &mut channels[key]);
+            writer.count(channel);
+            writer.hot_for = 0;
+            (channel.queue.mirror).set_room((writer.max_bytes - writer.bytes) as u32);
+        }
+    }
+
+    /// Closes the link's run if it has any entry, and queues it for the log.
+    #[inline]
+    pub(super) fn close(&mut self, cx: &mut Context, channels: &mut Table<SendChannel>, key: Key) {
+        let link = &mut cx.links[key];
+        link.runs.flushed = false;
+        let Some(run) = (self.runs.get_mut(key.index as usize)).filter(|run| run.max_len > 0)
+        else {
+            return;
+        };
+        run.max_len = 0;
+        let len = run.segment.len();
+        if len == PREFIX_BYTES {
+            return run.segment.clear();
+        }
+        let read_ahead = match link.carriage.by_reference {
+            true => 0,
+            false => link.runs.read_ahead.on_run(cx.now, len),
+        };
+        Prefix::write_run(run.segment.filled_mut(), read_ahead, link.checksums);
+        link.scheduler.unsent += len;
+        link.runs.closed.push_back(Logged {
+            frame: Frame::Run { read_ahead },
+            payload: run.segment.split_filled(),
+            written: run.since,
+        });
+        // A full run is followed by more, so its records are counted with the last of them.
+        if len + run::MAX_RECORD_BYTES < run::max_run_bytes(cx.settings.segment_bytes) {
+            self.count(channels);
+        }
+    }
+
+    /// Adds the records that were written to runs to their channels' counts.
+    #[inline]
+    pub(super) fn count(&mut self, channels: &mut Table<SendChannel>) {
+        while let Some(key) = self.uncounted.pop() {
+            let writer = &mut self.writers[key.index as usize];
+            writer.listed = false;
+            if let Some(channel) = channels
+                .key_at(key.index)
+                .filter(|it| it.stamp == writer.hot_for)
+            {
+                writer.count(&mut channels[channel]);
+            }
+        }
+    }
+
+    /// Returns the link's segment to the arena, unless a run is open in it. Returns whether one is.
+    pub(crate) fn release(&mut self, link: Key) -> bool {
+        let is_open = (self.runs.get(link.index as usize)).is_some_and(|run| run.max_len > 0);
+        if !is_open {
+            self.discard(link);
+        }
+        is_open
+    }
+
+    /// Drops the run of a link that is over.
+    pub(crate) fn discard(&mut self, link: Key) {
+        if let Some(run) = self.runs.get_mut(link.index as usize) {
+            *run = OpenRun::default();
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn uncounted_records(&self, key: Key) -> u32 {
+        let writer = self.writers.get(key.index as usize);
+        writer.map_or(0, |writer| writer.records)
+    }
+}
+
+impl RunWriter {
+    #[inline]
+    fn count(&mut self, channel: &mut SendChannel) {
+        let records = std::mem::take(&mut self.records).into();
+        let bytes = self.bytes - std::mem::replace(&mut self.counted_bytes, self.bytes);
+        channel.records_queued += records;
+        channel.end.cells.records_in.set(channel.records_queued);
+        channel.end.cells.records_out.add(records);
+        channel.end.cells.bytes.add(bytes);
+    }
+}
+
+impl Senders {
+    /// Makes the run ready for `bytes` of entries from a channel that may be written to. Returns
+    /// false if they must go through the channel's queue.
+    #[inline]
+    pub(super) fn prepare_run(
+        &mut self,
+        cx: &mut Context,
+        key: Key,
+        bytes: usize,
+    ) -> Result<bool, Refused> {
+        if !self.runs.is_used_by(key) && !self.enter_run(cx, key) {
+            return Ok(false);
+        }
+        let channel = &mut self.channels[key];
+        let (link, writer) = (channel.end.link, &self.runs.writers[key.index as usize]);
+        let opens = writer.bytes + bytes as u64 > writer.max_bytes;
+        if opens && channel.credit.available() == 0 {
+            return Ok(false);
+        }
+        let needs = bytes + if opens { RECORD_PREFIX } else { 0 };
+        let run = &self.runs.runs[link.index as usize];
+        if run.segment.len() + needs > run.max_len {
+            if run.max_len > 0 {
+                self.runs.close(cx, &mut self.channels, link);
+                cx.links.wake(link);
+            }
+            self.channels[key].check_link_room(cx, key)?;
+            if !self.start_run(cx, link, needs) {
+                return Ok(false);
+            }
+        }
+        if opens {
+            let (channel, writer) = (
+                &mut self.channels[key],
+                &mut self.runs.writers[key.index as usize],
+            );
+            let segment = &mut self.runs.runs[link.index as usize].segment;
+            segment.extend_from_slice(&run::opening(writer.tag));
+            writer.max_bytes = writer.bytes + u64::from(channel.seal_bytes()).max(bytes as u64);
+            channel.queue.mirror.on_opened_by_run();
+            channel.credit.spend();
+            channel.update_accounting(cx);
+        }
+        Ok(true)
+    }
+
+    /// Puts the channel on the run, if nothing that it wrote before is still to be sent.
+    fn enter_run(&mut self, cx: &mut Context, key: Key) -> bool {
+        let (channel, open) = (&self.channels[key], &self.opens[key]);
+        let partition = channel.partition;
+        // A channel that mixes sizes keeps to its own segment, or each switch would cost a frame.
+        if !self.runs.has_id(key)
+            || channel.priority
+            || channel.blocked
+            || open.records > 0
+            || open.has_large
+        {
+            return false;
+        }
+        self.flush_broadcast(cx, partition);
+        let channel = &self.channels[key];
+        let link = &cx.links[channel.end.link];
+        // Runs go ahead of control frames, so the channel's declaration must have left.
+        if !channel.queue.is_empty() || !link.control.is_empty() {
+            return false;
+        }
+        // A receiver owns a segment that it was handed, so the sender must let go of it.
+        self.opens[key].cut(link.carriage.by_reference);
+        let room = channel
+            .queue
+            .mirror
+            .room_for_run()
+            .min(channel.seal_bytes());
+        let writer = &mut self.runs.writers[key.index as usize];
+        (writer.hot_for, writer.max_bytes) = (key.stamp, writer.bytes + u64::from(room));
+        true
+    }
+
+    /// Starts a run with room for `needs` bytes. Returns false if the arena has no segment to spare.
+    #[inline]
+    fn start_run(&mut self, cx: &mut Context, key: Key, needs: usize) -> bool {
+        let run = &mut self.runs.runs[key.index as usize];
+        if run.segment.spare_len() < PREFIX_BYTES + needs {
+            run.segment = Segment::default();
+            let runs = &mut cx.links[key].runs;
+            let Some(segment) = runs.borrow(key, &mut cx.pools, cx.settings.arena_segments) else {
+                return false;
+            };
+            run.segment = segment;
+            cx.arm_sweep();
+        }
+        run.max_len = (run.segment.spare_len()).min(run::max_run_bytes(cx.settings.segment_bytes));
+        run.segment.advance(PREFIX_BYTES);
+        run.since = cx.now;
+        if cx
+            .settings
+            .buffer_timeout
+            .is_some_and(|timeout| timeout.is_zero())
+        {
+            cx.links.flush_run(key);
+        } else {
+            self.unflushed.mark_run(key, cx);
+        }
+        true
+    }
+
+    /// Closes the link's run, so that its records go ahead of what is logged next.
+    #[inline]
+    pub(crate) fn close_run(&mut self, cx: &mut Context, link: Key) {
+        self.runs.close(cx, &mut self.channels, link);
+        self.runs.count(&mut self.channels);
+    }
+
+    /// Puts an event between two runs, if its channel is on the run and has a slot for it.
+    pub(super) fn emit_in_run(&mut self, cx: &mut Context, key: Key, event: ChannelEvent) -> bool {
+        let channel = &mut self.channels[key];
+        if !self.runs.is_used_by(key) || !channel.take_event_slot() {
+            return false;
+        }
+        let (link, channel) = (channel.end.link, channel.end.id);
+        self.close_run(cx, link);
+        cx.links[link]
+            .runs
+            .closed
+            .push_back(Frame::Event { channel, event }.into());
+        cx.links.wake(link);
+        true
+    }
+
+    /// Copies a few packed records into the run. Returns false if they must go through the queue.
+    ///
+    /// By reference they never are: the receiver may own the segment that they lie in.
+    pub(super) fn copy_to_run(&mut self, cx: &mut Context, key: Key, packed: &[u8]) -> bool {
+        let link = self.channels[key].end.link;
+        if packed.len() > run::MAX_RECORD_BYTES + RECORD_PREFIX
+            || cx.links[link].carriage.by_reference
+            || self.prepare_run(cx, key, packed.len()) != Ok(true)
+        {
+            return false;
+        }
+        let mut offset = 0;
+        while let Some(record) = record_at(packed, offset) {
+            let mut slot = self.runs.slot(key, record.len());
+            offset = record.end;
+            bytes::BufMut::put_slice(&mut slot, &packed[record]);
+            slot.commit();
+        }
+        cx.links.count_copy(link, packed.len());
+        true
+    }
+
+    /// A channel with priority does not use the run, which waits its turn with the others.
+    pub(crate) fn set_priority(
+        &mut self,
+        cx: &mut Context,
+        key: Key,
+        priority: bool,
+    ) -> Result<(), Refused> {
+        let channel = self.channels.get_mut(key).ok_or(Refused::Ended)?;
+        channel.priority = priority;
+        if let Some(link) = cx.links.get_mut(channel.end.link) {
+            link.runs.go_first |= priority && self.runs.has_id(key);
+        }
+        self.runs.leave(&mut self.channels, key);
+        Ok(())
+    }
+}
