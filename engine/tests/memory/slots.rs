@@ -34,9 +34,9 @@ impl Fenced {
         }
     }
 
-    fn slot(&mut self, len: usize, prefixed: bool) -> Slot<'_> {
+    fn slot(&mut self, len: usize, tag: Option<u32>) -> Slot<'_> {
         self.segment
-            .slot(len, prefixed, &mut self.records, &mut self.bytes)
+            .slot(len, tag, &mut self.records, &mut self.bytes)
     }
 
     #[track_caller]
@@ -58,13 +58,13 @@ fn every_small_slot_fits_or_panics_and_commits_only_what_was_written() {
         for len in (0..=9).chain(usize::MAX - PREFIX..=usize::MAX) {
             if len.saturating_add(prefix) > spare {
                 let mut fenced = Fenced::new(spare);
-                assert!(panics(|| drop(fenced.slot(len, prefixed))));
+                assert!(panics(|| drop(fenced.slot(len, prefixed.then_some(0)))));
                 fenced.assert_holds(0, b"");
                 continue;
             }
             for offered in 0..=len + 1 {
                 let mut fenced = Fenced::new(spare);
-                let mut slot = fenced.slot(len, prefixed);
+                let mut slot = fenced.slot(len, prefixed.then_some(0));
                 let taken = slot.write(&vec![7; offered]).unwrap();
                 assert_eq!(taken, offered.min(len));
                 assert_eq!((slot.written(), slot.remaining()), (taken, len - taken));
