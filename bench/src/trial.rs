@@ -38,6 +38,8 @@ pub enum Backend {
     Epoll,
     /// Ringweir through its handles: each end shares its CPU with a core's thread
     Handles,
+    /// Ringweir through its handles, with the core on each end's own thread
+    HandlesInline,
     /// Length-prefixed frames of many channels on one connection, with mio
     EpollMux,
     /// The same bytes on a bare socket: the limit of the medium

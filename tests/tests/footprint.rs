@@ -6,14 +6,16 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use ringweir::handles::{Cores, EventLoop, Message, Reader, Writer};
 use ringweir::{ChannelEvent, Config, Core, Gate, Item, Partition, Wait};
 use ringweir_tests::{Pair, TEST_TIMEOUT, on_each_driver, on_each_link};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
     static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
+    static PEAK_BYTES: Cell<isize> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -23,8 +25,17 @@ unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         LIVE_BYTES.set(LIVE_BYTES.get() + layout.size().cast_signed());
+        PEAK_BYTES.set(PEAK_BYTES.get().max(LIVE_BYTES.get()));
         // SAFETY: the contract is the caller's.
         unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        LIVE_BYTES.set(LIVE_BYTES.get() + size.cast_signed() - layout.size().cast_signed());
+        PEAK_BYTES.set(PEAK_BYTES.get().max(LIVE_BYTES.get()));
+        // SAFETY: the contract is the caller's.
+        unsafe { System.realloc(block, layout, size) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
@@ -181,4 +192,86 @@ fn rounds_of_open_fill_cancel_leave_segments_descriptors_and_memory_as_they_were
             "resident: {before:?}, then {after:?}"
         );
     });
+}
+
+/// Channels on a core that runs on this thread, so that its allocations are counted too.
+fn handles(config: Config, count: usize) -> (Vec<(Writer, Reader)>, EventLoop) {
+    let (cores, event_loop) = Cores::start_inline(config).unwrap();
+    let address = cores.listen("127.0.0.1:0").unwrap();
+    let there = cores.connect_blocking(address).unwrap();
+    let back = cores.accept_blocking().unwrap();
+    let open = |name: String| (there.writer(&name).unwrap(), back.reader(&name).unwrap());
+    (
+        (0..count).map(|n| open(n.to_string())).collect(),
+        event_loop,
+    )
+}
+
+/// Fills each channel and reads it empty, `rounds` times.
+fn burst(channels: &mut [(Writer, Reader)], event_loop: &mut EventLoop, rounds: usize) {
+    for _ in 0..rounds {
+        for (writer, reader) in &mut *channels {
+            let mut sent = 0;
+            for _ in 0..6 {
+                while writer.try_send(&[0; 1000]).is_ok() {
+                    sent += 1;
+                }
+                event_loop.poll(Wait::Spin).unwrap();
+            }
+            (0..sent).for_each(|_| assert!(reader.recv_ref_blocking().unwrap().is_some()));
+        }
+    }
+}
+
+#[test]
+fn busy_handles_allocate_nothing() {
+    let _alone = alone();
+    on_each_driver(|config| {
+        let (mut channels, mut event_loop) = handles(small_segments(config), 3);
+        // As above, one stretch in a few must allocate nothing.
+        let is_clean = (0..20).any(|_| {
+            let before = ALLOCATIONS.get();
+            burst(&mut channels, &mut event_loop, 10);
+            ALLOCATIONS.get() == before
+        });
+        assert!(is_clean);
+    });
+}
+
+#[test]
+fn handles_that_were_busy_give_their_queues_back() {
+    let _alone = alone();
+    let config = Config::default().segment_bytes(4096).arena_bytes(16 << 20);
+    let (mut channels, mut event_loop) = handles(config, 200);
+    burst(&mut channels[..20], &mut event_loop, 2);
+    let idle = LIVE_BYTES.get();
+    burst(&mut channels, &mut event_loop, 1);
+
+    // Queues of full size would keep about 10 kB for each channel.
+    let deadline = Instant::now() + TEST_TIMEOUT;
+    while LIVE_BYTES.get() - idle > 200 * 2000 {
+        assert!(Instant::now() < deadline, "{} B", LIVE_BYTES.get() - idle);
+        let nap = Duration::from_millis(100);
+        event_loop.poll_timeout(Wait::Sleep, nap).unwrap();
+    }
+}
+
+#[test]
+fn a_large_record_takes_about_its_own_size_of_heap_at_both_ends_together() {
+    let _alone = alone();
+    let (mut channels, _event_loop) = handles(Config::default().arena_bytes(4 << 20), 1);
+    let (writer, reader) = &mut channels[0];
+    let record = vec![7; (64 << 20) + 1];
+    let before = LIVE_BYTES.get();
+    PEAK_BYTES.set(before);
+
+    writer.send_blocking(&record).unwrap();
+    let received = reader.recv_blocking().unwrap();
+
+    let (peak, kept) = (PEAK_BYTES.get() - before, LIVE_BYTES.get() - before);
+    assert!(matches!(received, Some(Message::Record(bytes)) if bytes == record));
+    assert!(
+        peak < 70 << 20 && kept < 65 << 20,
+        "{peak} B, then {kept} B"
+    );
 }

@@ -1,6 +1,6 @@
-//! `handles`: Ringweir with its core on a thread of its own.
+//! `handles` and `handles-inline`: Ringweir with its core on a thread of its own, or on the end's.
 //!
-//! That thread shares its end's CPU, so the backend has no more CPUs than any other. The end
+//! A core's own thread shares its end's CPU, so the backend has no more CPUs than any other. The end
 //! plays the part of an async runtime: it polls each channel with a waker, and sleeps until one is
 //! used.
 
@@ -15,12 +15,13 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
-use ringweir::handles::{Cores, Link, Message, Reader, Writer};
-use ringweir::{Cpu, Direction, DriverChoice, Slot};
+use ringweir::handles::{Cores, EventLoop, Link, Message, Reader, TryError, Writer};
+use ringweir::{Cpu, Direction, DriverChoice};
 
 use super::own_loop::{config, counters};
 use crate::endpoint::{Counters, Endpoint, Offer};
-use crate::trial::{TIMEOUT, Trial, Wait};
+use crate::scenario::Scenario;
+use crate::trial::{SPECIAL_CHANNEL, TIMEOUT, Trial, Wait};
 
 /// The most bytes read from one channel before the next has its turn.
 const TURN_BYTES: usize = 1 << 20;
@@ -49,10 +50,14 @@ struct Incoming {
     paused: bool,
 }
 
-pub struct Handles {
+pub type Threaded = Handles<false>;
+pub type Inline = Handles<true>;
+
+pub struct Handles<const INLINE: bool> {
     writers: Vec<Writer>,
     incoming: Vec<Incoming>,
     cores: Cores,
+    event_loop: Option<EventLoop>,
     segment_bytes: usize,
     writable: Waker,
     notified: Arc<AtomicBool>,
@@ -62,15 +67,20 @@ pub struct Handles {
 }
 
 /// The core waits as its end does.
-fn start(trial: &Trial) -> Result<Cores> {
+fn start(trial: &Trial, inline: bool) -> Result<(Cores, Option<EventLoop>)> {
     let mut config = config(trial, DriverChoice::Auto)?;
+    if inline {
+        let (cores, event_loop) = Cores::start_inline(config)?;
+        return Ok((cores, Some(event_loop)));
+    }
     if let Some([cpu]) = core_affinity::get_core_ids().as_deref() {
         config = config.cores([Cpu(cpu.id)]);
     }
-    Ok(Cores::start(config.spin(match trial.wait {
+    let spin = match trial.wait {
         Wait::Spin => TIMEOUT,
         Wait::Block => Duration::ZERO,
-    }))?)
+    };
+    Ok((Cores::start(config.spin(spin))?, None))
 }
 
 #[cold]
@@ -78,11 +88,11 @@ fn poll_once<T>(future: impl Future<Output = T>, waker: &Waker) -> Poll<T> {
     pin!(future).poll(&mut Context::from_waker(waker))
 }
 
-impl Handles {
+impl<const INLINE: bool> Handles<INLINE> {
     /// Opens `sent` channels out and `received` channels in, each named by its number.
     fn open(
         trial: &Trial,
-        cores: Cores,
+        (cores, event_loop): (Cores, Option<EventLoop>),
         links: &[Link],
         [sent, received]: [usize; 2],
     ) -> Result<Self> {
@@ -95,7 +105,11 @@ impl Handles {
             }))
         };
         let link = |channel| &links[trial.link_of(channel)];
-        let writer = |channel: usize| link(channel).writer(&channel.to_string());
+        let writer = |channel: usize| {
+            let mut writer = link(channel).writer(&channel.to_string())?;
+            writer.set_priority(trial.scenario == Scenario::Mixed && channel == SPECIAL_CHANNEL);
+            Ok(writer)
+        };
         let incoming = |channel: usize| {
             Ok(Incoming {
                 reader: link(channel).reader(&channel.to_string())?,
@@ -104,10 +118,11 @@ impl Handles {
             })
         };
         Ok(Self {
-            writers: (0..sent).map(writer).collect::<Result<_, _>>()?,
+            writers: (0..sent).map(writer).collect::<Result<_>>()?,
             incoming: (0..received).map(incoming).collect::<Result<_>>()?,
             segment_bytes: cores.node().metrics().segment_bytes as usize,
             cores,
+            event_loop,
             writable: waker_for(None),
             notified,
             woken,
@@ -116,7 +131,21 @@ impl Handles {
         })
     }
 
-    /// Fills the message only once the channel has room. An abandoned empty slot probes for that.
+    /// Whether the channel has room, for which an abandoned slot probes. If not, the waker is left.
+    fn has_room(&mut self, channel: usize, len: usize) -> bool {
+        let probe = self.writers[channel].send_with(len, |_| Err(std::io::ErrorKind::Other.into()));
+        poll_once(probe, &self.writable).is_ready()
+    }
+
+    #[cold]
+    fn wait_for_room(&mut self, channel: usize, len: usize) -> Result<Offer> {
+        if self.has_room(channel, len) {
+            self.writable.wake_by_ref();
+        }
+        Ok(Offer::ChannelFull)
+    }
+
+    /// Fills the message only once the channel has room.
     #[cold]
     fn send_large(
         &mut self,
@@ -124,31 +153,29 @@ impl Handles {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<Offer> {
-        let writer = &mut self.writers[channel];
-        let probe = writer.send_with(0, |_| Err(std::io::ErrorKind::Other.into()));
-        if poll_once(probe, &self.writable).is_pending() {
+        if !self.has_room(channel, 0) {
             return Ok(Offer::ChannelFull);
         }
         let mut message = vec![0; len];
         fill(&mut message);
-        writer.send_blocking(&message)?;
+        self.writers[channel].send_blocking(&message)?;
         Ok(Offer::Accepted)
     }
 }
 
-impl Endpoint for Handles {
+impl<const INLINE: bool> Endpoint for Handles<INLINE> {
     fn connect(trial: &Trial, server: SocketAddr) -> Result<Self> {
-        let cores = start(trial)?;
+        let (cores, event_loop) = start(trial, INLINE)?;
         let links = (0..trial.links())
             .map(|_| cores.connect_blocking(server))
             .collect::<Result<Vec<_>, _>>()?;
         let channels = [trial.open_channels(), trial.echoed_channels()];
-        Self::open(trial, cores, &links, channels)
+        Self::open(trial, (cores, event_loop), &links, channels)
     }
 
     /// The client makes its links one after another, so they are accepted in the same order.
     fn accept(trial: &Trial, ip: IpAddr, announce: impl FnOnce(u16) -> Result<()>) -> Result<Self> {
-        let cores = start(trial)?;
+        let (cores, mut event_loop) = start(trial, INLINE)?;
         announce(cores.listen((ip, 0))?.port())?;
         let waker = Waker::from(Arc::new(ThreadWaker {
             thread: thread::current(),
@@ -161,14 +188,18 @@ impl Endpoint for Handles {
             let mut next = pin!(cores.accept());
             match poll_once(next.as_mut(), &waker) {
                 Poll::Ready(link) => links.push(link?),
-                Poll::Pending => thread::park_timeout(
-                    (deadline.checked_duration_since(Instant::now()))
-                        .context("the client did not connect")?,
-                ),
+                Poll::Pending => {
+                    let left = deadline.checked_duration_since(Instant::now());
+                    let left = left.context("the client did not connect")?;
+                    match &mut event_loop {
+                        Some(event_loop) => event_loop.poll_timeout(ringweir::Wait::Sleep, left)?,
+                        None => thread::park_timeout(left),
+                    }
+                }
             }
         }
         let channels = [trial.echoed_channels(), trial.open_channels()];
-        Self::open(trial, cores, &links, channels)
+        Self::open(trial, (cores, event_loop), &links, channels)
     }
 
     fn is_open(&mut self) -> bool {
@@ -181,28 +212,34 @@ impl Endpoint for Handles {
         if len > self.segment_bytes {
             return self.send_large(channel, len, fill);
         }
-        let (writer, mut fill) = (&mut self.writers[channel], Some(fill));
-        let mut write = |slot: &mut Slot<'_>| {
+        let mut fill = Some(fill);
+        let sent = self.writers[channel].try_send_with(len, |slot| {
             fill.take().expect("a message is filled once")(slot.raw_spare());
             slot.advance(len);
             Ok(())
-        };
-        // The second attempt registers the waker, or returns the error.
-        if writer.try_send_with(len, &mut write).is_err()
-            && poll_once(writer.send_with(len, write), &self.writable)?.is_pending()
-        {
-            return Ok(Offer::ChannelFull);
+        });
+        match sent {
+            Err(TryError::WouldBlock) => return self.wait_for_room(channel, len),
+            sent => sent?,
         }
         self.has_sent = true;
         Ok(Offer::Accepted)
     }
 
     fn flush(&mut self) -> Result<()> {
+        if let Some(event_loop) = &mut self.event_loop {
+            event_loop.poll(ringweir::Wait::Spin)?;
+        }
         Ok(())
     }
 
     #[inline(always)]
     fn poll(&mut self, timeout: Duration) -> Result<()> {
+        if let Some(event_loop) = &mut self.event_loop {
+            let is_idle = !self.notified.swap(false, Ordering::Acquire) && self.readable.is_empty();
+            let timeout = if is_idle { timeout } else { Duration::ZERO };
+            return Ok(event_loop.poll_timeout(ringweir::Wait::Sleep, timeout)?);
+        }
         let has_sent = std::mem::take(&mut self.has_sent);
         if has_sent && timeout.is_zero() {
             return Ok(());

@@ -25,7 +25,8 @@ macro_rules! with_endpoint {
         match $backend {
             Backend::Uring => with_endpoint!($E = own_loop::Uring, $body),
             Backend::Epoll => with_endpoint!($E = own_loop::Epoll, $body),
-            Backend::Handles => with_endpoint!($E = handles::Handles, $body),
+            Backend::Handles => with_endpoint!($E = handles::Threaded, $body),
+            Backend::HandlesInline => with_endpoint!($E = handles::Inline, $body),
             Backend::EpollMux => with_endpoint!($E = mux::Mux, $body),
             Backend::TcpFloor => with_endpoint!($E = floor::Floor, $body),
             #[cfg(feature = "peers")]

@@ -23,6 +23,8 @@ pub struct Appender {
     /// Its filled bytes are the follower's, and are never written again.
     segment: Segment,
     records: u32,
+    /// A slot needs a place to count its bytes.
+    bytes: u64,
     mark: Arc<Mark>,
     /// Earlier marks, oldest first, to be used again once their followers are gone.
     retired: VecDeque<Arc<Mark>>,
@@ -81,25 +83,20 @@ impl Appender {
         self.segment.spare_len()
     }
 
-    /// Appends the record that `fill` writes to a slot of `len` bytes, unless `fill` fails.
+    /// A slot of `len` bytes for the next record. Commit it, then [`publish`](Self::publish).
     ///
     /// # Panics
     /// If the slot and its prefix do not fit.
-    #[inline]
-    pub fn append<E>(
-        &mut self,
-        len: usize,
-        fill: impl FnOnce(&mut Slot<'_>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut bytes = 0;
-        let mut slot = self
-            .segment
-            .slot(len, Some(0), &mut self.records, &mut bytes);
-        fill(&mut slot)?;
-        slot.commit();
+    #[inline(always)]
+    pub fn slot(&mut self, len: usize) -> Slot<'_> {
+        (self.segment).slot(len, Some(0), &mut self.records, &mut self.bytes)
+    }
+
+    /// Shows the follower the records that have been committed.
+    #[inline(always)]
+    pub fn publish(&mut self) {
         let progress = u64::from(self.records) << 32 | self.segment.len() as u64;
         self.mark.store(progress, Release);
-        Ok(())
     }
 }
 
@@ -155,7 +152,10 @@ mod tests {
     }
 
     fn append(appender: &mut Appender, record: &[u8]) {
-        appender.append(8, |slot| slot.write_all(record)).unwrap();
+        let mut slot = appender.slot(8);
+        slot.write_all(record).unwrap();
+        slot.commit();
+        appender.publish();
     }
 
     #[test]
@@ -184,7 +184,8 @@ mod tests {
         let mut appender = Appender::default();
         let mut first = appender.start(segment());
         append(&mut appender, b"a");
-        assert!(appender.append(1, |slot| slot.write_all(b"xx")).is_err());
+        assert!(appender.slot(1).write_all(b"xx").is_err());
+        appender.publish();
         for _ in 0..4 {
             let rest = appender.stop();
             let mut later = appender.start(rest);

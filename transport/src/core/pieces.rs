@@ -2,13 +2,14 @@
 //! on other threads, so they move whole pieces of segments.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use ringweir_engine::{Segment, Slice};
 
-use super::{Core, Gate, Item};
+use super::{Core, Gate, Item, Partition};
 use crate::config::Settings;
 use crate::protocol::Protocol;
-use crate::wire::frame::Form;
+use crate::wire::frame::{Ending, Form};
 use crate::{ChannelEvent, Direction, Error, LinkId, OutChannel, Refused};
 
 /// What a channel has received next.
@@ -49,6 +50,37 @@ impl Core {
             break Piece::Data(bytes, form);
         };
         Some(ControlFlow::Continue(piece))
+    }
+
+    /// [`Partition::join`], for a caller that keeps its own table of channels. The partition does not
+    /// list the channel, so it need not leave, which takes a search.
+    pub(crate) fn join_unlisted(
+        &mut self,
+        partition: &Partition,
+        link: LinkId,
+        name: Arc<str>,
+    ) -> Result<OutChannel, Error> {
+        let id = partition.id();
+        let (send, cx) = self.refresh().senders(id.core)?;
+        let key = send.join(cx, id.key, link, name)?;
+        Ok(OutChannel { key, core: id.core })
+    }
+
+    /// Breaks a channel behind what it has queued.
+    pub(crate) fn abort_after_queued(&mut self, channel: OutChannel) {
+        (self.protocol.send).finish(&mut self.protocol.cx, channel.key, Ending::Aborted);
+    }
+
+    /// Breaks a channel, and drops what it has queued.
+    pub(crate) fn abort_channel(&mut self, channel: OutChannel) {
+        (self.protocol.send).abort(&mut self.protocol.cx, channel.key, Ending::Aborted);
+    }
+
+    /// Lets the name of a channel that is still being written be declared again.
+    pub(crate) fn release_name(&mut self, channel: OutChannel) {
+        if let Some(channel) = self.protocol.send.channels.get_mut(channel.key) {
+            self.protocol.cx.links.release_name(&mut channel.end);
+        }
     }
 
     /// One more empty segment for a writer that has `unused` of them, and the size to fill it to.

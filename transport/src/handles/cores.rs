@@ -4,10 +4,10 @@ use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 
-use super::Link;
 use super::shared::LinkState;
 use super::threads::{CoreHandle, Threads};
 use super::wait::block_on;
+use super::{EventLoop, Link};
 use crate::{Config, CoreIndex, Dial, Error, ErrorKind, Node};
 
 /// A node whose cores run on threads of their own. Clones are the same node.
@@ -27,7 +27,38 @@ impl Cores {
     /// # Errors
     /// As for [`Node::new`] and [`Node::core`].
     pub fn start(config: Config) -> Result<Cores, Error> {
-        let threads = Threads::start(Node::new(config)?)?;
+        Cores::new(config, false)
+    }
+
+    /// Like [`start`](Self::start), but the calling thread runs core 0, and is pinned if the
+    /// configuration names a CPU for that core.
+    ///
+    /// A record that this thread sends or receives then needs no switch between threads. In return
+    /// the core runs only while the thread polls the [`EventLoop`], or waits in a `_blocking` method.
+    /// The handles work from other threads as usual.
+    ///
+    /// ```
+    /// use ringweir::Config;
+    /// use ringweir::handles::{Cores, Message};
+    ///
+    /// let (cores, _event_loop) = Cores::start_inline(Config::default())?;
+    /// let (link, peer) = (cores.connect_local(0)?, cores.accept_blocking()?);
+    /// let (mut writer, mut reader) = (link.writer("ticks")?, peer.reader("ticks")?);
+    /// writer.send_blocking(b"tick")?;
+    /// assert_eq!(reader.recv_blocking()?, Some(Message::Record("tick".into())));
+    /// # Ok::<(), ringweir::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`start`](Self::start), or if this thread runs a core in this way already.
+    pub fn start_inline(config: Config) -> Result<(Cores, EventLoop), Error> {
+        let cores = Cores::new(config, true)?;
+        let event_loop = EventLoop::new(cores.core.state.clone());
+        Ok((cores, event_loop))
+    }
+
+    fn new(config: Config, inline: bool) -> Result<Cores, Error> {
+        let threads = Threads::start(Node::new(config)?, inline)?;
         Ok(Cores {
             core: threads.cores[0].clone(),
             threads: Arc::new(threads),

@@ -1,15 +1,17 @@
 //! A channel each way, as one stream of bytes.
 
-use std::io;
+use std::{io, thread};
 
+use super::shared::End;
 use super::{Reader, Writer};
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// A reader and a writer that stand in for a socket: [`Read`](io::Read) and [`Write`](io::Write),
 /// and with the `tokio` feature `AsyncRead` and `AsyncWrite`.
 ///
-/// Unlike a socket, it must be [`finish`](Self::finish)ed: the peer of one that was only dropped
-/// reads an error, and not the end of the file.
+/// Dropping it is a socket's close: the peer reads all that was written, and then the end of the
+/// file. After a panic it reads an error instead. Only [`finish`](Self::finish) says whether all of it
+/// arrived.
 ///
 /// ```
 /// # let cores = ringweir::handles::Cores::start(ringweir::Config::default())?;
@@ -23,31 +25,62 @@ use crate::Error;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Debug)]
-#[must_use = "dropping a duplex breaks its channels"]
+#[must_use = "dropping a duplex closes it"]
 pub struct Duplex {
     pub(super) reader: Reader,
-    pub(super) writer: Writer,
+    writer: FinishOnDrop,
+}
+
+/// Empty only once the duplex has been split.
+#[derive(Debug)]
+struct FinishOnDrop(Option<Writer>);
+
+impl Drop for FinishOnDrop {
+    fn drop(&mut self) {
+        if let Some(writer) = self.0.as_mut().filter(|_| !thread::panicking()) {
+            writer.end(End::Finished);
+        }
+    }
+}
+
+const UNSPLIT: &str = "only `split` takes the writer";
+
+/// A socket's flush and shutdown do not fail because the peer has closed, and protocols such as
+/// HTTP rely on that.
+pub(super) fn ignore_peer_close(result: Result<(), Error>) -> io::Result<()> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::Aborted | ErrorKind::LinkClosed) => Ok(()),
+        result => Ok(result?),
+    }
 }
 
 impl Duplex {
     /// Joins any two ends. [`Link::duplex`](super::Link::duplex) opens a pair.
     pub fn new(reader: Reader, writer: Writer) -> Duplex {
-        Duplex { reader, writer }
+        Duplex {
+            reader,
+            writer: FinishOnDrop(Some(writer)),
+        }
     }
 
-    /// The two halves, for two threads or tasks. Each is still a stream of bytes.
-    pub fn split(self) -> (Reader, Writer) {
-        (self.reader, self.writer)
+    /// The two halves, for two threads or tasks. Each is still a stream of bytes. The writer must be
+    /// finished, as any other.
+    pub fn split(mut self) -> (Reader, Writer) {
+        (self.reader, self.writer.0.take().expect(UNSPLIT))
+    }
+
+    pub(super) fn writer(&mut self) -> &mut Writer {
+        self.writer.0.as_mut().expect(UNSPLIT)
     }
 
     /// Ends the sending half, as [`Writer::finish`] does. The other half can still be read.
     pub async fn finish(&mut self) -> Result<(), Error> {
-        self.writer.finish().await
+        self.writer().finish().await
     }
 
     /// [`finish`](Self::finish), blocking the thread.
     pub fn finish_blocking(&mut self) -> Result<(), Error> {
-        self.writer.finish_blocking()
+        self.writer().finish_blocking()
     }
 }
 
@@ -59,10 +92,10 @@ impl io::Read for Duplex {
 
 impl io::Write for Duplex {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.writer.write(bytes)
+        self.writer().write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.writer.flush()
+        ignore_peer_close(self.writer().flush_blocking())
     }
 }

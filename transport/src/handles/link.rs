@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::shared::LinkState;
 use super::threads::{LinkGuard, Threads};
 use super::wait::block_on;
+use super::worker::Worker;
 use super::{Duplex, Offer, Reader, Writer};
 use crate::{CoreIndex, Error, LinkId, PeerIdentity};
 
@@ -47,16 +48,13 @@ impl Link {
 
     /// Opens the sending end of the channel `name`.
     ///
+    /// If it answers an offer from [`next_offer`](Self::next_offer) and that reader has left, the
+    /// writer fails with [`Aborted`](crate::ErrorKind::Aborted). Otherwise it waits for a reader.
+    ///
     /// # Errors
     /// If the link is over, the name is in use or too long, or the arena cannot promise a segment.
     pub fn writer(&self, name: &str) -> Result<Writer, Error> {
-        let (state, name) = (self.0.state.clone(), Arc::<str>::from(name));
-        let key = name.clone();
-        let (outbox, limits) = self
-            .0
-            .core()
-            .call(move |worker| worker.writer(&state, &key))?;
-        Ok(Writer::new(outbox, limits, name, self.0.clone()))
+        self.open_writer(name.into(), false)
     }
 
     /// Opens the receiving end of the channel `name`.
@@ -65,21 +63,37 @@ impl Link {
     /// If the link is over, the name is in use or too long, or the arena cannot promise the
     /// channel's exclusive segments.
     pub fn reader(&self, name: &str) -> Result<Reader, Error> {
-        let (state, name) = (self.0.state.clone(), Arc::<str>::from(name));
-        let key = name.clone();
-        let inbox = self
-            .0
-            .core()
-            .call(move |worker| worker.reader(&state, &key))?;
-        Ok(Reader::new(inbox, name, self.0.clone()))
+        Ok(self.open_reader(name.into())?.0)
     }
 
     /// Opens a channel each way, both called `name`, as one stream of bytes. The peer does the same.
     ///
+    /// If the peer has opened and dropped its end already, this one reads what the peer wrote, and
+    /// its writes fail with [`Aborted`](crate::ErrorKind::Aborted).
+    ///
     /// # Errors
     /// As for [`writer`](Self::writer) and [`reader`](Self::reader).
     pub fn duplex(&self, name: &str) -> Result<Duplex, Error> {
-        Ok(Duplex::new(self.reader(name)?, self.writer(name)?))
+        let name = Arc::<str>::from(name);
+        // The reader goes first. So a peer that has seen this side's writer has seen its reader too.
+        let (reader, peer_wrote) = self.open_reader(name.clone())?;
+        Ok(Duplex::new(reader, self.open_writer(name, peer_wrote)?))
+    }
+
+    fn open_writer(&self, name: Arc<str>, peer_wrote: bool) -> Result<Writer, Error> {
+        let (state, key) = (self.0.state.clone(), name.clone());
+        let open = move |worker: &mut Worker| worker.writer(&state, key, peer_wrote);
+        let (outbox, limits) = self.0.core().call(open)?;
+        Ok(Writer::new(outbox, limits, name, self.0.clone()))
+    }
+
+    fn open_reader(&self, name: Arc<str>) -> Result<(Reader, bool), Error> {
+        let (state, key) = (self.0.state.clone(), name.clone());
+        let (inbox, was_offered) = self
+            .0
+            .core()
+            .call(move |worker| worker.reader(&state, key))?;
+        Ok((Reader::new(inbox, name, self.0.clone()), was_offered))
     }
 
     /// The next channel that the peer has opened and this side has not. `None` once the link has
@@ -90,7 +104,7 @@ impl Link {
     pub async fn next_offer(&self) -> Result<Option<Offer>, Error> {
         let next = self.0.state.status.until(|status| match &status.outcome {
             Some(outcome) => Some(outcome.clone().map(|()| None)),
-            None => status.offers.pop_front().map(|offer| Ok(Some(offer))),
+            None => status.offers.pop().map(|offer| Ok(Some(offer))),
         });
         next.await
     }
@@ -103,8 +117,10 @@ impl Link {
     /// Turns a channel down: the peer's end fails with
     /// [`ErrorKind::Rejected`](crate::ErrorKind::Rejected).
     pub fn refuse(&self, offer: Offer) {
-        let id = self.id();
-        self.0.core().post(move |worker| worker.refuse(id, &offer));
+        let state = self.0.state.clone();
+        self.0
+            .core()
+            .post(move |worker| worker.refuse(&state, &offer));
     }
 
     /// Closes the link once all that was sent has reached the peer. A channel that was not finished

@@ -32,9 +32,13 @@
 
 mod cores;
 mod duplex;
+mod event_loop;
+mod fork;
+mod inline;
 mod link;
 mod notifier;
 mod offer;
+mod queue;
 mod reader;
 mod shared;
 mod threads;
@@ -47,6 +51,7 @@ mod writer;
 
 pub use self::cores::Cores;
 pub use self::duplex::Duplex;
+pub use self::event_loop::EventLoop;
 pub use self::link::Link;
 pub use self::offer::Offer;
 pub use self::reader::{Message, Reader};

@@ -2,8 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::task::Wake;
 
 use crossbeam_queue::ArrayQueue;
+use ringweir_engine::Process;
 
 use crate::{CoreIndex, CoreWaker, Error, ErrorKind};
 
@@ -11,19 +13,20 @@ use crate::{CoreIndex, CoreWaker, Error, ErrorKind};
 const READY_CAPACITY: usize = 4096;
 
 /// A writer's or reader's task, by its index in the worker's tables.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum TaskId {
-    Writer(usize),
-    Reader(usize),
+    Writer(u32),
+    Reader(u32),
 }
 
 /// The state of one core that other threads can see.
 pub(super) struct CoreState {
     pub(super) index: CoreIndex,
+    pub(super) process: Process,
     pub(super) ready: ArrayQueue<TaskId>,
     /// A task was left out because `ready` was full.
     pub(super) overflowed: AtomicBool,
-    /// Why the core's thread has ended. A panic leaves it empty.
+    /// Why the core has stopped. After a panic it is set only once the tasks are gone.
     pub(super) stopped: OnceLock<Error>,
     pub(super) waker: CoreWaker,
 }
@@ -32,6 +35,7 @@ impl CoreState {
     pub(super) fn new(index: CoreIndex, waker: CoreWaker) -> CoreState {
         CoreState {
             index,
+            process: Process::current(),
             ready: ArrayQueue::new(READY_CAPACITY),
             overflowed: AtomicBool::new(false),
             stopped: OnceLock::new(),
@@ -49,6 +53,13 @@ impl CoreState {
             );
             Error::new(ErrorKind::Aborted, message)
         })
+    }
+}
+
+/// The waker of a thread that runs the core while it waits.
+impl Wake for CoreState {
+    fn wake(self: Arc<Self>) {
+        self.waker.wake();
     }
 }
 

@@ -4,23 +4,26 @@
 use std::future::poll_fn;
 use std::ops::Range;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Release, SeqCst};
-use std::sync::{Arc, PoisonError};
 use std::task::{Context, Poll};
 use std::{fmt, io, mem};
 
 use bytes::Bytes;
 use futures_core::Stream;
-use ringweir_engine::Slice;
+use ringweir_engine::{Process, Slice};
 
-use super::TryError;
-use super::shared::Inbox;
+use super::shared::{Inbox, MAX_PIECES};
 use super::threads::LinkGuard;
 use super::wait::{block_on, poll_attempt};
+use super::{TryError, fork};
 use crate::core::Piece;
 use crate::wire::frame::Form;
 use crate::wire::record_at;
 use crate::{ChannelEvent, Error};
+
+/// Up to this size, the buffer for a large record doubles.
+const DOUBLING_BYTES: usize = 1 << 20;
 
 /// What a [`Reader`] returns. There will be no other variant, so a `match` needs no wildcard that
 /// could lose data.
@@ -50,6 +53,7 @@ pub struct Reader {
     large: Bytes,
     /// The stream has returned its error.
     error_returned: bool,
+    process: Process,
     inbox: Arc<Inbox>,
     name: Arc<str>,
     _link: Arc<LinkGuard>,
@@ -75,6 +79,7 @@ impl Reader {
             gathered: Vec::new(),
             large: Bytes::new(),
             error_returned: false,
+            process: inbox.notifier.core.process,
             inbox,
             name,
             _link: link,
@@ -91,7 +96,8 @@ impl Reader {
     ///
     /// A record is not copied: its `Bytes` keep its whole segment, and so one credit, in use. **A
     /// channel stops while too many of its records are kept**, so copy those that you collect. A
-    /// record that is larger than a segment is gathered on the heap, and holds no credit.
+    /// record that is larger than a segment is gathered on the heap, and holds no credit. A forked
+    /// child has no segments, so it must not read the `Bytes` that it inherits.
     ///
     /// # Errors
     /// If the channel broke, after all that had arrived. Every later call returns the same error.
@@ -195,9 +201,9 @@ impl Reader {
     /// The fast path: the next record of the current piece.
     #[inline(always)]
     fn next_in_piece(&mut self) -> Option<Range<usize>> {
-        let Next::Unknown = self.next else {
+        if !matches!(self.next, Next::Unknown) || !self.process.is_current() {
             return None;
-        };
+        }
         let record = record_at(&self.piece, self.offset)?;
         self.offset = record.end;
         Some(record)
@@ -210,6 +216,7 @@ impl Reader {
 
     /// Finds the next message, and leaves it in `next`.
     fn find(&mut self) -> Result<(), TryError> {
+        fork::check(self.process)?;
         while let Next::Unknown = self.next {
             match self.next_in_piece() {
                 Some(record) => self.next = Next::InPiece(record),
@@ -257,13 +264,14 @@ impl Reader {
 
     fn next_piece(&mut self) -> Result<(), TryError> {
         self.release_piece();
-        match self.next_delivery()? {
+        match self.pop_piece()? {
             None => self.next = Next::End,
             Some(Piece::Event(event)) => self.next = Next::Event(event),
             Some(Piece::Data(piece, Form::Packed)) => self.piece = piece,
-            Some(Piece::Data(chunk, Form::Chunk)) => self.gathered.extend_from_slice(&chunk),
+            Some(Piece::Data(chunk, Form::Chunk)) => self.gather(&chunk),
             Some(Piece::Data(chunk, Form::LastChunk)) => {
-                self.gathered.extend_from_slice(&chunk);
+                self.gather(&chunk);
+                self.gathered.shrink_to_fit();
                 self.large = mem::take(&mut self.gathered).into();
                 self.next = Next::InLarge(0..self.large.len());
             }
@@ -275,28 +283,34 @@ impl Reader {
         Ok(())
     }
 
-    fn next_delivery(&self) -> Result<Option<Piece>, TryError> {
+    /// Grows the buffer by a sixteenth at a time. A record's length is known only at its end, and
+    /// doubling could take twice the memory that it needs.
+    fn gather(&mut self, chunk: &[u8]) {
+        let len = self.gathered.len();
+        if len + chunk.len() > self.gathered.capacity() {
+            let growth = (len / 16).max(len.min(DOUBLING_BYTES));
+            self.gathered.reserve_exact(growth.max(chunk.len()));
+        }
+        self.gathered.extend_from_slice(chunk);
+    }
+
+    fn pop_piece(&self) -> Result<Option<Piece>, TryError> {
         let inbox = &*self.inbox;
         // Read first: once it is set, nothing more is delivered.
         let outcome = inbox.outcome.get();
-        if let Some(delivery) = inbox.deliveries.pop() {
-            if inbox.queue_full.load(SeqCst)
-                && inbox.deliveries.len() <= inbox.deliveries.capacity() / 2
-                && inbox.queue_full.swap(false, SeqCst)
-            {
-                inbox.notifier.notify();
-            }
-            return Ok(Some(delivery));
-        }
-        let outcome = outcome.ok_or(TryError::WouldBlock)?;
-        let unread_at_stop = inbox.unread_at_stop.lock();
-        match unread_at_stop
-            .unwrap_or_else(PoisonError::into_inner)
-            .pop_front()
+        let Some(piece) = inbox.pieces.pop() else {
+            return Ok(outcome
+                .ok_or(TryError::WouldBlock)?
+                .clone()
+                .map(|()| None)?);
+        };
+        if inbox.queue_full.load(SeqCst)
+            && inbox.pieces.len() <= MAX_PIECES / 2
+            && inbox.queue_full.swap(false, SeqCst)
         {
-            None => Ok(outcome.clone().map(|()| None)?),
-            leftover => Ok(leftover),
+            inbox.notifier.notify();
         }
+        Ok(Some(piece))
     }
 }
 
@@ -329,8 +343,10 @@ impl io::Read for Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.inbox.dropped.store(true, Release);
-        self.inbox.notifier.notify();
+        if self.process.is_current() {
+            self.inbox.dropped.store(true, Release);
+            self.inbox.notifier.notify();
+        }
     }
 }
 

@@ -2,30 +2,33 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use atomic_waker::AtomicWaker;
 use bytes::Bytes;
-use crossbeam_queue::ArrayQueue;
 use ringweir_engine::{Follower, Segment, Slice};
 
-use super::Offer;
 use super::notifier::{CoreState, Notifier};
+use super::offer::Offers;
+use super::queue::Queue;
 use super::watch::Watch;
 use crate::core::Piece;
 use crate::{ChannelEvent, CoreIndex, Error, LinkId, PeerIdentity};
 
 /// The most empty segments that a writer is lent ahead of need.
 pub(super) const MAX_SPARES: usize = 32;
-const MAX_STEPS: usize = MAX_SPARES + 8;
-const MAX_DELIVERIES: usize = 32;
+pub(super) const MAX_STEPS: usize = MAX_SPARES + 8;
+pub(super) const MAX_PIECES: usize = 32;
 
 /// The sizes that a writer checks by itself.
-#[derive(Clone, Copy)]
 pub(super) struct Limits {
     pub(super) segment_bytes: usize,
     pub(super) record_bytes: u64,
+    /// The part of a segment that small records take after a pause. It starts at another offset for
+    /// each channel, so that they use different cache sets, and is as long for all.
+    pub(super) staggered: Range<usize>,
 }
 
 /// An empty segment, on loan to a writer.
@@ -45,22 +48,31 @@ pub(super) enum Step {
     Event(ChannelEvent, Option<Follower>),
     /// One record that has a spare to itself.
     Whole(Slice),
-    /// A record that the core's thread copies into segments as they come free.
-    Large(Bytes),
+    /// A record that the core's thread copies into segments as they come free. It is in parts, so
+    /// that the heap is freed as it goes.
+    Large(VecDeque<Bytes>),
+}
+
+/// How a writer ended its channel.
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    Finished,
+    Dropped,
 }
 
 /// Shared by a writer and its task.
 pub(super) struct Outbox {
     pub(super) notifier: Notifier,
     pub(super) task: AtomicWaker,
-    pub(super) steps: ArrayQueue<Step>,
-    pub(super) spares: ArrayQueue<Spare>,
+    pub(super) steps: Queue<Step, MAX_STEPS>,
+    pub(super) spares: Queue<Spare, MAX_SPARES>,
     /// The writer found no spare.
     pub(super) needs_spare: AtomicBool,
     /// A large record is on its way. Nothing follows until it is in segments, which bounds the heap.
     pub(super) large: AtomicBool,
-    /// No step follows: the channel was finished, or with `false` its writer was dropped.
-    pub(super) finished: OnceLock<bool>,
+    pub(super) priority: AtomicBool,
+    /// Set after the last step.
+    pub(super) end: OnceLock<End>,
     pub(super) outcome: OnceLock<Result<(), Error>>,
 }
 
@@ -69,11 +81,12 @@ impl Outbox {
         Outbox {
             notifier,
             task: AtomicWaker::new(),
-            steps: ArrayQueue::new(MAX_STEPS),
-            spares: ArrayQueue::new(MAX_SPARES),
+            steps: Queue::default(),
+            spares: Queue::default(),
             needs_spare: AtomicBool::new(false),
             large: AtomicBool::new(false),
-            finished: OnceLock::new(),
+            priority: AtomicBool::new(false),
+            end: OnceLock::new(),
             outcome: OnceLock::new(),
         }
     }
@@ -83,12 +96,10 @@ impl Outbox {
 pub(super) struct Inbox {
     pub(super) notifier: Notifier,
     pub(super) task: AtomicWaker,
-    pub(super) deliveries: ArrayQueue<Piece>,
-    /// The task found `deliveries` full, and waits to be notified.
+    pub(super) pieces: Queue<Piece, MAX_PIECES>,
+    /// The task found `pieces` full, and waits to be notified.
     pub(super) queue_full: AtomicBool,
-    /// What the gate still held when the core stopped. It comes after `deliveries`.
-    pub(super) unread_at_stop: Mutex<VecDeque<Piece>>,
-    /// Set after the last delivery.
+    /// Set after the last piece.
     pub(super) outcome: OnceLock<Result<(), Error>>,
     pub(super) dropped: AtomicBool,
 }
@@ -98,9 +109,8 @@ impl Inbox {
         Inbox {
             notifier,
             task: AtomicWaker::new(),
-            deliveries: ArrayQueue::new(MAX_DELIVERIES),
+            pieces: Queue::default(),
             queue_full: AtomicBool::new(false),
-            unread_at_stop: Mutex::default(),
             outcome: OnceLock::new(),
             dropped: AtomicBool::new(false),
         }
@@ -125,7 +135,7 @@ pub(super) struct LinkState {
 
 #[derive(Default)]
 pub(super) struct LinkStatus {
-    pub(super) offers: VecDeque<Offer>,
+    pub(super) offers: Offers,
     pub(super) outcome: Option<Result<(), Error>>,
 }
 

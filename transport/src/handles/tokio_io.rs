@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::duplex::ignore_peer_close;
 use super::{Duplex, Reader, Writer};
 
 impl AsyncRead for Reader {
@@ -51,21 +52,23 @@ impl AsyncRead for Duplex {
     }
 }
 
-/// A shutdown is [`finish`](Duplex::finish).
+/// A shutdown is [`finish`](Duplex::finish), except that it succeeds if the peer has closed.
 impl AsyncWrite for Duplex {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.writer).poll_write(context, bytes)
+        Pin::new(self.writer()).poll_write(context, bytes)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.writer).poll_flush(context)
+        self.writer()
+            .poll(context, Writer::try_flush)
+            .map(ignore_peer_close)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.writer).poll_shutdown(context)
+        self.writer().poll_finish(context).map(ignore_peer_close)
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
-use crate::Error;
+use super::inline;
+use crate::{Error, Wait};
 
 /// Why a `try_` method did nothing.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -60,22 +61,33 @@ fn unparker() -> Waker {
     Arc::new(Unpark(thread::current())).into()
 }
 
-/// Runs `future` on this thread, which sleeps while it waits.
+/// Runs `future` on this thread. While that waits, the thread runs its inline core, or else sleeps.
 #[inline(never)]
 pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let mut future = pin!(future);
+    let mut poll = |waker: &Waker| future.as_mut().poll(&mut Context::from_waker(waker));
+    if let Some(waker) = inline::with_worker(|worker| Waker::from(worker.state().clone())) {
+        loop {
+            if let Poll::Ready(value) = poll(&waker) {
+                return value;
+            }
+            if inline::with_worker(|worker| worker.turn(Wait::Adaptive, None)).is_none() {
+                break;
+            }
+        }
+    }
     thread_local!(static UNPARKER: Waker = unparker());
     // The thread's own is gone when the destructor of another thread-local value calls this.
     let waker = UNPARKER
         .try_with(Waker::clone)
         .unwrap_or_else(|_| unparker());
-    let (mut future, mut context) = (pin!(future), Context::from_waker(&waker));
-    if let Poll::Ready(value) = future.as_mut().poll(&mut context) {
+    if let Poll::Ready(value) = poll(&waker) {
         return value;
     }
     parking(|| {
         loop {
             thread::park();
-            if let Poll::Ready(value) = future.as_mut().poll(&mut context) {
+            if let Poll::Ready(value) = poll(&waker) {
                 return value;
             }
         }

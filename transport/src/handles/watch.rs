@@ -4,10 +4,26 @@ use std::future::poll_fn;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
+use ringweir_engine::Process;
 use slab::Slab;
 
-#[derive(Default)]
-pub(super) struct Watch<T>(Mutex<Watched<T>>);
+use super::fork;
+use crate::Error;
+
+pub(super) struct Watch<T> {
+    watched: Mutex<Watched<T>>,
+    /// A forked child must not lock: the holder may be a thread that it lacks.
+    process: Process,
+}
+
+impl<T: Default> Default for Watch<T> {
+    fn default() -> Watch<T> {
+        Watch {
+            watched: Mutex::default(),
+            process: Process::current(),
+        }
+    }
+}
 
 #[derive(Default)]
 struct Watched<T> {
@@ -23,7 +39,7 @@ struct Registration<'a, T> {
 
 impl<T> Watch<T> {
     fn lock(&self) -> MutexGuard<'_, Watched<T>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.watched.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Changes the value, and has every waiter look at it.
@@ -38,12 +54,16 @@ impl<T> Watch<T> {
     }
 
     /// Waits until `look` finds something.
-    pub(super) async fn until<R>(&self, mut look: impl FnMut(&mut T) -> Option<R>) -> R {
+    pub(super) async fn until<R>(
+        &self,
+        mut look: impl FnMut(&mut T) -> Option<Result<R, Error>>,
+    ) -> Result<R, Error> {
         let mut entry = Registration {
             watch: self,
             key: None,
         };
         poll_fn(|context| {
+            fork::check(self.process)?;
             let mut watched = self.lock();
             if let Some(found) = look(&mut watched.value) {
                 return Poll::Ready(found);
@@ -59,7 +79,8 @@ impl<T> Watch<T> {
 
 impl<T> Drop for Registration<'_, T> {
     fn drop(&mut self) {
-        let waker = self.key.map(|key| self.watch.lock().waiters.remove(key));
+        let key = self.key.filter(|_| self.watch.process.is_current());
+        let waker = key.map(|key| self.watch.lock().waiters.remove(key));
         drop(waker);
     }
 }

@@ -4,6 +4,7 @@
 //! announced with one swap. The core takes all that has gathered whenever it looks, so a lone record
 //! leaves at once and a stream leaves in batches.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -13,22 +14,26 @@ use std::{fmt, io, mem};
 
 use bytes::{BufMut, Bytes};
 use futures_sink::Sink;
-use ringweir_engine::{Appender, Segment};
+use ringweir_engine::{Appender, Process, Segment};
 
-use super::TryError;
-use super::shared::{Limits, Outbox, Step};
+use super::shared::{End, Limits, MAX_STEPS, Outbox, Step};
 use super::threads::LinkGuard;
 use super::wait::{block_on, poll_attempt};
+use super::{TryError, fork};
 use crate::wire::RECORD_PREFIX;
 use crate::{ChannelEvent, Error, Slot};
 
-/// One write adds at most two steps, and `finish` a third that cannot wait.
+/// One write adds at most two steps, and the end of the channel a third that cannot wait.
 const STEP_ROOM: usize = 3;
+/// Longer records spread over the cache by themselves.
+const MAX_STAGGERED_RECORD: usize = 1024;
+/// The size of the parts in which a large record is copied to the heap.
+const PART_BYTES: usize = 1 << 20;
 
 /// The sending end of a channel. It is also a [`Sink`] of records and a [`Write`](io::Write).
 ///
 /// What is sent leaves at once, with no flush. Only [`finish`](Self::finish) ends the channel
-/// cleanly: dropping the writer before that breaks it, and may lose what was sent.
+/// cleanly: if the writer is dropped before that, its reader gets what was sent and then an error.
 #[must_use = "dropping a writer breaks its channel"]
 pub struct Writer {
     appender: Appender,
@@ -38,15 +43,9 @@ pub struct Writer {
     waiting: Option<Bytes>,
     /// The core has been told that there is no spare, and none has been taken since.
     needs_spare: bool,
+    process: Process,
     name: Arc<str>,
     _link: Arc<LinkGuard>,
-}
-
-/// Where the next record goes.
-enum Room {
-    Open,
-    /// It is too long to share a segment.
-    Whole(Segment),
 }
 
 impl Writer {
@@ -58,6 +57,7 @@ impl Writer {
     ) -> Writer {
         Writer {
             appender: Appender::default(),
+            process: outbox.notifier.core.process,
             outbox,
             limits,
             waiting: None,
@@ -75,6 +75,15 @@ impl Writer {
     /// The size of a segment, and so of the largest slot that [`send_with`](Self::send_with) takes.
     pub fn segment_bytes(&self) -> usize {
         self.limits.segment_bytes
+    }
+
+    /// Lets the channel go first on its link, as [`Core::set_priority`](crate::Core::set_priority)
+    /// does. While it is active, the link's other channels lose some throughput.
+    pub fn set_priority(&mut self, priority: bool) {
+        if self.process.is_current() {
+            self.outbox.priority.store(priority, Relaxed);
+            self.outbox.notifier.notify();
+        }
     }
 
     /// Sends `record`, waiting while the channel is full. If the future is dropped, nothing of the
@@ -104,7 +113,13 @@ impl Writer {
     #[inline]
     pub fn try_send(&mut self, record: &[u8]) -> Result<(), TryError> {
         if record.len() > self.limits.segment_bytes {
-            return self.try_send_large(record.len(), || Bytes::copy_from_slice(record));
+            let copy = || {
+                record
+                    .chunks(PART_BYTES)
+                    .map(Bytes::copy_from_slice)
+                    .collect()
+            };
+            return self.try_send_large(record.len(), copy);
         }
         self.try_send_with(record.len(), |slot| {
             slot.put_slice(record);
@@ -155,7 +170,7 @@ impl Writer {
     }
 
     /// [`send_with`](Self::send_with), without waiting.
-    #[inline]
+    #[inline(always)]
     pub fn try_send_with(
         &mut self,
         len: usize,
@@ -203,12 +218,8 @@ impl Writer {
     }
 
     pub(super) fn poll_finish(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        if self.outbox.finished.get().is_none() {
-            if let Some(record) = self.waiting.take() {
-                self.push(Step::Large(record));
-            }
-            self.end(true);
-        }
+        fork::check(self.process)?;
+        self.end(End::Finished);
         self.poll(context, |writer| {
             let outcome = writer.outbox.outcome.get().ok_or(TryError::WouldBlock)?;
             Ok(outcome.clone()?)
@@ -229,6 +240,7 @@ impl Writer {
 
     /// Sends what the sink holds. Everything else is on its way already.
     pub(super) fn try_flush(&mut self) -> Result<(), TryError> {
+        fork::check(self.process)?;
         if let Some(Err(error)) = self.outbox.outcome.get() {
             return Err(error.clone().into());
         }
@@ -236,6 +248,10 @@ impl Writer {
             Some(record) => self.send_or_keep(record),
             None => Ok(()),
         }
+    }
+
+    pub(super) fn flush_blocking(&mut self) -> Result<(), Error> {
+        block_on(poll_fn(|context| self.poll(context, Writer::try_flush)))
     }
 
     #[inline]
@@ -250,29 +266,32 @@ impl Writer {
 
     fn send_or_keep(&mut self, record: Bytes) -> Result<(), TryError> {
         let sent = if record.len() > self.limits.segment_bytes {
-            self.try_send_large(record.len(), || record.clone())
+            self.try_send_large(record.len(), || [record.clone()].into())
         } else {
             self.try_send(&record)
         };
         if let Err(TryError::WouldBlock) = sent {
-            self.appender.stop();
+            // Seal, so that no later record overtakes this one, and the core can reuse the segment.
+            self.seal();
             self.waiting = Some(record);
         }
         sent
     }
 
+    /// Makes room for a record. Returns a segment if the record is too long to share one.
     #[inline(always)]
-    fn room(&mut self, len: usize) -> Result<Room, TryError> {
+    fn room(&mut self, len: usize) -> Result<Option<Segment>, TryError> {
         if self.appender.spare_len() >= len.saturating_add(RECORD_PREFIX)
             && self.outbox.outcome.get().is_none()
+            && self.process.is_current()
         {
-            return Ok(Room::Open);
+            return Ok(None);
         }
         self.next_segment(len)
     }
 
     #[inline(never)]
-    fn next_segment(&mut self, len: usize) -> Result<Room, TryError> {
+    fn next_segment(&mut self, len: usize) -> Result<Option<Segment>, TryError> {
         if len > self.limits.segment_bytes {
             return Err(TryError::Failed(Error::usage(format!(
                 "a slot of {len} bytes is larger than a segment of {}. Use `send`, which takes any size",
@@ -280,10 +299,11 @@ impl Writer {
             ))));
         }
         self.prepare_step()?;
+        let rolls_over = self.appender.is_started();
         let needs = len + RECORD_PREFIX;
         // What the sink held may have opened a segment.
         if self.appender.spare_len() >= needs {
-            return Ok(Room::Open);
+            return Ok(None);
         }
         let Some(spare) = self.outbox.spares.pop() else {
             if !mem::replace(&mut self.needs_spare, true) {
@@ -298,31 +318,41 @@ impl Writer {
         let mut segment = spare.segment;
         if needs > segment.spare_len() {
             self.seal();
-            return Ok(Room::Whole(segment));
+            return Ok(Some(segment));
+        }
+        // Channels that start at different offsets stay apart from then on.
+        if !rolls_over && len <= MAX_STAGGERED_RECORD {
+            segment.skip(self.limits.staggered.start);
+            segment.limit(self.limits.staggered.len());
         }
         segment.limit(needs.max(spare.seal_bytes as usize));
         let follower = self.appender.start(segment);
         self.push(Step::Open(follower));
-        Ok(Room::Open)
+        Ok(None)
     }
 
+    /// `fill` is called in one place only, so that it is inlined.
     #[inline(always)]
     fn fill(
         &mut self,
-        room: Room,
+        mut whole: Option<Segment>,
         len: usize,
         fill: impl FnOnce(&mut Slot<'_>) -> io::Result<()>,
     ) -> Result<(), Error> {
-        let Room::Whole(mut segment) = room else {
-            self.appender.append(len, fill).map_err(unwritten)?;
-            self.outbox.notifier.notify();
-            return Ok(());
-        };
         let (mut records, mut bytes) = (0, 0);
-        let mut slot = segment.slot(len, None, &mut records, &mut bytes);
+        let mut slot = match &mut whole {
+            None => self.appender.slot(len),
+            Some(segment) => segment.slot(len, None, &mut records, &mut bytes),
+        };
         fill(&mut slot).map_err(unwritten)?;
         slot.commit();
-        self.push(Step::Whole(segment.freeze()));
+        match whole {
+            None => {
+                self.appender.publish();
+                self.outbox.notifier.notify();
+            }
+            Some(segment) => self.push(Step::Whole(segment.freeze())),
+        }
         Ok(())
     }
 
@@ -330,7 +360,7 @@ impl Writer {
     fn try_send_large(
         &mut self,
         len: usize,
-        record: impl FnOnce() -> Bytes,
+        record: impl FnOnce() -> VecDeque<Bytes>,
     ) -> Result<(), TryError> {
         let limit = self.limits.record_bytes;
         if len as u64 > limit {
@@ -345,11 +375,12 @@ impl Writer {
     }
 
     fn check_open(&mut self) -> Result<(), Error> {
+        fork::check(self.process)?;
         if let Some(Err(error)) = self.outbox.outcome.get() {
             self.appender.stop();
             return Err(error.clone());
         }
-        if self.outbox.finished.get().is_some() {
+        if self.outbox.end.get().is_some() {
             return Err(Error::usage(format!(
                 "channel {:?} was finished. Open another writer to send more",
                 self.name
@@ -361,8 +392,7 @@ impl Writer {
     fn prepare_step(&mut self) -> Result<(), TryError> {
         self.check_open()?;
         self.try_flush()?;
-        let steps = &self.outbox.steps;
-        if steps.capacity() - steps.len() < STEP_ROOM || self.outbox.large.load(Acquire) {
+        if self.outbox.steps.len() + STEP_ROOM > MAX_STEPS || self.outbox.large.load(Acquire) {
             return Err(TryError::WouldBlock);
         }
         Ok(())
@@ -376,14 +406,18 @@ impl Writer {
     }
 
     fn push(&mut self, step: Step) {
-        let pushed = self.outbox.steps.push(step);
-        assert!(pushed.is_ok(), "room for a step is checked first");
+        self.outbox.steps.push(step);
         self.outbox.notifier.notify();
     }
 
-    fn end(&mut self, cleanly: bool) {
-        self.appender.stop();
-        if self.outbox.finished.set(cleanly).is_ok() {
+    /// Ends the channel behind all that was sent. Only the first call counts.
+    pub(super) fn end(&mut self, end: End) {
+        if self.process.is_current() && self.outbox.end.get().is_none() {
+            if let Some(record) = self.waiting.take() {
+                self.push(Step::Large([record].into()));
+            }
+            self.appender.stop();
+            self.outbox.end.get_or_init(|| end);
             self.outbox.notifier.notify();
         }
     }
@@ -434,15 +468,13 @@ impl io::Write for Writer {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(block_on(poll_fn(|context| {
-            self.poll(context, Writer::try_flush)
-        }))?)
+        Ok(self.flush_blocking()?)
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.end(false);
+        self.end(End::Dropped);
     }
 }
 

@@ -89,7 +89,7 @@ fn thousands_of_channels_that_are_ready_at_once_are_all_served() {
             .map(|number| linked.channel(&number.to_string()))
             .collect();
 
-        // The core's thread is kept in a waker while the bells ring.
+        // The core's thread is kept in a waker while the writers notify it.
         let (mut sink, mut source) = (linked.back.writer("x"), linked.there.reader("x"));
         let (entered, has_entered) = mpsc::channel();
         let (release, released) = mpsc::channel::<()>();
@@ -107,6 +107,31 @@ fn thousands_of_channels_that_are_ready_at_once_are_all_served() {
 
         for (number, (_, reader)) in channels.iter_mut().enumerate() {
             expect(reader, &record(number, 8));
+        }
+    });
+}
+
+#[test]
+fn a_writer_with_priority_goes_ahead_of_what_was_written_before() {
+    on_each_driver(|config| {
+        for priority in [true, false] {
+            let (linked, _event_loop) = Linked::inline(config.clone());
+            let (mut bulk, mut bulk_reader) = linked.channel("bulk");
+            let (mut urgent, mut urgent_reader) = linked.channel("urgent");
+            urgent.set_priority(priority);
+            linked.round_trip();
+            let (arrived, arrivals) = mpsc::channel();
+            for (reader, name) in [(&mut bulk_reader, "bulk"), (&mut urgent_reader, "urgent")] {
+                let arrived = arrived.clone();
+                wake_with(reader, move || arrived.send(name).unwrap());
+            }
+
+            bulk.send_blocking(&[0; 20_000]).unwrap();
+            urgent.send_blocking(&[1; 20_000]).unwrap();
+            linked.round_trip();
+
+            let first = if priority { "urgent" } else { "bulk" };
+            assert_eq!(arrivals.try_recv(), Ok(first));
         }
     });
 }

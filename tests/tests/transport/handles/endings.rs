@@ -3,7 +3,9 @@
 use std::any::Any;
 use std::sync::Mutex;
 
-use ringweir::ErrorKind;
+use futures::SinkExt;
+use futures::executor::block_on;
+use ringweir::{ChannelEvent, ErrorKind};
 use ringweir_tests::fixed_window;
 
 use super::*;
@@ -226,5 +228,123 @@ fn the_last_handle_may_be_dropped_on_the_cores_own_thread() {
         writer.send_blocking(b"now").unwrap();
         linked.there.closed_blocking().unwrap();
         eventually(|| !thread.exists());
+    });
+}
+
+#[test]
+fn a_dropped_writer_delivers_all_that_it_took_before_the_error_and_the_close() {
+    on_each_link(fixed_window, |linked| {
+        let mut readers = Vec::new();
+        for len in [500, SEGMENT, 1 << 20] {
+            let (mut writer, reader) = linked.channel(&len.to_string());
+            readers.push((fill(&linked.near, &mut writer, len), reader));
+        }
+        let there = linked.there.clone();
+        let closer = thread::spawn(move || there.close_blocking());
+
+        for (sent, mut reader) in readers {
+            let (count, end) = drain(&mut reader);
+            assert_eq!((count, end.unwrap_err().kind()), (sent, ErrorKind::Aborted));
+        }
+        closer.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_close_says_so_if_a_dropped_writers_records_are_not_taken() {
+    in_time(|| {
+        let config = fixed_window(small()).close_timeout(Duration::from_millis(50));
+        let linked = Linked::remote(config);
+        let (mut writer, _unread) = linked.channel("unread");
+        fill(&linked.near, &mut writer, 1000);
+        drop(writer);
+
+        let error = linked.there.close_blocking().unwrap_err();
+        assert!(error.to_string().contains("close-timeout"));
+    });
+}
+
+#[test]
+fn a_name_is_free_again_while_its_dropped_writer_is_in_the_middle_of_a_record() {
+    on_each_link(fixed_window, |linked| {
+        let mut first = linked.there.writer("again").unwrap();
+        first.send_blocking(&record(0, 1 << 20)).unwrap();
+        drop(first);
+        let mut second = linked.there.writer("again").unwrap();
+        second.send_blocking(b"second").unwrap();
+
+        let mut reader = linked.back.reader("again").unwrap();
+        expect(&mut reader, &record(0, 1 << 20));
+        assert_eq!(drain(&mut reader).1.unwrap_err().kind(), ErrorKind::Aborted);
+        expect(&mut linked.back.reader("again").unwrap(), b"second");
+    });
+}
+
+#[test]
+fn the_answer_to_a_reader_that_left_fails_and_leaks_nothing() {
+    on_each_link(std::convert::identity, |linked| {
+        for call in 0..20 {
+            let reader = linked.there.reader(&format!("reply {call}")).unwrap();
+            let offer = linked.back.next_offer_blocking().unwrap().unwrap();
+            drop(reader);
+            // The news is in, or still on its way.
+            if call % 2 == 0 {
+                linked.round_trip();
+            }
+
+            let mut writer = linked.back.writer(offer.name()).unwrap();
+            _ = writer.send_blocking(&[0; 1 << 20]);
+            let end = writer.finish_blocking().unwrap_err();
+            assert_eq!(end.kind(), ErrorKind::Aborted);
+        }
+        eventually(|| linked.far.node().metrics().channels.is_empty());
+    });
+}
+
+#[test]
+fn a_writer_that_is_opened_by_name_waits_for_the_next_reader() {
+    on_each_link(std::convert::identity, |linked| {
+        drop(linked.there.reader("again").unwrap());
+        linked.round_trip();
+        let mut writer = linked.back.writer("again").unwrap();
+        writer.send_blocking(b"still wanted").unwrap();
+
+        expect(&mut linked.there.reader("again").unwrap(), b"still wanted");
+    });
+}
+
+/// The sink takes a record that must wait behind events, while it has the channel's only segment.
+#[test]
+fn a_sink_that_waits_is_woken_for_room_and_for_the_end() {
+    on_each_driver(|config| {
+        for reader_leaves in [false, true] {
+            let config = config.clone().exclusive(1).arena_bytes(4 * SEGMENT as u64);
+            in_time(move || {
+                let linked = Linked::remote(config);
+                let (mut writer, mut reader) = linked.channel("sink");
+                writer.send_blocking(b"open").unwrap();
+                let mut sent = 1;
+                for _ in 0..50 {
+                    while writer.try_emit(ChannelEvent::Watermark(0)).is_ok() {
+                        sent += 1;
+                    }
+                    thread::sleep(Duration::from_millis(1));
+                }
+                let record = || vec![0; SEGMENT - 10].into();
+                block_on(writer.feed(record())).unwrap();
+                let sink = thread::spawn(move || {
+                    block_on(writer.feed(record())).and_then(|()| block_on(writer.close()))
+                });
+
+                if reader_leaves {
+                    drop(reader);
+                    assert_eq!(sink.join().unwrap().unwrap_err().kind(), ErrorKind::Aborted);
+                } else {
+                    let (count, end) = drain(&mut reader);
+                    assert_eq!((count, end.is_ok()), (sent + 2, true));
+                    sink.join().unwrap().unwrap();
+                }
+            });
+        }
     });
 }

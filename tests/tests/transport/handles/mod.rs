@@ -2,8 +2,11 @@
 
 mod backpressure;
 mod bytes_io;
+mod duplex;
 mod endings;
+mod fork;
 mod futures_and_runtimes;
+mod inline;
 mod links;
 mod records;
 
@@ -15,7 +18,7 @@ use std::task::{Context, Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringweir::handles::{Cores, Link, Message, Reader, TryError, Writer};
+use ringweir::handles::{Cores, EventLoop, Link, Message, Reader, TryError, Writer};
 use ringweir::{Config, Error};
 use ringweir_tests::{TEST_TIMEOUT, on_each_driver};
 
@@ -54,6 +57,25 @@ impl Linked {
             far: near.clone(),
             near,
         }
+    }
+
+    /// Both ends on one core, which runs on this thread.
+    fn inline(config: Config) -> (Linked, EventLoop) {
+        let (near, event_loop) = Cores::start_inline(config).unwrap();
+        let address = near.listen("127.0.0.1:0").unwrap();
+        let linked = Linked {
+            there: near.connect_blocking(address).unwrap(),
+            back: near.accept_blocking().unwrap(),
+            far: near.clone(),
+            near,
+        };
+        (linked, event_loop)
+    }
+
+    /// Waits until `far` has heard of what this thread did at `near`.
+    fn round_trip(&self) {
+        let (mut writer, _reader) = self.channel("round trip");
+        writer.finish_blocking().unwrap();
     }
 
     fn channel(&self, name: &str) -> (Writer, Reader) {

@@ -1,12 +1,14 @@
 //! Links on the core's thread: how they come up, what their peers offer, and how they close.
 
-use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashSet;
+
 use super::Worker;
 use crate::handles::Offer;
+use crate::handles::offer::Offers;
 use crate::handles::shared::{LinkState, Peer};
 use crate::handles::watch::Watch;
 use crate::{Core, Direction, Error, ErrorKind, LinkId};
@@ -18,6 +20,8 @@ const OWN_LINK: &str = "the link is this core's";
 pub(super) struct LinkEntry {
     state: Arc<LinkState>,
     stage: Stage,
+    /// The indices of its writers' tasks.
+    writers: FxHashSet<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,6 +30,7 @@ enum Stage {
     /// It is to close, once its channels have taken what their writers sent.
     Draining {
         since: Instant,
+        unflushed_writers: usize,
     },
     Closing,
 }
@@ -33,7 +38,7 @@ enum Stage {
 impl Drop for LinkEntry {
     fn drop(&mut self) {
         self.state.status.update(|status| {
-            status.offers.clear();
+            status.offers = Offers::default();
             status
                 .outcome
                 .get_or_insert_with(|| Err(self.state.core.failure()));
@@ -81,13 +86,14 @@ impl Worker {
     fn add_link(&mut self, id: LinkId) -> Arc<LinkState> {
         let state = Arc::new(LinkState {
             id,
-            core: self.state(),
+            core: self.state().clone(),
             peer: OnceLock::new(),
             status: Watch::default(),
         });
         let entry = LinkEntry {
             state: state.clone(),
             stage: Stage::Open,
+            writers: FxHashSet::default(),
         };
         self.links.insert(id, entry);
         state
@@ -137,42 +143,63 @@ impl Worker {
     }
 
     pub(super) fn on_offer(&mut self, id: LinkId, direction: Direction, name: Arc<str>) {
-        let stands = |offer: &Offer| self.core.is_offered(id, offer.direction, &offer.name);
-        let offer = Offer { name, direction };
-        let Some(link) = self.links.get(&id).filter(|_| stands(&offer)) else {
+        let Some(link) = self.links.get(&id) else {
             return;
         };
+        let stands = |offer: &Offer| self.core.is_offered(id, offer.direction, &offer.name);
+        let offer = Offer { name, direction };
+        let (limit, is_standing) = (
+            self.core.settings().limits.undeclared_channels,
+            stands(&offer),
+        );
         link.state.status.update(|status| {
-            // Prune withdrawn offers, since a peer may make new ones without end while nobody looks.
-            if status.offers.len() >= 2 * self.core.settings().limits.undeclared_channels {
-                let mut seen = HashSet::new();
-                status
-                    .offers
-                    .retain(|offer| stands(offer) && seen.insert(offer.clone()));
-            }
-            status.offers.push_back(offer);
+            status.offers.prune(limit, stands);
+            status.offers.push(offer, is_standing);
         });
     }
 
-    /// Drops the queued offers of a channel that was opened by name.
-    pub(super) fn forget_if_answered(&mut self, id: LinkId, direction: Direction, name: &str) {
-        if !self.core.is_offered(id, direction, name)
-            && let Some(link) = self.links.get(&id)
-        {
-            link.state.status.update(|status| {
-                status
-                    .offers
-                    .retain(|offer| (offer.direction, offer.name()) != (direction, name));
-            });
+    /// Whether a writer that is opened now would answer a reader that has left.
+    pub(super) fn answers_withdrawn(
+        &self,
+        link: &LinkState,
+        offer: &Offer,
+        peer_wrote: bool,
+    ) -> bool {
+        let stands = |direction| self.core.is_offered(link.id, direction, &offer.name);
+        link.status.update(|status| {
+            if peer_wrote {
+                // Another sender on offer means that a reader on offer is half of that later duplex.
+                status.offers.was_made(offer) && (!stands(Direction::Out) || stands(Direction::In))
+            } else {
+                status.offers.was_taken(offer) && !stands(Direction::Out)
+            }
+        })
+    }
+
+    pub(super) fn on_answered(&mut self, link: &LinkState, offer: &Offer) {
+        let stands = self.core.is_offered(link.id, offer.direction, &offer.name);
+        (link.status).update(|status| status.offers.on_answered(offer, stands));
+    }
+
+    pub(in crate::handles) fn refuse(&mut self, link: &LinkState, offer: &Offer) {
+        match offer.direction {
+            Direction::In => self.core.refuse_offer(link.id, &offer.name),
+            Direction::Out => self.core.refuse_request(link.id, &offer.name),
+        }
+        .expect(OWN_LINK);
+        self.on_answered(link, offer);
+    }
+
+    pub(super) fn add_writer_to_link(&mut self, id: LinkId, index: usize) {
+        if let Some(link) = self.links.get_mut(&id) {
+            link.writers.insert(index);
         }
     }
 
-    pub(in crate::handles) fn refuse(&mut self, id: LinkId, offer: &Offer) {
-        match offer.direction {
-            Direction::In => self.core.refuse_offer(id, &offer.name),
-            Direction::Out => self.core.refuse_request(id, &offer.name),
+    pub(super) fn remove_writer_from_link(&mut self, id: LinkId, index: usize) {
+        if let Some(link) = self.links.get_mut(&id) {
+            link.writers.remove(&index);
         }
-        .expect(OWN_LINK);
     }
 
     pub(in crate::handles) fn abort(&mut self, id: LinkId, reason: &str) {
@@ -186,31 +213,47 @@ impl Worker {
         if link.state.peer.get().is_none() {
             self.abort(id, "the link was given up before it was made");
         } else if link.stage == Stage::Open {
+            let mut unflushed_writers = 0;
+            for &index in &link.writers {
+                let writer = &mut self.writers[index];
+                // Serve it now: its notification may be queued behind that of a descheduled thread.
+                writer.serve(&mut self.core);
+                self.served.push(index);
+                writer.delays_close = !writer.is_flushed();
+                unflushed_writers += usize::from(writer.delays_close);
+            }
             link.stage = Stage::Draining {
                 since: Instant::now(),
+                unflushed_writers,
             };
-            self.continue_close(id);
+            self.close_if_flushed(id);
         }
     }
 
-    pub(super) fn continue_close(&mut self, id: LinkId) {
-        let Some(link) = self.links.get_mut(&id) else {
-            return;
-        };
-        if !matches!(link.stage, Stage::Draining { .. }) {
-            return;
+    /// A writer that delayed its link's close no longer does.
+    pub(super) fn on_writer_flushed(&mut self, id: LinkId) {
+        if let Some(link) = self.links.get_mut(&id)
+            && let Stage::Draining {
+                unflushed_writers, ..
+            } = &mut link.stage
+        {
+            *unflushed_writers -= 1;
+            self.close_if_flushed(id);
         }
-        let mut is_blocked = false;
-        for (_, writer) in self.writers.iter_mut().filter(|(_, out)| out.link == id) {
-            // Serve it now: its notification may be queued behind that of a descheduled thread.
-            writer.serve(&mut self.core);
-            is_blocked |= writer.is_blocked();
-        }
-        if is_blocked {
-            self.schedule_sweep();
-        } else {
-            link.stage = Stage::Closing;
-            self.core.close(id).expect(OWN_LINK);
+    }
+
+    fn close_if_flushed(&mut self, id: LinkId) {
+        match self.links.get_mut(&id).map(|link| &mut link.stage) {
+            Some(
+                stage @ Stage::Draining {
+                    unflushed_writers: 0,
+                    ..
+                },
+            ) => {
+                *stage = Stage::Closing;
+                self.core.close(id).expect(OWN_LINK);
+            }
+            _ => self.schedule_sweep(),
         }
     }
 
@@ -235,7 +278,7 @@ impl Worker {
                 _ if self.deadline.is_some_and(|deadline| deadline <= now) => {
                     "its node's handles were dropped before the link had closed".to_owned()
                 }
-                Stage::Draining { since } if now - since >= timeout => format!(
+                Stage::Draining { since, .. } if now - since >= timeout => format!(
                     "the link did not close within {timeout:?} (ringweir.link.close-timeout): a \
                      channel still had data that its consumer did not take"
                 ),

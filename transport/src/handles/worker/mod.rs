@@ -6,28 +6,28 @@
 mod links;
 mod reader_task;
 mod spinner;
+mod tasks;
 mod writer_task;
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use self::links::LinkEntry;
 use self::reader_task::ReaderTask;
-use self::spinner::Spinner;
+use self::spinner::{Spinner, Work};
 use self::writer_task::WriterTask;
-use super::notifier::{CoreState, Notifier, TaskId};
-use super::shared::{Inbox, Limits, LinkState, NodeStatus, Outbox};
+use super::notifier::{CoreState, TaskId};
+use super::shared::NodeStatus;
 use super::watch::Watch;
 use crate::{
     Core, Direction, Error, ErrorKind, Event, GateId, LinkId, Node, OutChannel, Partition, Wait,
 };
 
-/// How often idle writers return their spares and closing links are checked, while there are any.
+/// How often idle tasks release memory and closing links are checked, while there are any.
 const SWEEP: Duration = Duration::from_millis(100);
 /// The most calls between two polls.
 const CALLS_PER_TURN: usize = 64;
@@ -44,8 +44,13 @@ pub(super) struct Worker {
     partition: Partition,
     core: Core,
     calls: mpsc::Receiver<Call>,
-    spinner: Spinner,
+    /// The writers that have been served, and not yet resumed.
+    served: Vec<usize>,
+    /// The tasks that hold more than an idle one does.
+    sweep_list: Vec<TaskId>,
     next_sweep: Option<Instant>,
+    /// Why the core cannot go on.
+    failure: Option<Error>,
     stopping: bool,
     /// When a stop gives up on the links that have not closed.
     deadline: Option<Instant>,
@@ -64,6 +69,7 @@ struct ExitGuard {
 impl Drop for ExitGuard {
     fn drop(&mut self) {
         let failure = self.core.failure();
+        drop(self.core.stopped.set(failure.clone()));
         self.status.update(|status| {
             status.stopped_cores += 1;
             if !self.orderly {
@@ -94,8 +100,10 @@ impl Worker {
             links: FxHashMap::default(),
             partition: core.empty_partition()?,
             calls,
-            spinner: Spinner::new(core.spin, Instant::now()),
+            served: Vec::new(),
+            sweep_list: Vec::new(),
             next_sweep: None,
+            failure: None,
             stopping: false,
             deadline: None,
             exit: ExitGuard {
@@ -107,55 +115,74 @@ impl Worker {
         })
     }
 
-    pub(super) fn state(&self) -> Arc<CoreState> {
-        self.exit.core.clone()
+    pub(super) fn state(&self) -> &Arc<CoreState> {
+        &self.exit.core
     }
 
+    /// Runs the core until it stops, on a thread that does nothing else.
     pub(super) fn run(mut self) {
-        let mut result = Ok(());
-        while result.is_ok() && !(self.stopping && self.links.is_empty()) {
-            result = self.turn();
+        let mut spinner = Spinner::new(self.core.spin, Instant::now());
+        let mut now = Instant::now();
+        while !self.has_stopped() {
+            let spins = spinner.spins(now);
+            let work = self.turn(if spins { Wait::Spin } else { Wait::Sleep }, None);
+            now = Instant::now();
+            if spinner.on_turn(work, now) && spins {
+                thread::yield_now();
+                let began = mem::replace(&mut now, Instant::now());
+                spinner.on_yield(began, now);
+            }
         }
-        self.exit.orderly = result.is_ok();
-        let cause = result.err().unwrap_or_else(shut_down);
+        self.exit();
+    }
+
+    pub(super) fn has_stopped(&self) -> bool {
+        self.failure.is_some() || (self.stopping && self.links.is_empty())
+    }
+
+    /// Ends a worker that [`has_stopped`](Self::has_stopped). Readers keep what has arrived.
+    pub(super) fn exit(mut self) {
+        self.exit.orderly = self.failure.is_none();
+        let cause = self.failure.take().unwrap_or_else(shut_down);
         drop(self.exit.core.stopped.set(cause));
         for reader in self.readers.drain() {
             reader.hand_over_unread(&mut self.core);
         }
     }
 
-    fn turn(&mut self) -> Result<(), Error> {
-        let now = Instant::now();
-        if self.next_sweep.is_some_and(|sweep| sweep <= now) {
-            self.sweep();
+    /// Takes what the handles have left, polls the core once, and passes on what that brings.
+    pub(super) fn turn(&mut self, wait: Wait, mut timeout: Option<Duration>) -> Work {
+        // Served before the poll, so that a record leaves in this turn.
+        let notified = self.serve_ready();
+        if let Some(due) = self.next_sweep {
+            let left = due.saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                self.sweep();
+            }
+            timeout = Some(timeout.map_or(left, |timeout| timeout.min(left)));
         }
-        let spins = self.spinner.spins(now);
-        match self.next_sweep {
-            _ if spins => self.core.poll(Wait::Spin)?,
-            Some(sweep) => self.core.poll_timeout(Wait::Sleep, sweep - now)?,
-            None => self.core.poll(Wait::Sleep)?,
-        }
-        if self.take_events() || !spins {
-            self.spinner.on_work(Instant::now());
-        } else {
-            thread::yield_now();
-            self.spinner.on_yield(now, Instant::now());
-        }
-        Ok(())
-    }
-
-    /// Returns whether there were any.
-    fn take_events(&mut self) -> bool {
-        let (mut any, mut woken) = (false, false);
+        let polled = match timeout {
+            Some(timeout) => self.core.poll_timeout(wait, timeout),
+            None => self.core.poll(wait),
+        };
+        self.failure = polled.err();
+        let mut work = Work {
+            any: notified,
+            notified,
+            delivered: false,
+        };
+        let mut woken = false;
         while let Some(event) = self.core.next_event() {
-            (any, woken) = (true, woken || matches!(event, Event::Woken));
+            work.any = true;
+            work.delivered |= matches!(event, Event::Readable { .. });
+            woken |= matches!(event, Event::Woken);
             self.on_event(event);
         }
         if woken {
-            self.serve_ready();
             self.run_calls();
         }
-        any
+        self.resume_writers();
+        work
     }
 
     fn on_event(&mut self, event: Event) {
@@ -183,35 +210,6 @@ impl Worker {
         }
     }
 
-    fn serve_ready(&mut self) {
-        // Serve only those queued so far. Later ones wake the core again, so it polls in between.
-        for _ in 0..self.exit.core.ready.len() {
-            if let Some(task) = self.exit.core.ready.pop() {
-                self.serve(task);
-            }
-        }
-        let overflowed = &self.exit.core.overflowed;
-        if overflowed.load(Relaxed) && overflowed.swap(false, AcqRel) {
-            (0..self.writers.capacity()).for_each(|index| self.serve(TaskId::Writer(index)));
-            (0..self.readers.capacity()).for_each(|index| self.serve(TaskId::Reader(index)));
-        }
-    }
-
-    /// The task may be gone, or its index reused. Serving another does no harm.
-    fn serve(&mut self, task: TaskId) {
-        match task {
-            TaskId::Writer(index) if self.writers.contains(index) => {
-                self.writers[index].outbox.notifier.clear();
-                self.serve_writer(index);
-            }
-            TaskId::Reader(index) if self.readers.contains(index) => {
-                self.readers[index].inbox.notifier.clear();
-                self.serve_reader(index);
-            }
-            _ => {}
-        }
-    }
-
     fn run_calls(&mut self) {
         for _ in 0..CALLS_PER_TURN {
             let Ok(call) = self.calls.try_recv() else {
@@ -224,42 +222,6 @@ impl Worker {
         self.core.waker().wake();
     }
 
-    fn serve_writer(&mut self, index: usize) {
-        let writer = &mut self.writers[index];
-        let (channel, link, was_blocked) = (writer.channel, writer.link, writer.is_blocked());
-        if writer.outbox.finished.get() == Some(&false) {
-            // Fails if it has left already.
-            drop(self.partition.leave(&mut self.core, channel));
-            return;
-        }
-        writer.serve(&mut self.core);
-        let is_freed = was_blocked && !writer.is_blocked();
-        if self.next_sweep.is_none() && writer.has_borrowed() {
-            self.schedule_sweep();
-        }
-        if is_freed {
-            self.continue_close(link);
-        }
-    }
-
-    fn on_finished(&mut self, channel: OutChannel, result: Result<(), Error>) {
-        drop(self.partition.leave(&mut self.core, channel));
-        if let Some(index) = self.writer_of.remove(&channel) {
-            let writer = self.writers.remove(index);
-            let link = writer.link;
-            writer.end(result);
-            self.continue_close(link);
-        }
-    }
-
-    fn serve_reader(&mut self, index: usize) {
-        let reader = &mut self.readers[index];
-        if reader.inbox.dropped.load(Acquire) || reader.serve(&mut self.core).is_break() {
-            self.reader_of.remove(&reader.gate.id());
-            self.readers.remove(index);
-        }
-    }
-
     fn schedule_sweep(&mut self) {
         self.next_sweep
             .get_or_insert_with(|| Instant::now() + SWEEP);
@@ -267,54 +229,8 @@ impl Worker {
 
     fn sweep(&mut self) {
         self.next_sweep = None;
-        let mut again = self.expire_closing_links();
-        for (_, writer) in &mut self.writers {
-            writer.sweep();
-            again |= writer.has_borrowed();
-        }
-        if again {
+        if self.expire_closing_links() | self.sweep_tasks() {
             self.schedule_sweep();
         }
-    }
-
-    pub(super) fn writer(
-        &mut self,
-        link: &LinkState,
-        name: &str,
-    ) -> Result<(Arc<Outbox>, Limits), Error> {
-        self.check_alive(link)?;
-        let channel = self.partition.join(&mut self.core, link.id, name)?;
-        self.forget_if_answered(link.id, Direction::Out, name);
-        let index = self.writers.vacant_key();
-        let outbox = Arc::new(Outbox::new(Notifier::new(
-            self.state(),
-            TaskId::Writer(index),
-        )));
-        self.writers
-            .insert(WriterTask::new(outbox.clone(), channel, link.id));
-        self.writer_of.insert(channel, index);
-        self.serve_writer(index);
-        let limits = Limits {
-            segment_bytes: self.core.segment_bytes(),
-            record_bytes: self.core.settings().limits.record_bytes,
-        };
-        Ok((outbox, limits))
-    }
-
-    pub(super) fn reader(&mut self, link: &LinkState, name: &str) -> Result<Arc<Inbox>, Error> {
-        self.check_alive(link)?;
-        let gate = self.core.gate([(link.id, name)])?;
-        self.forget_if_answered(link.id, Direction::In, name);
-        let index = self.readers.vacant_key();
-        let inbox = Arc::new(Inbox::new(Notifier::new(
-            self.state(),
-            TaskId::Reader(index),
-        )));
-        self.reader_of.insert(gate.id(), index);
-        self.readers.insert(ReaderTask {
-            inbox: inbox.clone(),
-            gate,
-        });
-        Ok(inbox)
     }
 }

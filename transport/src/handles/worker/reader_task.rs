@@ -1,34 +1,42 @@
 //! A reader's channel, on the core's thread: it passes on the pieces of segments that have arrived.
 
+use std::mem;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, PoisonError};
 
-use crate::core::Piece;
-use crate::handles::shared::Inbox;
-use crate::{Core, Gate};
+use crate::handles::shared::{Inbox, MAX_PIECES};
+use crate::{Core, Error, Gate};
 
 /// Each has a gate of its own, so that no reader waits for another's segments or barriers.
 pub(super) struct ReaderTask {
     pub(super) inbox: Arc<Inbox>,
     pub(super) gate: Gate,
+    used_since_sweep: bool,
+    pub(super) on_sweep_list: bool,
 }
 
 impl ReaderTask {
+    pub(super) fn new(inbox: Arc<Inbox>, gate: Gate) -> ReaderTask {
+        ReaderTask {
+            inbox,
+            gate,
+            used_since_sweep: false,
+            on_sweep_list: false,
+        }
+    }
+
     /// Delivers what the reader has room for. Breaks once the channel has ended.
-    pub(super) fn serve(&mut self, core: &mut Core) -> ControlFlow<()> {
+    pub(super) fn serve(&mut self, core: &mut Core) -> ControlFlow<Result<(), Error>> {
         let mut delivered = false;
         while self.has_room()
-            && let Some(delivery) = self.next(core)
+            && let Some(next) = core.read_piece(&mut self.gate)
         {
-            let pushed = self.inbox.deliveries.push(delivery);
-            assert!(pushed.is_ok(), "only this thread delivers");
+            self.inbox.pieces.push(next?);
             delivered = true;
         }
-        if self.inbox.outcome.get().is_some() {
-            return ControlFlow::Break(());
-        }
         if delivered {
+            self.used_since_sweep = true;
             self.inbox.task.wake();
         }
         ControlFlow::Continue(())
@@ -36,29 +44,38 @@ impl ReaderTask {
 
     /// Hands over all that the gate holds, since the sender may have been told that it arrived.
     pub(super) fn hand_over_unread(mut self, core: &mut Core) {
-        let inbox = self.inbox.clone();
-        let unread_at_stop = inbox.unread_at_stop.lock();
-        (unread_at_stop.unwrap_or_else(PoisonError::into_inner))
-            .extend(std::iter::from_fn(|| self.next(core)));
+        while let Some(next) = core.read_piece(&mut self.gate) {
+            match next {
+                ControlFlow::Continue(piece) => self.inbox.pieces.push(piece),
+                ControlFlow::Break(outcome) => return self.end(outcome),
+            }
+        }
     }
 
     fn has_room(&self) -> bool {
-        let deliveries = &self.inbox.deliveries;
-        // One slot stays free, so that a push never spins on a pop that is under way.
-        let has_room = || deliveries.len() + 1 < deliveries.capacity();
+        let has_room = || self.inbox.pieces.len() < MAX_PIECES;
         has_room() || {
             self.inbox.queue_full.store(true, SeqCst);
             has_room()
         }
     }
 
-    /// The next piece. The end of the channel is not one, and goes straight to the inbox.
-    fn next(&mut self, core: &mut Core) -> Option<Piece> {
-        match core.read_piece(&mut self.gate)? {
-            ControlFlow::Continue(piece) => return Some(piece),
-            ControlFlow::Break(result) => drop(self.inbox.outcome.set(result)),
+    /// Whether its queue has grown, and is worth another look.
+    pub(super) fn needs_sweep(&self) -> bool {
+        self.used_since_sweep && self.inbox.pieces.has_grown()
+    }
+
+    /// Shrinks the queue of a reader that is idle. Returns whether the reader was busy.
+    pub(super) fn sweep(&mut self) -> bool {
+        let busy = mem::take(&mut self.used_since_sweep);
+        if !busy {
+            self.inbox.pieces.shrink();
         }
-        None
+        busy
+    }
+
+    pub(super) fn end(self, outcome: Result<(), Error>) {
+        drop(self.inbox.outcome.set(outcome));
     }
 }
 

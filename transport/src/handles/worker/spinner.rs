@@ -4,6 +4,9 @@
 //! So it spins by yielding: a thread that was just given a record runs at once, and neither pays for
 //! a wake-up. But a yield to a thread that only computes loses a whole time slice, where a sleeper
 //! would have been let in. After one such yield the core sleeps instead, for a while.
+//!
+//! A switch between threads costs about as much as a hop over loopback. So while requests are being
+//! answered quickly, the core keeps the CPU from sending one until its reply is in.
 
 use std::time::{Duration, Instant};
 
@@ -11,11 +14,26 @@ use std::time::{Duration, Instant};
 const LONG_YIELD: Duration = Duration::from_millis(1);
 /// Long yields then take a few percent of the time at most.
 const SPIN_BACKOFF: Duration = Duration::from_millis(50);
+/// The longest that the core keeps the CPU for a reply.
+const QUICK_REPLY: Duration = Duration::from_micros(40);
+
+/// What one turn of a worker did.
+#[derive(Clone, Copy, Default)]
+pub(in crate::handles) struct Work {
+    pub(super) any: bool,
+    /// It served a handle, which as a rule had sent something.
+    pub(super) notified: bool,
+    /// It passed something to a reader.
+    pub(super) delivered: bool,
+}
 
 pub(super) struct Spinner {
     spin: Duration,
     last_work: Instant,
     no_spin_until: Instant,
+    /// When the core last sent, if nothing has arrived since.
+    sent: Option<Instant>,
+    replies_are_quick: bool,
 }
 
 impl Spinner {
@@ -24,6 +42,8 @@ impl Spinner {
             spin,
             last_work: now,
             no_spin_until: now,
+            sent: None,
+            replies_are_quick: false,
         }
     }
 
@@ -31,8 +51,21 @@ impl Spinner {
         now >= self.no_spin_until && now - self.last_work < self.spin
     }
 
-    pub(super) fn on_work(&mut self, now: Instant) {
-        self.last_work = now;
+    /// Returns whether a core that spins should yield now.
+    pub(super) fn on_turn(&mut self, work: Work, now: Instant) -> bool {
+        if work.any {
+            self.last_work = now;
+        }
+        if let Some(sent) = self.sent {
+            let is_late = now - sent >= QUICK_REPLY;
+            if is_late || work.delivered {
+                (self.sent, self.replies_are_quick) = (None, !is_late);
+            }
+        }
+        if work.notified && !work.delivered {
+            self.sent = Some(now);
+        }
+        work.delivered || !(work.any || (self.replies_are_quick && self.sent.is_some()))
     }
 
     pub(super) fn on_yield(&mut self, began: Instant, ended: Instant) {
@@ -47,6 +80,29 @@ mod tests {
     use super::*;
 
     const SPIN: Duration = Duration::from_micros(50);
+    const SENT: Work = Work {
+        any: true,
+        notified: true,
+        delivered: false,
+    };
+    const DELIVERED: Work = Work {
+        any: true,
+        notified: false,
+        delivered: true,
+    };
+
+    #[test]
+    fn it_keeps_the_cpu_for_a_reply_only_while_replies_are_quick() {
+        let start = Instant::now();
+        let mut spinner = Spinner::new(Duration::MAX, start);
+        let mut yields = |work, time: u32| spinner.on_turn(work, start + time * QUICK_REPLY / 4);
+        let idle = Work::default();
+
+        assert!(!yields(SENT, 0) && yields(idle, 1) && yields(DELIVERED, 2));
+        assert!(!yields(SENT, 3) && !yields(idle, 4) && yields(DELIVERED, 5));
+        assert!(!yields(SENT, 6) && !yields(idle, 9) && yields(idle, 10));
+        assert!(!yields(SENT, 11) && yields(idle, 12));
+    }
 
     #[test]
     fn it_spins_only_soon_after_work() {
@@ -54,7 +110,9 @@ mod tests {
         let mut spinner = Spinner::new(SPIN, start);
         assert!(spinner.spins(start + SPIN / 2) && !spinner.spins(start + SPIN));
 
-        spinner.on_work(start + SPIN);
+        spinner.on_turn(Work::default(), start + SPIN);
+        assert!(!spinner.spins(start + SPIN), "a timer is no work");
+        spinner.on_turn(SENT, start + SPIN);
         assert!(spinner.spins(start + SPIN));
         assert!(!Spinner::new(Duration::ZERO, start).spins(start));
     }

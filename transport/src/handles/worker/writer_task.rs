@@ -1,5 +1,6 @@
 //! A writer's channel, on the core's thread: it lends segments and queues what comes back in them.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -7,14 +8,22 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use bytes::{Buf, Bytes};
 use ringweir_engine::Follower;
 
-use crate::handles::shared::{MAX_SPARES, Outbox, Spare, Step};
+use crate::handles::shared::{End, MAX_SPARES, MAX_STEPS, Outbox, Spare, Step};
 use crate::wire::frame::Form;
 use crate::{ChannelEvent, Core, Error, LargeRecord, LinkId, OutChannel, Refused};
 
 /// A step that the channel had no room for.
 enum Blocked {
     Event(ChannelEvent),
-    Large(LargeRecord, Bytes),
+    Large(Box<(LargeRecord, VecDeque<Bytes>)>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Activity {
+    Idle,
+    /// The writer has only added records to its open segment.
+    Appending,
+    Busy,
 }
 
 pub(super) struct WriterTask {
@@ -28,8 +37,16 @@ pub(super) struct WriterTask {
     blocked: Option<Blocked>,
     /// How many spares the writer is kept supplied with. It doubles whenever they run out.
     depth: usize,
-    /// The writer has taken a spare since the last sweep.
-    used_since_sweep: bool,
+    priority: bool,
+    /// What `serve` leaves for `resume`.
+    wants_spares: bool,
+    made_room: bool,
+    /// The writer has made a step, so the channel may have something to deliver.
+    used: bool,
+    since_sweep: Activity,
+    pub(super) on_sweep_list: bool,
+    /// The link's close waits until this task [`is_flushed`](Self::is_flushed).
+    pub(super) delays_close: bool,
 }
 
 impl WriterTask {
@@ -42,97 +59,120 @@ impl WriterTask {
             untouched: false,
             blocked: None,
             depth: 1,
-            used_since_sweep: false,
+            priority: false,
+            wants_spares: false,
+            made_room: false,
+            used: false,
+            since_sweep: Activity::Idle,
+            on_sweep_list: false,
+            delays_close: false,
         }
     }
 
-    /// Queues what the writer has sent, and lends it segments for more.
+    /// Queues what the writer has sent. [`resume`](Self::resume) must follow.
     pub(super) fn serve(&mut self, core: &mut Core) {
         // Read first: once it is set, no step follows.
-        let finished = self.outbox.finished.get() == Some(&true);
-        let mut progress = false;
-        // A refusal that lasts is followed by `Event::Finished`, and any other by `Event::Writable`.
-        if self.collect(core, &mut progress).is_ok() {
-            if finished {
-                self.follower = None;
-                self.take_back_spares();
-                core.finish(self.channel)
-                    .expect("the channel is this core's");
-            } else {
-                progress |= self.lend(core);
-            }
+        let end = self.outbox.end.get().copied();
+        let priority = self.outbox.priority.load(Relaxed);
+        if mem::replace(&mut self.priority, priority) != priority {
+            // It fails only for a channel that is over.
+            drop(core.set_priority(self.channel, priority));
         }
-        if progress {
+        // A refusal that lasts is followed by `Event::Finished`, and any other by `Event::Writable`.
+        let collected = self.collect(core).is_ok();
+        self.wants_spares = collected && end.is_none();
+        match end {
+            None => {}
+            Some(end) if collected => self.end_channel(core, end),
+            // The user may open the name again while the rest of this channel drains.
+            Some(_) => core.release_name(self.channel),
+        }
+    }
+
+    /// Lends the writer segments for more, and wakes it if it can go on.
+    pub(super) fn resume(&mut self, core: &mut Core) {
+        let lent = mem::take(&mut self.wants_spares) && self.lend(core);
+        if mem::take(&mut self.made_room) || lent {
             self.outbox.task.wake();
         }
     }
 
-    /// Whether the last `serve` left something that the writer had sent.
-    pub(super) fn is_blocked(&self) -> bool {
-        self.blocked.is_some()
+    /// Whether the core has taken all that the writer had sent.
+    pub(super) fn is_flushed(&self) -> bool {
+        self.blocked.is_none() && self.outbox.steps.is_empty()
     }
 
-    fn collect(&mut self, core: &mut Core, progress: &mut bool) -> Result<(), Refused> {
+    fn end_channel(&mut self, core: &mut Core, end: End) {
+        self.follower = None;
+        self.take_back_spares();
+        match end {
+            End::Finished => core
+                .finish(self.channel)
+                .expect("the channel is this core's"),
+            End::Dropped if self.used => core.abort_after_queued(self.channel),
+            // With nothing to deliver, the channel need not wait for its reader.
+            End::Dropped => core.abort_channel(self.channel),
+        }
+    }
+
+    fn collect(&mut self, core: &mut Core) -> Result<(), Refused> {
         // Bounded, so that a flood of events cannot keep the core here. A step that is left came
         // after the notifier was cleared, and so has notified again.
-        for _ in 0..=self.outbox.steps.capacity() {
-            *progress |= self.retry_blocked(core)?;
+        for _ in 0..=MAX_STEPS {
+            self.retry_blocked(core)?;
             // Taken first: a step means that the records before it are all there.
             let step = self.outbox.steps.pop();
             if let Some((bytes, records)) = self.follower.as_mut().and_then(Follower::take) {
+                self.since_sweep = self.since_sweep.max(Activity::Appending);
                 let first = mem::take(&mut self.untouched);
                 core.queue_lent(self.channel, bytes, Form::Packed, records, first);
             }
             let Some(step) = step else { return Ok(()) };
-            *progress = true;
+            self.made_room = true;
             self.take_step(core, step)?;
         }
-        self.retry_blocked(core).map(drop)
+        self.retry_blocked(core)
     }
 
     fn take_step(&mut self, core: &mut Core, step: Step) -> Result<(), Refused> {
-        self.follower = None;
+        (self.follower, self.used, self.since_sweep) = (None, true, Activity::Busy);
         if !matches!(step, Step::Event(_, Some(_))) {
             core.seal_lent(self.channel);
         }
         match step {
-            Step::Open(follower) => {
-                (self.follower, self.untouched, self.used_since_sweep) =
-                    (Some(follower), true, true);
-            }
+            Step::Open(follower) => (self.follower, self.untouched) = (Some(follower), true),
             Step::Seal => {}
             Step::Event(event, after) => {
                 (self.blocked, self.follower) = (Some(Blocked::Event(event)), after);
             }
-            Step::Whole(record) => {
-                self.used_since_sweep = true;
-                core.queue_lent(self.channel, record, Form::Whole, 1, true);
-            }
-            Step::Large(bytes) => {
-                // Free the spares first: one of them may be the only segment that the channel can have.
+            Step::Whole(record) => core.queue_lent(self.channel, record, Form::Whole, 1, true),
+            Step::Large(parts) => {
+                // Free the spares first: one of them may be the only segment the channel can have.
                 self.take_back_spares();
-                let record = core.begin_record(self.channel, bytes.len() as u64)?;
-                core.count_copy(self.link, bytes.len());
-                self.blocked = Some(Blocked::Large(record, bytes));
+                let len = parts.iter().map(Bytes::len).sum();
+                let record = core.begin_record(self.channel, len as u64)?;
+                core.count_copy(self.link, len);
+                self.blocked = Some(Blocked::Large(Box::new((record, parts))));
             }
         }
         Ok(())
     }
 
-    /// Retries the blocked step. Returns whether there was one.
-    fn retry_blocked(&mut self, core: &mut Core) -> Result<bool, Refused> {
+    fn retry_blocked(&mut self, core: &mut Core) -> Result<(), Refused> {
         match &mut self.blocked {
-            None => return Ok(false),
+            None => return Ok(()),
             Some(Blocked::Event(event)) => core.emit(self.channel, *event)?,
-            Some(Blocked::Large(record, bytes)) => {
-                while !bytes.is_empty() {
-                    bytes.advance(record.write(core, bytes)?);
+            Some(Blocked::Large(large)) => {
+                let (record, parts) = &mut **large;
+                while let Some(part) = parts.front_mut() {
+                    part.advance(record.write(core, part)?);
+                    parts.pop_front_if(|part| part.is_empty());
                 }
                 self.outbox.large.store(false, Release);
             }
         }
-        self.blocked = None;
-        Ok(true)
+        (self.blocked, self.made_room) = (None, true);
+        Ok(())
     }
 
     /// Tops up the spares. Returns whether it added any.
@@ -150,11 +190,10 @@ impl WriterTask {
         while lent < self.depth {
             match core.lend_segment(self.channel, lent as u32) {
                 Ok((segment, seal_bytes)) => {
-                    let pushed = spares.push(Spare {
+                    spares.push(Spare {
                         segment,
                         seal_bytes,
                     });
-                    debug_assert!(pushed.is_ok(), "only this thread adds spares");
                     lent += 1;
                 }
                 // Lend fewer while the link is the bottleneck. It does not count spares among its
@@ -170,22 +209,37 @@ impl WriterTask {
     }
 
     /// Whether the writer has more than the one segment that its channel is promised.
-    pub(super) fn has_borrowed(&self) -> bool {
+    fn has_borrowed(&self) -> bool {
         self.outbox.spares.len() + usize::from(self.follower.is_some()) > 1
+    }
+
+    /// Whether it holds segments or heap that an idle channel does without.
+    pub(super) fn needs_sweep(&self) -> bool {
+        let Outbox { spares, steps, .. } = &*self.outbox;
+        self.has_borrowed() || spares.has_grown() || (steps.has_grown() && self.blocked.is_none())
     }
 
     /// Takes back what a writer has borrowed and does not use, since other channels may need it.
     pub(super) fn sweep(&mut self) {
-        if !mem::take(&mut self.used_since_sweep) {
-            self.depth = 1;
-            while self.has_borrowed() {
-                self.outbox.spares.pop();
-            }
+        let activity = mem::replace(&mut self.since_sweep, Activity::Idle);
+        if activity == Activity::Busy {
+            return;
+        }
+        self.depth = 1;
+        self.outbox.steps.shrink();
+        let keeps_one = self.follower.is_none() || activity == Activity::Appending;
+        if keeps_one && self.outbox.spares.len() <= 1 && !self.outbox.spares.has_grown() {
+            return;
+        }
+        let spare = self.outbox.spares.drain().next();
+        if let Some(spare) = spare.filter(|_| keeps_one) {
+            self.outbox.spares.push(spare);
+            self.outbox.task.wake();
         }
     }
 
     fn take_back_spares(&mut self) {
-        while self.outbox.spares.pop().is_some() {}
+        drop(self.outbox.spares.drain());
     }
 
     pub(super) fn end(self, outcome: Result<(), Error>) {
@@ -195,10 +249,10 @@ impl WriterTask {
 
 impl Drop for WriterTask {
     fn drop(&mut self) {
-        self.take_back_spares();
-        while self.outbox.steps.pop().is_some() {}
         let failure = || Err(self.outbox.notifier.core.failure());
         self.outbox.outcome.get_or_init(failure);
+        self.take_back_spares();
+        while self.outbox.steps.pop().is_some() {}
         self.outbox.task.wake();
     }
 }
