@@ -67,7 +67,7 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
         remedy,
     )?;
 
-    let mut dial = Dial::resolve(&args.address)?;
+    let mut dial = Dial::host(&args.address)?;
     if let Some(index) = args.to_core {
         dial = dial.core(index);
     }

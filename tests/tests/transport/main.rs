@@ -7,6 +7,7 @@ mod checksums;
 mod cores;
 mod deadlines;
 mod declarations;
+mod dialling;
 mod ends;
 mod events;
 mod extensions;

@@ -1,20 +1,30 @@
 //! Whom to dial.
 
 use std::fmt::Display;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use crate::io::addresses_of;
 use crate::{CoreIndex, Error, ErrorKind};
+
+/// Stands for the peer of a link whose name has no address yet.
+pub(crate) const UNRESOLVED: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
+/// A new link takes addresses that are this young without asking again.
+const FRESH: Duration = Duration::from_secs(1);
 
 /// Whom to connect to. A [`SocketAddr`] converts into one.
 ///
 /// ```
-/// let dial = ringweir::Dial::resolve("localhost:7000")?.core(3);
+/// let dial = ringweir::Dial::host("localhost:7000")?.core(3);
 /// # Ok::<(), ringweir::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Dial {
-    /// Never empty.
+    /// `host:port`, unless the host is an IP address.
+    pub(super) name: Option<Arc<str>>,
+    resolved_at: Option<Instant>,
     pub(super) addresses: Vec<SocketAddr>,
     pub(super) core: Option<CoreIndex>,
     pub(super) server_name: Option<String>,
@@ -23,6 +33,8 @@ pub struct Dial {
 impl From<SocketAddr> for Dial {
     fn from(address: SocketAddr) -> Dial {
         Dial {
+            name: None,
+            resolved_at: None,
             addresses: vec![address],
             core: None,
             server_name: None,
@@ -31,32 +43,52 @@ impl From<SocketAddr> for Dial {
 }
 
 impl Dial {
-    /// Looks up `host:port`, which may block. The host's addresses are tried in turn.
+    /// Dials `host:port`, and never blocks. The host need not be known yet.
+    ///
+    /// A short-lived thread looks it up when the link is made, and again while it is being dialled
+    /// or resumed. Its addresses are tried side by side, a quarter of a second apart.
+    ///
+    /// # Errors
+    /// If the text is not `host:port`.
+    pub fn host(address: &str) -> Result<Dial, Error> {
+        if let Ok(address) = address.parse::<SocketAddr>() {
+            return Ok(address.into());
+        }
+        match address.rsplit_once(':') {
+            Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(Dial {
+                name: Some(address.into()),
+                resolved_at: None,
+                addresses: Vec::new(),
+                core: None,
+                server_name: Some(host.to_owned()),
+            }),
+            _ => Err(unresolved(address, "it lacks a host or a valid port")),
+        }
+    }
+
+    /// Like [`host`](Self::host), but also looks the host up now, which may block.
     ///
     /// # Errors
     /// If the text is not `host:port`, or the host is unknown.
     pub fn resolve(address: &str) -> Result<Dial, Error> {
-        let failed = |cause: &dyn Display| {
-            Error::new(
-                ErrorKind::Unreachable,
-                format!("cannot resolve {address:?}: {cause}. An address is host:port"),
-            )
-        };
-        let addresses: Vec<_> = address
-            .to_socket_addrs()
-            .map_err(|error| failed(&error))?
-            .collect();
-        if addresses.is_empty() {
-            return Err(failed(&"the host has no address"));
+        let mut dial = Dial::host(address)?;
+        if dial.name.is_some() {
+            dial.addresses = addresses_of(address).map_err(|error| unresolved(address, error))?;
+            dial.resolved_at = Some(Instant::now());
         }
-        let host = address
-            .rsplit_once(':')
-            .filter(|_| address.parse::<SocketAddr>().is_err());
-        Ok(Dial {
-            addresses,
-            core: None,
-            server_name: host.map(|(host, _)| host.to_owned()),
-        })
+        Ok(dial)
+    }
+
+    pub(super) fn needs_lookup(&self) -> bool {
+        self.name.is_some() && self.resolved_at.is_none_or(|at| at.elapsed() > FRESH)
+    }
+
+    /// The peer as the user named it.
+    pub(super) fn target(&self) -> String {
+        match &self.name {
+            Some(name) => name.escape_debug().to_string(),
+            None => self.addresses[0].to_string(),
+        }
     }
 
     /// Asks for one of the peer's cores. By default the link goes to the one that listens.
@@ -67,12 +99,17 @@ impl Dial {
         }
     }
 
-    /// The name that the peer's certificate must have, under TLS. By default it is the host that
-    /// was resolved, or else the IP address.
+    /// The name that the peer's certificate must have, under TLS. By default it is the host's
+    /// name, or else the IP address.
     pub fn server_name(self, name: impl Into<String>) -> Dial {
         Dial {
             server_name: Some(name.into()),
             ..self
         }
     }
+}
+
+fn unresolved(address: &str, cause: impl Display) -> Error {
+    let message = format!("cannot resolve {address:?}: {cause}. An address is host:port");
+    Error::new(ErrorKind::Unreachable, message)
 }

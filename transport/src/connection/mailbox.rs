@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use ringweir_engine::{Mailbox, Waker};
 
 use super::local::PipeEnd;
-use crate::io::DetachedSocket;
+use crate::io::{DetachedSocket, Resolved};
 use crate::metrics::counters::CoreCells;
 use crate::time::Time;
 use crate::wire::hello::Hello;
@@ -20,6 +20,7 @@ const MAILBOX_CAPACITY: usize = 1024;
 pub(crate) enum Mail {
     Connection(Handover),
     Pipe { end: PipeEnd, from: CoreIndex },
+    Resolved(Resolved),
 }
 
 /// A connection whose hello asked for another core than the one that accepted it.

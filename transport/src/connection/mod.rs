@@ -18,6 +18,7 @@ use std::io;
 use std::time::Duration;
 
 pub use self::address::Dial;
+pub(crate) use self::address::UNRESOLVED;
 use self::carrier::{Carrier, Env};
 use self::local::LocalLinks;
 pub(crate) use self::mailbox::CoreSlots;
@@ -130,13 +131,14 @@ impl Connections {
         Ok(())
     }
 
-    /// Takes in what other cores have left for this one.
+    /// Takes in what other threads have left for this one.
     pub(crate) fn on_wake(&mut self, protocol: &mut Protocol, slots: &CoreSlots) {
         let mailbox = &slots[protocol.cx.index].mailbox;
         let mut env = Env::new(&mut *self.io, protocol);
         while let Some(mail) = mailbox.take() {
             match *mail {
                 Mail::Connection(handover) => self.tcp.on_handover(&mut env, handover),
+                Mail::Resolved(resolved) => self.tcp.on_resolved(env.protocol.cx.now, resolved),
                 Mail::Pipe { end, from } => self.local.accept(env.protocol, end, from),
             }
         }

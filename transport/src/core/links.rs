@@ -3,6 +3,7 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use super::Core;
+use crate::connection::UNRESOLVED;
 use crate::protocol::Peer;
 use crate::wire::frame::Ending;
 use crate::{CoreIndex, Dial, Direction, Error, ErrorKind, LinkId, PeerIdentity};
@@ -29,7 +30,7 @@ impl Core {
         Err(failure)
     }
 
-    /// Starts a link to a [`SocketAddr`], or to a host's name by way of [`Dial::resolve`]. Channels
+    /// Starts a link to a [`SocketAddr`], or to a host's name by way of [`Dial::host`]. Channels
     /// can be declared and written at once.
     ///
     /// The peer is dialled again, with backoff, until `ringweir.link.connect-timeout`.
@@ -116,12 +117,12 @@ impl Core {
         Ok(())
     }
 
-    /// The far end of a live link that goes over TCP.
+    /// The far end of a live link that goes over TCP. A link made with [`Dial::host`] has none
+    /// until it connects.
     pub fn peer_address(&self, link: LinkId) -> Option<SocketAddr> {
-        if let Peer::Remote(address) = self.protocol.cx.links.peer(link.key)? {
-            Some(address)
-        } else {
-            None
+        match self.protocol.cx.links.peer(link.key)? {
+            Peer::Remote(address) if address != UNRESOLVED => Some(address),
+            _ => None,
         }
     }
 

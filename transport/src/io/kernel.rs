@@ -1,7 +1,7 @@
 //! The real I/O: TCP sockets on the engine's reactor.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use ringweir_engine::{Completion as Raw, IoCounts, Reactor, Segment, Slice, SocketId};
 use socket2::{Domain, Socket, Type};
 
-use super::{Completion, DetachedSocket, Io};
+use super::{Completion, DetachedSocket, Io, OnResolved, Resolved};
 use crate::config::Settings;
 use crate::time::Time;
 use crate::wire::hello::Token;
@@ -21,6 +21,15 @@ pub(crate) fn random_token() -> io::Result<Token> {
     let mut token = Token::default();
     getrandom::fill(&mut token)?;
     Ok(token)
+}
+
+/// Looks up `host:port`, which may block.
+pub(crate) fn addresses_of(name: &str) -> io::Result<Vec<SocketAddr>> {
+    let addresses: Vec<_> = name.to_socket_addrs()?.collect();
+    if addresses.is_empty() {
+        return Err(io::Error::other("the host has no address"));
+    }
+    Ok(addresses)
 }
 
 pub(crate) struct Kernel {
@@ -76,6 +85,19 @@ impl Io for Kernel {
 
     fn random(&mut self) -> io::Result<Token> {
         random_token()
+    }
+
+    fn resolve(&mut self, name: Arc<str>, reply: OnResolved) {
+        let asked = name.clone();
+        let reply = Arc::new(move |addresses| {
+            let name = asked.clone();
+            reply(Resolved { name, addresses })
+        });
+        let thread = std::thread::Builder::new().name("ringweir-lookup".to_owned());
+        let on_thread = reply.clone();
+        if let Err(error) = thread.spawn(move || on_thread(addresses_of(&name))) {
+            reply(Err(error));
+        }
     }
 
     fn listen(&mut self, address: SocketAddr) -> io::Result<SocketAddr> {

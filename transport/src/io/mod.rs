@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use ringweir_engine::{IoCounts, Segment, Slice, SocketId};
 
-pub(crate) use self::kernel::{Kernel, random_token};
+pub(crate) use self::kernel::{Kernel, addresses_of, random_token};
 #[cfg(feature = "tls")]
 pub(crate) use self::tls::{CurrentTls, Encrypted};
 use crate::time::Time;
@@ -23,6 +23,15 @@ use crate::wire::hello::Token;
 
 /// A connection on its way from one core's I/O to another's.
 pub(crate) type DetachedSocket = Box<dyn Any + Send>;
+
+/// The outcome of looking up `host:port`.
+pub(crate) struct Resolved {
+    pub(crate) name: Arc<str>,
+    /// Never empty.
+    pub(crate) addresses: io::Result<Vec<SocketAddr>>,
+}
+
+pub(crate) type OnResolved = Box<dyn Fn(Resolved) + Send + Sync>;
 
 /// Who is at the far end of a link, as TLS has proved.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -87,6 +96,8 @@ pub(crate) trait Io {
     fn now(&self) -> Time;
     /// Bytes that nobody can guess.
     fn random(&mut self) -> io::Result<Token>;
+    /// Looks up `host:port` without blocking, and calls `reply` on any thread.
+    fn resolve(&mut self, name: Arc<str>, reply: OnResolved);
 
     /// Returns the address that was bound.
     fn listen(&mut self, address: SocketAddr) -> io::Result<SocketAddr>;

@@ -47,6 +47,8 @@ struct Route {
     /// For each way: each mishap, and the bytes that pass between the one before and it.
     mishaps: [VecDeque<(usize, Mishap)>; 2],
     down_until: Time,
+    /// A dial before this time is never answered.
+    black_hole_until: Time,
 }
 
 pub(super) enum Source {
@@ -90,6 +92,8 @@ struct Connection {
 pub(super) struct Network {
     pub(super) now: Time,
     pub(super) rng: Rng,
+    /// The addresses of each `host:port`.
+    pub(super) names: BTreeMap<String, Vec<SocketAddr>>,
     routes: Vec<Route>,
     connections: BTreeMap<u32, Connection>,
     dials: u32,
@@ -216,6 +220,7 @@ impl Network {
         Network {
             now: Time::default(),
             rng,
+            names: BTreeMap::new(),
             routes: Vec::new(),
             connections: BTreeMap::new(),
             dials: 0,
@@ -263,6 +268,7 @@ impl Network {
                 path: Path::LOOPBACK,
                 mishaps: Default::default(),
                 down_until: Time::default(),
+                black_hole_until: Time::default(),
             });
             return Ok(SocketAddr::new(address.ip(), self.routes.len() as u16));
         }
@@ -277,6 +283,9 @@ impl Network {
 
     pub(super) fn set_path(&mut self, address: SocketAddr, path: Path) {
         self.routes[route_of(address)].path = path;
+        self.connections_to(address)
+            .flat_map(|connection| &mut connection.ends)
+            .for_each(|end| end.stream.set_path(path));
     }
 
     pub(super) fn lie_in_wait(&mut self, to: SocketAddr, way: Way, bytes: usize, mishap: Mishap) {
@@ -304,6 +313,11 @@ impl Network {
             .for_each(|end| end.stream.hold(now, until));
     }
 
+    pub(super) fn black_hole(&mut self, address: SocketAddr, span: Duration) {
+        self.routes[route_of(address)].black_hole_until = self.now + span;
+        self.cut(address, Way::There, Mishap::Silence);
+    }
+
     pub(super) fn connect(&mut self, port: usize, address: SocketAddr) -> SocketId {
         let route = &self.routes[route_of(address)];
         let end = |holder| End {
@@ -313,11 +327,16 @@ impl Network {
             receive: None,
         };
         let reached_at = self.now.max(route.down_until) + route.path.delay;
+        let (reached_at, acceptor) = if self.now < route.black_hole_until {
+            (None, Holder::Closed)
+        } else {
+            (Some(reached_at), Holder::Nobody)
+        };
         let connection = Connection {
             route: route_of(address),
-            ends: [end(Holder::Port(port)), end(Holder::Nobody)],
-            reached_at: Some(reached_at),
-            answered_at: Some(reached_at + route.path.delay),
+            ends: [end(Holder::Port(port)), end(acceptor)],
+            reached_at,
+            answered_at: reached_at.map(|at| at + route.path.delay),
         };
         self.dials += 1;
         self.connections.insert(self.dials, connection);

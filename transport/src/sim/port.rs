@@ -12,7 +12,7 @@ use std::time::Duration;
 use ringweir_engine::{IoCounts, Segment, Slice, SocketId};
 
 use super::network::{Network, Sink, Source};
-use crate::io::{Completion, DetachedSocket, Io};
+use crate::io::{Completion, DetachedSocket, Io, OnResolved, Resolved};
 use crate::time::Time;
 use crate::wire::hello::Token;
 
@@ -59,6 +59,12 @@ impl Io for Port {
     fn random(&mut self) -> io::Result<Token> {
         let rng = &mut self.network.borrow_mut().rng;
         Ok(std::array::from_fn(|_| rng.next() as u8))
+    }
+
+    fn resolve(&mut self, name: Arc<str>, reply: OnResolved) {
+        let addresses = self.network.borrow().names.get(&*name).cloned();
+        let addresses = addresses.ok_or_else(|| io::Error::other("no such host"));
+        reply(Resolved { name, addresses });
     }
 
     fn listen(&mut self, address: SocketAddr) -> io::Result<SocketAddr> {

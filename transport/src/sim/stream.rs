@@ -82,6 +82,13 @@ impl Stream {
         }
     }
 
+    /// What is on its way keeps its time of arrival, and nothing overtakes it.
+    pub(super) fn set_path(&mut self, path: Path) {
+        self.idle_at = self.idle_at + self.path.delay.saturating_sub(path.delay);
+        self.capacity_bytes = self.capacity_bytes.max(path.capacity_bytes());
+        self.path = path;
+    }
+
     /// How much can be written now. As in TCP, a writer waits for a third of the buffer.
     pub(super) fn room(&self) -> usize {
         let room = self.capacity_bytes - self.bytes.len() - self.swallowed.unwrap_or(0);

@@ -206,7 +206,7 @@ impl World {
     /// Has the core listen at a new address, which is reached over `path`.
     pub(crate) fn listen(&mut self, id: CoreId, path: Path) -> SocketAddr {
         let address = self.core(id).listen((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        self.network.borrow_mut().set_path(address, path);
+        self.set_path(address, path);
         address
     }
 
@@ -273,6 +273,22 @@ impl World {
     /// For `span`, the route delivers nothing and loses nothing.
     pub(crate) fn interrupt(&mut self, route: SocketAddr, span: Duration) {
         self.network.borrow_mut().interrupt(route, span);
+    }
+
+    /// For `span`, the route loses everything, and its connections never recover.
+    pub(crate) fn black_hole(&mut self, route: SocketAddr, span: Duration) {
+        self.network.borrow_mut().black_hole(route, span);
+    }
+
+    /// Changes the route, also for the connections that it has.
+    pub(crate) fn set_path(&mut self, route: SocketAddr, path: Path) {
+        self.network.borrow_mut().set_path(route, path);
+    }
+
+    /// From now on `name` resolves to `addresses`.
+    pub(crate) fn set_name(&mut self, name: &str, addresses: &[SocketAddr]) {
+        let names = &mut self.network.borrow_mut().names;
+        names.insert(name.to_owned(), addresses.to_vec());
     }
 
     /// For `span`, the core's thread does not run.

@@ -4,13 +4,17 @@
 //! |---|---|
 //! | `session` | a link's present connection: its sends, its receives and its loss |
 //! | `dial`, `accept` | the two ends of a handshake, first or resumed |
+//! | `attempts` | when a dialler opens a connection, and to which address |
+//! | `lookup` | the addresses of a name |
 //! | `hello` | the handshake's rules, with no socket |
 //! | `linger` | sockets that stay open only to deliver a last message |
 
 mod accept;
+mod attempts;
 mod dial;
 mod hello;
 mod linger;
+mod lookup;
 mod session;
 
 use std::collections::{HashMap, VecDeque};
@@ -21,6 +25,7 @@ use rustc_hash::FxHashMap;
 
 use self::hello::Handshake;
 use self::linger::Lingering;
+use self::lookup::Lookups;
 use self::session::TcpSession;
 use super::carrier::Env;
 use super::mailbox::CoreSlots;
@@ -83,6 +88,7 @@ pub(super) struct TcpLinks {
     accepted: HashMap<Token, Key>,
     pending_handshakes: Deadlines,
     lingering: Deadlines,
+    lookups: Lookups,
     /// When to look at a link that has no connection.
     timers: Timers<Time, Key>,
     io_copies: bool,
@@ -106,6 +112,7 @@ impl TcpLinks {
             accepted: HashMap::new(),
             pending_handshakes: Deadlines::default(),
             lingering: Deadlines::default(),
+            lookups: Lookups::default(),
             timers: Timers::default(),
             io_copies,
             more_to_read: false,
@@ -132,7 +139,7 @@ impl TcpLinks {
         };
         match self.owners.get(&socket) {
             Some(&Owner::Session(link)) => self.on_session_io(env, link, completion),
-            Some(&Owner::Attempt(link)) => self.on_attempt_io(env, link, completion),
+            Some(&Owner::Attempt(link)) => self.on_attempt_io(env, link, socket, completion),
             Some(&Owner::PendingHandshake { peer }) => self.on_pending_io(env, peer, completion),
             Some(Owner::Lingering(_)) => self.on_lingering_io(env, socket, &completion),
             None => {}
@@ -167,6 +174,12 @@ impl TcpLinks {
         }
         while let Some(socket) = self.lingering.pop(now, limit) {
             self.close(env, socket, false);
+        }
+    }
+
+    fn abort_all(&mut self, env: &mut Env, sockets: impl IntoIterator<Item = SocketId>) {
+        for socket in sockets {
+            self.close(env, socket, true);
         }
     }
 

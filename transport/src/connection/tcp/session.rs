@@ -141,15 +141,12 @@ impl Carrier for TcpLinks {
         let Some(session) = self.sessions.remove(&link) else {
             return;
         };
-        let waiting = match session.side {
-            Side::Dialler(dialler) => dialler.attempt(),
+        match session.side {
+            Side::Dialler(mut dialler) => self.abort_all(env, dialler.attempts.drain()),
             Side::Acceptor(next) => {
                 self.accepted.remove(&session.token);
-                next.map(|(socket, _)| socket)
+                self.abort_all(env, next.map(|(socket, _)| socket));
             }
-        };
-        if let Some(socket) = waiting {
-            self.close(env, socket, true);
         }
         match session.connection {
             Some(connection) if connection.state == State::Open && fail_frame.is_some() => {
@@ -302,7 +299,7 @@ impl TcpLinks {
             match env.protocol.cx.settings.resume_timeout {
                 Some(timeout) if session.resumes => {
                     if let (None, Side::Dialler(dialler)) = (session.deadline, &mut session.side) {
-                        dialler.reset_backoff();
+                        dialler.attempts.reset_backoff();
                     }
                     let deadline = session
                         .deadline
@@ -348,20 +345,23 @@ impl TcpLinks {
             return self.on_dial_deadline(env, link);
         }
         let (address, cause) = (session.address, &session.last_error);
-        let error = if session.established {
-            let timeout = settings.resume_timeout.unwrap_or_default();
-            let message = format!(
-                "the link to {address} was lost, and not resumed within {timeout:?} \
-                 (ringweir.link.resume-timeout): {cause}"
-            );
-            Error::new(ErrorKind::LinkLost, message)
-        } else {
-            let timeout = settings.connect_timeout;
-            let message = format!(
-                "cannot reach {address} within {timeout:?} (ringweir.link.connect-timeout): \
-                 {cause}. Check the address, and that the peer listens there"
-            );
-            Error::new(ErrorKind::Unreachable, message)
+        let error = match &session.side {
+            Side::Dialler(dialler) if !session.established => {
+                let (target, timeout) = (dialler.dial.target(), settings.connect_timeout);
+                let message = format!(
+                    "cannot reach {target} within {timeout:?} (ringweir.link.connect-timeout): \
+                     {cause}. Check the address, and that the peer listens there"
+                );
+                Error::new(ErrorKind::Unreachable, message)
+            }
+            _ => {
+                let timeout = settings.resume_timeout.unwrap_or_default();
+                let message = format!(
+                    "the link to {address} was lost, and not resumed within {timeout:?} \
+                     (ringweir.link.resume-timeout): {cause}"
+                );
+                Error::new(ErrorKind::LinkLost, message)
+            }
         };
         env.protocol.fail_link(link, error);
     }

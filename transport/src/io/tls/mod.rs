@@ -19,6 +19,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringweir_engine::{IoCounts, Segment, Slice, SocketId};
@@ -34,7 +35,7 @@ use x509_cert::ext::pkix::SubjectAltName;
 use self::plaintext::{Sink, Source};
 pub(crate) use self::renewal::CurrentTls;
 use self::session::Session;
-use super::{Completion, DetachedSocket, Io, PeerIdentity};
+use super::{Completion, DetachedSocket, Io, OnResolved, PeerIdentity};
 use crate::time::Time;
 use crate::wire::hello::Token;
 
@@ -166,6 +167,10 @@ impl<M: Io> Io for Encrypted<M> {
 
     fn random(&mut self) -> io::Result<Token> {
         self.wire.random()
+    }
+
+    fn resolve(&mut self, name: Arc<str>, reply: OnResolved) {
+        self.wire.resolve(name, reply);
     }
 
     fn listen(&mut self, address: SocketAddr) -> io::Result<SocketAddr> {

@@ -6,6 +6,7 @@ mod batching;
 mod bonus;
 mod credit;
 mod debloating;
+mod dialling;
 mod excess;
 mod gains;
 mod lending;
