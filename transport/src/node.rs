@@ -14,6 +14,7 @@ use crate::metrics::Metrics;
 #[cfg(feature = "prometheus")]
 use crate::metrics::MetricsServer;
 use crate::metrics::registry::Registry;
+use crate::policy::hold_back::{HoldBack, SKIP_TICKS};
 use crate::protocol::{Context, Protocol};
 use crate::time::Time;
 use crate::wire::hello::Token;
@@ -72,7 +73,13 @@ impl NodeState {
         Metrics::collect(&self.arena, &self.registry, cores, now, mode, step_down)
     }
 
-    pub(crate) fn core(&self, index: CoreIndex, io: Box<dyn Io>, spin: Duration) -> Core {
+    pub(crate) fn core(
+        &self,
+        index: CoreIndex,
+        io: Box<dyn Io>,
+        spin: Duration,
+        hold_back: HoldBack,
+    ) -> Core {
         let slot = &self.slots[index];
         let protocol = Protocol::new(Context::new(
             index,
@@ -83,7 +90,7 @@ impl NodeState {
             Pools::new(&self.arena, slot.mailbox.waker().clone()),
         ));
         let connections = Connections::new(io, &protocol, self.id, &self.slots);
-        Core::new(connections, protocol, self.slots.clone(), spin)
+        Core::new(connections, protocol, self.slots.clone(), spin, hold_back)
     }
 }
 
@@ -200,7 +207,10 @@ impl Node {
         let kernel = self
             .prepare_thread(index)
             .inspect_err(|_| slot.taken.store(false, Ordering::Release))?;
-        Ok(self.state.core(index, self.io(kernel), self.spin))
+        let hold_back = HoldBack::new(SKIP_TICKS);
+        Ok(self
+            .state
+            .core(index, self.io(kernel), self.spin, hold_back))
     }
 
     fn io(&self, kernel: Kernel) -> Box<dyn Io> {

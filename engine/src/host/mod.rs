@@ -3,6 +3,7 @@
 mod affinity;
 mod cgroup;
 pub(crate) mod numa;
+mod ticks;
 
 use std::io;
 use std::path::Path;
@@ -10,6 +11,7 @@ use std::path::Path;
 use socket2::{Domain, Socket, Type};
 
 pub use affinity::{PinError, allowed_cpus, cpuset, pin_to};
+pub use ticks::ticks;
 
 /// How many CPUs' worth of time the process's cgroups allow, if they set a quota.
 ///

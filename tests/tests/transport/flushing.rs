@@ -110,3 +110,26 @@ fn an_idle_channel_arms_no_timer() {
         assert_eq!(pair.client.counters().timeout_flushes, 0);
     });
 }
+
+#[test]
+fn a_tight_loop_that_slows_down_holds_no_record_past_its_next_poll() {
+    on_each_driver(|config| {
+        let mut pair = Pair::connected(config);
+        let (partition, mut gate) = pair.channels(&["orders"]);
+        pair.settle();
+        let mut written = 0;
+        for fast_polls in 40..60 {
+            for pause in (0..=fast_polls).map(|poll| poll == fast_polls) {
+                if pause {
+                    std::thread::sleep(Duration::from_micros(100));
+                }
+                pair.send(&partition, "tick");
+                pair.client.core.poll(Wait::Spin).unwrap();
+                written += 1;
+            }
+
+            assert_eq!(pair.sender("orders").records, written);
+            pair.drain(&mut gate);
+        }
+    });
+}

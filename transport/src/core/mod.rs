@@ -74,6 +74,7 @@ impl Core {
         protocol: Protocol,
         slots: CoreSlots,
         spin: Duration,
+        hold_back: HoldBack,
     ) -> Core {
         let waker = slots[protocol.cx.index].mailbox.waker().clone();
         // A new core reads its mailbox, since the slot's last holder may have left mail unread.
@@ -82,7 +83,7 @@ impl Core {
             connections,
             protocol,
             slots,
-            hold_back: HoldBack::default(),
+            hold_back,
             waker,
             dropped: DropList::default(),
             spin,

@@ -5,6 +5,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use ringweir_engine::host::ticks;
+
 use super::Core;
 use crate::connection::CoreSlots;
 use crate::time::Time;
@@ -65,7 +67,7 @@ impl Core {
         let protocol = &self.protocol;
         if wait == Wait::Spin
             && !protocol.cx.flush_now
-            && self.hold_back.skips(protocol.send.written)
+            && self.hold_back.skips(protocol.send.written, ticks)
         {
             return Ok(());
         }
@@ -140,7 +142,8 @@ impl Core {
         let protocol = &self.protocol;
         let start = protocol.cx.now;
         if wait == Wait::Spin {
-            let held = self.hold_back.holds(protocol.send.written, start) && !protocol.cx.flush_now;
+            let held =
+                self.hold_back.holds(protocol.send.written, start, ticks) && !protocol.cx.flush_now;
             if !held {
                 self.send_due();
             }

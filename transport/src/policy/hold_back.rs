@@ -9,43 +9,53 @@ use std::time::Duration;
 use crate::time::Time;
 
 const LONGEST_HOLD: Duration = Duration::from_micros(70);
-/// Polls that go by without reading the clock, once they have been seen to come this fast.
-const MAX_BLIND_POLLS: u32 = 31;
-const FAST_POLLS: Duration = Duration::from_micros(4);
+/// How long held polls go without a look at the clock or the sockets. In ticks, which last a
+/// nanosecond at most.
+pub(crate) const SKIP_TICKS: u64 = 4096;
 
 #[derive(Debug, Default)]
 pub(crate) struct HoldBack {
     /// The core's count of written bytes at the last poll.
     seen: u64,
-    blind_polls: u32,
-    last_blind_polls: u32,
+    /// The tick of the last look, and how many after it polls may be skipped.
+    look: u64,
+    skip_ticks: u64,
+    most_skip_ticks: u64,
     streaming: bool,
-    last_look: Time,
     last_send: Time,
 }
 
 impl HoldBack {
-    /// Whether this poll can return at once, without a look at the clock or the sockets.
+    /// With `skip_ticks` of 0 no poll is skipped, for a clock that the ticks do not follow.
+    pub(crate) fn new(skip_ticks: u64) -> HoldBack {
+        HoldBack {
+            most_skip_ticks: skip_ticks,
+            ..HoldBack::default()
+        }
+    }
+
+    /// Whether this poll can return at once. It goes by time and not by a count of polls, since a
+    /// loop may slow down at any moment.
     #[inline]
-    pub(crate) fn skips(&mut self, written: u64) -> bool {
-        let skip = self.blind_polls > 0 && written != self.seen;
+    pub(crate) fn skips(&mut self, written: u64, ticks: impl FnOnce() -> u64) -> bool {
+        let skip = self.skip_ticks > 0
+            && written != self.seen
+            && ticks().wrapping_sub(self.look) < self.skip_ticks;
         if skip {
-            self.blind_polls -= 1;
             self.seen = written;
         }
         skip
     }
 
-    pub(crate) fn holds(&mut self, written: u64, now: Time) -> bool {
+    /// A hold ends early by the time that may be skipped, so that none exceeds `LONGEST_HOLD`.
+    pub(crate) fn holds(&mut self, written: u64, now: Time, ticks: impl FnOnce() -> u64) -> bool {
         let fresh = written != self.seen;
-        let hold = fresh && self.streaming && now - self.last_send < LONGEST_HOLD;
-        if !fresh || (hold && now - self.last_look >= FAST_POLLS) {
-            self.last_blind_polls = 0;
-        } else if hold {
-            self.last_blind_polls = (2 * self.last_blind_polls + 1).min(MAX_BLIND_POLLS);
+        let unseen = Duration::from_nanos(self.most_skip_ticks);
+        let hold = fresh && self.streaming && now - self.last_send + unseen < LONGEST_HOLD;
+        (self.seen, self.streaming, self.skip_ticks) = (written, fresh, 0);
+        if hold {
+            (self.look, self.skip_ticks) = (ticks(), self.most_skip_ticks);
         }
-        self.blind_polls = if hold { self.last_blind_polls } else { 0 };
-        (self.seen, self.streaming, self.last_look) = (written, fresh, now);
         hold
     }
 
@@ -55,11 +65,11 @@ impl HoldBack {
 
     /// The core is about to sleep, so whatever is written next is not part of a stream.
     pub(crate) fn on_rest(&mut self, written: u64) {
-        (self.seen, self.streaming, self.blind_polls) = (written, false, 0);
+        (self.seen, self.streaming, self.skip_ticks) = (written, false, 0);
     }
 
     pub(crate) fn on_send(&mut self, now: Time) {
-        (self.last_send, self.last_look) = (now, now);
+        self.last_send = now;
     }
 }
 
@@ -67,15 +77,14 @@ impl HoldBack {
 mod tests {
     use super::*;
 
-    /// Polls after each of `records` records, `gap` nanoseconds apart, and gives the times of sends.
-    fn sends(records: u64, gap: u64) -> Vec<u64> {
-        let mut hold = HoldBack::default();
+    /// Polls after a new record at each of `times`, in nanoseconds, and returns the times of sends.
+    fn sends(times: impl Iterator<Item = u64>) -> Vec<u64> {
+        let mut hold = HoldBack::new(SKIP_TICKS);
         let mut sends = Vec::new();
-        for record in 1..=records {
-            let now = Time(record * gap);
-            if !hold.skips(record) && !hold.holds(record, now) {
-                hold.on_send(now);
-                sends.push(now.0);
+        for (record, now) in (1..).zip(times) {
+            if !hold.skips(record, || now) && !hold.holds(record, Time(now), || now) {
+                hold.on_send(Time(now));
+                sends.push(now);
             }
         }
         sends
@@ -84,30 +93,35 @@ mod tests {
     #[test]
     fn a_stream_leaves_every_few_tens_of_microseconds() {
         for gap in [10, 100, 1000, 10_000] {
-            let sends = sends(100_000, gap);
+            let sends = sends((1..=100_000).map(|record| record * gap));
             assert!(sends.len() > 10);
-            assert!(
-                sends
-                    .windows(2)
-                    .all(|pair| (70_000..80_000).contains(&(pair[1] - pair[0]))),
-                "gap {gap}"
-            );
+            let mut holds = sends.windows(2).map(|pair| pair[1] - pair[0]);
+            assert!(holds.all(|it| (65_000..=70_000).contains(&it)), "gap {gap}");
+        }
+    }
+
+    #[test]
+    fn a_tight_loop_that_slows_down_sends_at_its_first_late_poll() {
+        for fast_polls in 1000..1100 {
+            let slow = (1..=3).map(|poll| poll * 10_000_000);
+            let sends = sends((0..fast_polls).map(|poll| poll * 20).chain(slow));
+            assert!(sends.ends_with(&[10_000_000, 20_000_000, 30_000_000]));
         }
     }
 
     #[test]
     fn a_lone_record_leaves_at_once_however_recent_the_last_send() {
-        let mut hold = HoldBack::default();
+        let mut hold = HoldBack::new(SKIP_TICKS);
         hold.on_send(Time(0));
-        assert!(!hold.holds(0, Time(1)));
-        assert!(!hold.skips(1) && !hold.holds(1, Time(2)));
+        assert!(!hold.holds(0, Time(1), || 1));
+        assert!(!hold.skips(1, || 2) && !hold.holds(1, Time(2), || 2));
     }
 
     #[test]
     fn the_first_poll_without_a_new_record_sends() {
-        let mut hold = HoldBack::default();
-        assert!(!hold.holds(1, Time(1)));
-        assert!(hold.holds(2, Time(2)));
-        assert!(!hold.skips(2) && !hold.holds(2, Time(3)));
+        let mut hold = HoldBack::new(SKIP_TICKS);
+        assert!(!hold.holds(1, Time(1), || 1));
+        assert!(hold.holds(2, Time(2), || 2));
+        assert!(!hold.skips(2, || 3) && !hold.holds(2, Time(3), || 3));
     }
 }

@@ -14,6 +14,7 @@ use super::port::Port;
 use super::{Mishap, Path, Rng, Way};
 use crate::metrics::Metrics;
 use crate::node::NodeState;
+use crate::policy::hold_back::HoldBack;
 use crate::protocol::{Protocol, inspect};
 use crate::time::Time;
 use crate::{Config, Core, CoreIndex, Dial, DriverMode, Event, LinkId, Wait};
@@ -103,7 +104,12 @@ impl World {
         self.threads.push(Thread {
             id,
             port: port.number,
-            core: node.core(CoreIndex(id.index), Box::new(port), Duration::ZERO),
+            core: node.core(
+                CoreIndex(id.index),
+                Box::new(port),
+                Duration::ZERO,
+                HoldBack::new(0),
+            ),
             events: Vec::new(),
             is_up: true,
             deadline: NEVER,
