@@ -150,6 +150,12 @@ impl Reactor {
         DriverError::unless_current(self.process).map_err(io::Error::other)
     }
 
+    /// An open socket, to set its options.
+    pub fn socket(&mut self, socket: SocketId) -> Option<&socket2::Socket> {
+        self.check_process().ok()?;
+        self.sockets.get_open(socket).map(|open| &open.fd)
+    }
+
     /// Hands a stream back, in blocking mode. Fails while it has an operation in flight.
     pub fn detach(&mut self, socket: SocketId) -> io::Result<TcpStream> {
         self.check_process()?;

@@ -249,3 +249,28 @@ fn both_sockets_of_a_link_get_no_delay_the_congestion_control_and_the_users_opti
         }
     });
 }
+
+#[test]
+fn a_socket_holds_few_unsent_bytes_once_its_link_has_a_priority_channel() {
+    on_each_driver(|config| {
+        let socket = Arc::new(Mutex::new(None));
+        let seen = socket.clone();
+        let client = config.clone().priority_batch_bytes(100_000);
+        let client = client.on_socket(move |socket| {
+            *seen.lock().unwrap() = Some(socket2::Socket::from(socket.try_clone_to_owned()?));
+            Ok(())
+        });
+        let mut pair = Pair::between(client, config);
+        let (partition, mut gate) = pair.channels(&["orders"]);
+        let socket = socket.lock().unwrap().take().unwrap();
+
+        for (priority, limit) in [(false, 0), (true, 100_000)] {
+            let channel = partition.channels()[0];
+            pair.client.core.set_priority(channel, priority).unwrap();
+            pair.send(&partition, "buy");
+
+            assert_eq!(pair.drain(&mut gate), [Seen::record(0, "buy")]);
+            assert_eq!(socket.tcp_notsent_lowat().unwrap(), limit);
+        }
+    });
+}

@@ -217,6 +217,13 @@ impl Io for Kernel {
         self.reactor.fd()
     }
 
+    /// A refusal is ignored, since the limit only shortens a wait.
+    fn limit_unsent(&mut self, socket: SocketId, bytes: usize) {
+        if let Some(socket) = self.reactor.socket(socket) {
+            _ = socket.set_tcp_notsent_lowat(bytes as u32);
+        }
+    }
+
     fn counts(&self) -> IoCounts {
         self.reactor.counts()
     }

@@ -120,6 +120,9 @@ pub(crate) trait Io {
     fn fd(&self) -> BorrowedFd<'_>;
     fn counts(&self) -> IoCounts;
 
+    /// Has the socket take no more while it holds `bytes` that it has not yet sent.
+    fn limit_unsent(&mut self, _socket: SocketId, _bytes: usize) {}
+
     /// Known once the first bytes have been received.
     fn identity(&self, _socket: SocketId) -> Option<PeerIdentity> {
         None

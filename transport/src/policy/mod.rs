@@ -2,8 +2,10 @@
 
 pub(crate) mod credit_batch;
 pub(crate) mod debloat;
+pub(crate) mod flight;
 pub(crate) mod hold_back;
 pub(crate) mod key_groups;
 pub(crate) mod read_ahead;
+pub(crate) mod round_trip;
 pub(crate) mod stagger;
 pub(crate) mod window;

@@ -3,6 +3,9 @@
 //! It covers the consumer's rate times the time a credit takes to come back as data. A consumer
 //! that is held back by its window turns it over faster than that time allows for, so the window
 //! grows until something else is the limit. A slow consumer has a low rate and earns nothing.
+//!
+//! That only doubles a window in each round trip, so a burst gets a head start: the time in which
+//! its first two segments arrive and are read shows what the path and the consumer can take.
 
 use std::time::Duration;
 
@@ -14,6 +17,9 @@ pub(crate) const STARTING_FLOATING: u32 = 8;
 
 /// What the two cores add to a credit's trip: the time to write, send and read a batch or two.
 const TURNAROUND: Duration = Duration::from_micros(1500);
+/// The most that a burst's first two segments can earn, and the least time that they count for.
+const MAX_HEAD_START: u64 = 160;
+const LEAST_PAIR_TIME: Duration = Duration::from_micros(100);
 const MAX_SEGMENTS: u64 = 1 << 20;
 
 #[derive(Debug, Default)]
@@ -25,6 +31,16 @@ pub(crate) struct Window {
     consumed: u32,
     earned: u32,
     hit_zero_credit: bool,
+    burst: Burst,
+}
+
+/// A burst begins with data that has a backlog behind it, after data that had none.
+#[derive(Clone, Copy, Debug, Default)]
+struct Burst {
+    since: Time,
+    /// Segments still to be consumed before the head start is known.
+    awaited: u8,
+    has_backlog: bool,
 }
 
 impl Window {
@@ -40,7 +56,10 @@ impl Window {
         self.dry_since.set(Some(now));
     }
 
-    pub(crate) fn on_data(&mut self, now: Time) {
+    pub(crate) fn on_data(&mut self, now: Time, has_backlog: bool) {
+        if !std::mem::replace(&mut self.burst.has_backlog, has_backlog) && has_backlog {
+            (self.burst.since, self.burst.awaited) = (now, 2);
+        }
         if let Some(since) = std::mem::take(&mut self.dry_since).get() {
             self.dry_nanos = self
                 .dry_nanos
@@ -54,11 +73,22 @@ impl Window {
     /// credit gets a sixteenth more. That covers delays that the round trip does not show, such as
     /// a sender that seldom polls.
     pub(crate) fn on_consumed(&mut self, now: Time, round_trip: Duration, bonus: bool) -> bool {
+        let before = self.earned.max(STARTING_WINDOW);
         self.consumed = self.consumed.saturating_add(1);
-        let elapsed = nanos(now - self.since);
-        if elapsed < nanos(round_trip.max(TURNAROUND)) {
-            return false;
+        if now - self.since >= round_trip.max(TURNAROUND) {
+            self.end_period(now, round_trip, bonus);
         }
+        if self.burst.awaited == 1 {
+            let pair = (now - self.burst.since).max(LEAST_PAIR_TIME);
+            let head_start = (2 * nanos(2 * round_trip) / nanos(pair)).min(MAX_HEAD_START);
+            self.earned = self.earned.max(head_start as u32);
+        }
+        self.burst.awaited = self.burst.awaited.saturating_sub(1);
+        self.earned > before
+    }
+
+    fn end_period(&mut self, now: Time, round_trip: Duration, bonus: bool) {
+        let elapsed = nanos(now - self.since);
         let cover = nanos(2 * round_trip + TURNAROUND);
         let mut wanted = u64::from(self.consumed).saturating_mul(cover) / elapsed;
         if bonus && u64::from(self.dry_nanos) > elapsed / 2 {
@@ -81,9 +111,9 @@ impl Window {
         *self = Window {
             since: now,
             earned,
+            burst: self.burst,
             ..Window::default()
         };
-        earned > before.max(STARTING_WINDOW)
     }
 
     /// Forgets what was earned if nothing was consumed for `quiet`. Returns whether it did.
@@ -125,5 +155,20 @@ mod tests {
     #[test]
     fn a_slow_consumer_earns_less_than_it_starts_with() {
         assert_eq!(earned_at(50), 2);
+    }
+
+    #[test]
+    fn a_burst_starts_with_what_the_pace_of_its_first_two_segments_earns() {
+        let head_start = |has_backlog, micros_each: u64| {
+            let mut window = Window::default();
+            window.on_data(Time(0), has_backlog);
+            for segment in 1..=2 {
+                window.on_consumed(Time(segment * micros_each * 1000), ROUND_TRIP, true);
+            }
+            window.earned()
+        };
+        let earned = [1, 500, 5000].map(|micros_each| head_start(true, micros_each));
+        assert_eq!(earned, [160, 80, 8]);
+        assert_eq!(head_start(false, 1), 0);
     }
 }

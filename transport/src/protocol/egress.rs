@@ -4,6 +4,7 @@ use ringweir_engine::Slice;
 
 use super::Protocol;
 use super::link::Link;
+use crate::policy::flight::Limits;
 use crate::store::Key;
 use crate::wire::head::MAX_FRAMES;
 
@@ -75,9 +76,10 @@ impl Protocol {
         }
         let Protocol { cx, recv, .. } = self;
         let link = &mut cx.links[key];
-        let batch_bytes = link.scheduler.batch_bytes(&cx.settings, cx.now);
-        let round_trip = link.heartbeat.round_trip();
-        let flight_limit = (link.scheduler).flight_limit(&cx.settings, cx.now, round_trip);
+        let Limits {
+            batch_bytes,
+            flight_bytes,
+        } = link.limits(&cx.settings, cx.now);
         // Control frames go first: a declaration must be ahead of all that names its id.
         while !is_full(link)
             && let Some(frame) = link.control.pop_front()
@@ -101,7 +103,7 @@ impl Protocol {
             link.log.payload_bytes(),
             !link.scheduler.ready(false).is_empty(),
         );
-        let room = batch_end.min(flight_limit).saturating_sub(in_flight);
+        let room = batch_end.min(flight_bytes).saturating_sub(in_flight);
         if room > 0 && self.log_runs(key, any_ready) && any_ready {
             self.log_channels(key, false, self.cx.links[key].log.payload_bytes() + room);
         }

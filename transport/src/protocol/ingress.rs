@@ -7,10 +7,10 @@ use ringweir_engine::{Segment, Slice};
 use super::Protocol;
 use super::arrival::Arrival;
 use super::context::Timer;
-use super::link::{ACK_DELAY, Ack, Declared, Theirs};
+use super::link::{ACK_DELAY, Ack, Declared, Heartbeat, Theirs};
 use crate::Direction::{self, In, Out};
 use crate::store::Key;
-use crate::time::{Time, nanos};
+use crate::time::nanos;
 use crate::wire::frame::{Data, Frame};
 use crate::wire::head::{self, Corrupt, Fault, Head, PREFIX_BYTES, SPECULATIVE_BYTES, Unit};
 use crate::wire::run;
@@ -29,7 +29,7 @@ impl Protocol {
             return Ok(());
         };
         link.decoder.return_buffers(buffers, bytes);
-        link.heartbeat.on_heard();
+        link.heartbeat.on_heard(self.cx.now, bytes);
         link.cells.bytes_received.add(bytes as u64);
         link.acks.on_bytes(bytes);
         let (mut result, mut batch_ended) = (Ok(()), false);
@@ -108,7 +108,7 @@ impl Protocol {
             return Ok(());
         };
         let bytes = first.len() + rest.iter().map(|slice| slice.len()).sum::<usize>();
-        link.heartbeat.on_heard();
+        link.heartbeat.on_heard(self.cx.now, bytes);
         link.cells.bytes_received.add(bytes as u64);
         if let Some(Unit::Run { .. }) = head::parse(&first, usize::MAX, false)? {
             self.apply_run(key, first, true)?;
@@ -163,7 +163,7 @@ impl Protocol {
         mut payloads: Option<&mut VecDeque<Slice>>,
     ) -> Result<(), Fault> {
         let link = &mut self.cx.links[key];
-        link.on_ack(head.ack)?;
+        link.on_ack(self.cx.now, head.ack)?;
         if link.closing.said_bye || link.is_backed_up() {
             self.cx.links.wake(key);
         }
@@ -325,9 +325,10 @@ impl Protocol {
                 cx.links.wake(key);
             }
             Frame::Pong { stamp } => {
-                let sample = (cx.now - Time(stamp)).min(cx.settings.heartbeat_timeout);
+                let sample =
+                    (cx.now - Heartbeat::sent_at(stamp)).min(cx.settings.heartbeat_timeout);
                 link.cells.round_trip_nanos.set(nanos(sample));
-                if link.carriage.needs_heartbeat && link.heartbeat.on_pong(sample) {
+                if link.carriage.needs_heartbeat && link.heartbeat.on_pong(cx.now, stamp, sample) {
                     cx.links.wake(key);
                 }
             }

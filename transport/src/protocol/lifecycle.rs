@@ -75,10 +75,9 @@ impl Protocol {
             return;
         };
         link.heartbeat.excuse_lateness(cx.now, due);
-        let (mut next, timeout) = (
-            cx.settings.heartbeat_interval,
-            cx.settings.heartbeat_timeout,
-        );
+        let interval = cx.settings.heartbeat_interval;
+        let timeout = cx.settings.heartbeat_timeout;
+        let mut next = cx.now + interval;
         if !link.carriage.needs_heartbeat {
             // Such a peer cannot vanish unnoticed, but it may never have been started.
             if link.heartbeat.is_answered() {
@@ -92,9 +91,9 @@ impl Protocol {
                 return self.fail_link(key, Error::new(ErrorKind::Unreachable, message));
             }
         } else if link.up {
-            match link.heartbeat.probe(cx.now, next, timeout) {
-                Some(delay) => {
-                    next = delay;
+            match link.heartbeat.on_tick(cx.now, interval, timeout) {
+                Some(at) => {
+                    next = at;
                     cx.links.wake(key);
                 }
                 // A link without its segments cannot read, so the silence is not the peer's.
@@ -106,7 +105,7 @@ impl Protocol {
                 None => cx.actions.push_back(Action::Reset { link: key }),
             }
         }
-        cx.set_timer(next, Timer::Heartbeat(key));
+        cx.timers.set(next, Timer::Heartbeat(key));
     }
 
     pub(crate) fn close_link(&mut self, key: Key) {

@@ -216,7 +216,7 @@ impl Protocol {
             }
             Timer::Laggard(key) => {
                 if let Some(channel) = self.send.channels.get_mut(key) {
-                    channel.announce_writable(cx, key);
+                    channel.on_lag_deadline(cx, key);
                 }
             }
             Timer::RecallIdle(gate) => self.recv.recall_idle(cx, gate),

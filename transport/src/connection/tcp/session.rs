@@ -35,9 +35,20 @@ struct Connection {
     /// The link fell due during the send, and has its turn after it.
     deferred: bool,
     receiving: bool,
+    limits_unsent: bool,
 }
 
 impl Connection {
+    /// Once the link has a priority channel, its socket takes only a small batch that it cannot yet
+    /// send, since nothing overtakes the bytes in a socket.
+    fn limit_unsent(&mut self, env: &mut Env, link: Key) {
+        let cx = &env.protocol.cx;
+        if !self.limits_unsent && cx.links[link].has_priority() {
+            self.limits_unsent = true;
+            (env.io).limit_unsent(self.socket, cx.settings.priority_batch_bytes);
+        }
+    }
+
     fn start_receive(&mut self, env: &mut Env, link: Key) {
         if !self.receiving
             && let Some(targets) = env.protocol.cx.next_read_buffers(link)
@@ -120,6 +131,7 @@ impl Carrier for TcpLinks {
                     let bytes = batch.iter().map(|slice| slice.len()).sum();
                     env.protocol.cx.links.count_copy(link, bytes);
                 }
+                connection.limit_unsent(env, link);
                 connection.sending = true;
                 env.io.send(connection.socket, batch);
             } else {
@@ -197,6 +209,7 @@ impl TcpLinks {
             sending: matches!(session.side, Side::Acceptor(_)),
             deferred: false,
             receiving: false,
+            limits_unsent: false,
         });
         (session.resumes, session.established) = (resumes, true);
         let address = session.address;

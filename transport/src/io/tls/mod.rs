@@ -265,6 +265,10 @@ impl<M: Io> Io for Encrypted<M> {
         self.wire.counts()
     }
 
+    fn limit_unsent(&mut self, socket: SocketId, bytes: usize) {
+        self.wire.limit_unsent(socket, bytes);
+    }
+
     fn identity(&self, socket: SocketId) -> Option<PeerIdentity> {
         self.sessions.get(&socket)?.identity()
     }

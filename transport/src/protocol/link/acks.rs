@@ -7,12 +7,12 @@
 
 use std::time::Duration;
 
+use crate::policy::flight::ACK_BYTES;
 use crate::wire::frame::{Data, Form};
 
 /// The longest that an acknowledgement waits for a batch to ride on.
 pub(crate) const ACK_DELAY: Duration = Duration::from_millis(20);
-/// This much payload, or this many frames, are acknowledged at once.
-pub(super) const ACK_BYTES: usize = 64 * 1024;
+/// This many frames are acknowledged at once, as is a payload of `ACK_BYTES`.
 const ACK_FRAMES: u64 = 256;
 /// An end that is behind sends a head only once for this many bytes, and not for each small batch.
 const BEHIND_ACK_BYTES: usize = 128 * 1024;

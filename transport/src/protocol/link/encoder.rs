@@ -88,6 +88,7 @@ impl Link {
         now: Time,
         batch: &mut Vec<Slice>,
     ) -> Encoded {
+        self.excuse_if_nothing_sent(now);
         let (mut encoded, by_reference) = (Encoded::default(), self.carriage.by_reference);
         let max_slices = if by_reference {
             MAX_LOCAL_FRAMES
@@ -128,6 +129,8 @@ impl Link {
         if !batch.is_empty() {
             self.cells.write_idle.run(false, now);
             self.cells.bytes_sent.add(encoded.bytes as u64);
+            self.heartbeat.on_sent(encoded.bytes);
+            self.flight.on_sent(now, self.log.payload_bytes());
         }
         encoded
     }

@@ -5,11 +5,18 @@
 use std::time::Duration;
 
 use crate::Error;
-use crate::time::Time;
+use crate::policy::round_trip::{FIRST_SAMPLES, RoundTrip};
+use crate::time::{Time, nanos};
 use crate::wire::frame::Frame;
 
-/// Pings sent back to back on a new connection, before a queue can hide the true round trip.
-const FIRST_SAMPLES: u8 = 4;
+/// Set in a ping's stamp, it asks the peer to join a probe of the round trip.
+const PROBE_BIT: u64 = 1 << 63;
+/// A link that moves no more than this between two heartbeats carries only pings.
+const IDLE_BYTES: u64 = 256;
+/// An idle link leaves this many pings in a row to its peer, and then measures for itself.
+const MAX_SKIPPED: u8 = 15;
+/// Heartbeats fall on this many instants in an interval, so that many links share a wake-up.
+const PHASES: u64 = 16;
 
 #[derive(Default)]
 pub(crate) struct Heartbeat {
@@ -17,26 +24,38 @@ pub(crate) struct Heartbeat {
     pong_due: Option<u64>,
     /// Since when a ping has been due or out with nothing heard.
     unanswered_since: Option<Time>,
-    shortest: Option<Duration>,
-    samples: u8,
+    round_trip: RoundTrip,
+    /// The bytes sent and received on this connection.
+    moved: u64,
+    /// The ping that is being timed: when it left, and `moved` at that time.
+    timed: Option<(Time, u64)>,
+    moved_at_tick: u64,
+    pinged_since_tick: bool,
+    skipped: u8,
+    heard_at: Time,
+    /// How long the peer had been silent when the last ping was skipped, if it still is.
+    silent_before_skip: Duration,
     pings_heard: u32,
     counting_since: Time,
 }
 
 impl Heartbeat {
     pub(super) fn restart(&mut self, now: Time) {
+        self.round_trip.restart(now);
         *self = Heartbeat {
             ping_due: true,
             unanswered_since: Some(now),
-            shortest: self.shortest,
+            round_trip: std::mem::take(&mut self.round_trip),
             ..Heartbeat::default()
         };
     }
 
-    /// The shortest round trip seen. The latest would include the queue that a window makes, and a
-    /// window sized by it would feed itself.
     pub(crate) fn round_trip(&self) -> Duration {
-        self.shortest.unwrap_or_default()
+        self.round_trip.estimate()
+    }
+
+    pub(super) fn is_probing(&self) -> bool {
+        self.round_trip.is_probing()
     }
 
     #[inline]
@@ -46,16 +65,29 @@ impl Heartbeat {
 
     /// Writes the ping and the pong that are due.
     pub(super) fn encode(&mut self, now: Time, out: &mut impl bytes::BufMut) {
-        if std::mem::take(&mut self.ping_due) {
-            Frame::Ping { stamp: now.0 }.encode(out);
+        if let Some(stamp) = self.take_ping(now) {
+            Frame::Ping { stamp }.encode(out);
         }
         if let Some(stamp) = self.pong_due.take() {
             Frame::Pong { stamp }.encode(out);
         }
     }
 
-    pub(crate) fn on_heard(&mut self) {
-        self.unanswered_since = None;
+    /// The stamp of a ping to send now, if one is due.
+    fn take_ping(&mut self, now: Time) -> Option<u64> {
+        std::mem::take(&mut self.ping_due).then(|| {
+            self.timed.get_or_insert((now, self.moved));
+            now.0 | if self.is_probing() { PROBE_BIT } else { 0 }
+        })
+    }
+
+    pub(super) fn on_sent(&mut self, bytes: usize) {
+        self.moved += bytes as u64;
+    }
+
+    pub(crate) fn on_heard(&mut self, now: Time, bytes: usize) {
+        (self.moved, self.heard_at) = (self.moved + bytes as u64, now);
+        (self.unanswered_since, self.silent_before_skip) = (None, Duration::ZERO);
     }
 
     pub(crate) fn is_answered(&self) -> bool {
@@ -75,20 +107,36 @@ impl Heartbeat {
     }
 
     /// Asks for a ping and returns when to look again, or `None` if the peer has timed out.
-    pub(crate) fn probe(
+    ///
+    /// On an idle link the peer's ping stands in for this end's, which halves the link's cost. That
+    /// needs a timeout of three intervals, so that a ping after a skipped one has time for an answer.
+    pub(crate) fn on_tick(
         &mut self,
         now: Time,
         interval: Duration,
         timeout: Duration,
-    ) -> Option<Duration> {
+    ) -> Option<Time> {
         // The silence may have begun a whole interval before the ping that found it.
-        let left = (timeout - interval).saturating_sub(self.silence(now));
+        let unseen = interval + self.silent_before_skip;
+        let left = timeout.saturating_sub(unseen + self.silence(now));
         if left.is_zero() {
             return None;
         }
-        self.unanswered_since.get_or_insert(now);
-        self.ping_due = true;
-        Some(interval.min(left))
+        let moved = self.moved - std::mem::replace(&mut self.moved_at_tick, self.moved);
+        let is_idle = std::mem::take(&mut self.pinged_since_tick) && moved <= IDLE_BYTES;
+        if is_idle && self.skipped < MAX_SKIPPED && timeout / 3 >= interval && !self.is_probing() {
+            self.skipped += 1;
+            self.silent_before_skip = interval.min(now - self.heard_at);
+        } else {
+            (self.skipped, self.ping_due) = (0, true);
+            self.unanswered_since.get_or_insert(now);
+            if self.round_trip.on_heartbeat(now) {
+                self.timed = None;
+            }
+        }
+        let next = now + interval;
+        let in_phase = Time(next.0 - next.0 % (nanos(interval) / PHASES));
+        Some(in_phase.min(now + left))
     }
 
     pub(crate) fn on_ping(&mut self, now: Time, stamp: u64, per_second: u32) -> Result<(), Error> {
@@ -103,18 +151,25 @@ impl Heartbeat {
                 "pings-per-second",
             ));
         }
-        self.pong_due = Some(stamp);
+        (self.pong_due, self.pinged_since_tick) = (Some(stamp), true);
+        if stamp & PROBE_BIT != 0 && self.round_trip.on_peer_probe(now) {
+            (self.ping_due, self.timed) = (true, None);
+        }
         Ok(())
     }
 
-    /// Takes a sample of the round trip. Returns whether another ping is due at once.
-    pub(crate) fn on_pong(&mut self, sample: Duration) -> bool {
-        // A new connection may take another route, so its first sample replaces the old figure.
-        let shortest = self.shortest.filter(|_| self.samples > 0);
-        self.shortest = Some(shortest.map_or(sample, |shortest| shortest.min(sample)));
-        self.samples = self.samples.saturating_add(1);
-        self.ping_due |= self.samples < FIRST_SAMPLES;
-        self.samples < FIRST_SAMPLES
+    /// When the ping that had `stamp` left.
+    pub(crate) fn sent_at(stamp: u64) -> Time {
+        Time(stamp & !PROBE_BIT)
+    }
+
+    /// Takes a sample of the round trip, unless the ping is older than the one being timed. Returns
+    /// whether another ping is due at once.
+    pub(crate) fn on_pong(&mut self, now: Time, stamp: u64, sample: Duration) -> bool {
+        if let Some((_, before)) = self.timed.take_if(|it| it.0 <= Heartbeat::sent_at(stamp)) {
+            self.ping_due |= self.round_trip.on_sample(now, sample, self.moved - before);
+        }
+        self.ping_due
     }
 }
 
@@ -128,17 +183,58 @@ mod tests {
         Time::default() + SECOND * seconds
     }
 
+    fn answer(heartbeat: &mut Heartbeat, seconds: u32) -> bool {
+        let stamp = heartbeat.take_ping(at(0)).unwrap();
+        heartbeat.on_pong(at(seconds), stamp, seconds * SECOND)
+    }
+
+    /// The peer pings, amid `bytes` in all, and then this end ticks. Returns whether it pings too.
+    fn pings_after_peer(heartbeat: &mut Heartbeat, now: u32, bytes: usize) -> bool {
+        heartbeat.on_heard(at(now - 1), bytes);
+        heartbeat.on_ping(at(now), 0, 1).unwrap();
+        heartbeat.on_tick(at(now), SECOND, 5 * SECOND).unwrap();
+        heartbeat.take_ping(at(now)).is_some()
+    }
+
+    #[test]
+    fn only_an_idle_link_leaves_most_pings_to_its_peer() {
+        for (bytes, expected) in [(64, 2), (1000, 32)] {
+            let mut heartbeat = Heartbeat::default();
+            let pings = (1..=32).filter(|now| pings_after_peer(&mut heartbeat, *now, bytes));
+            assert_eq!(pings.count(), expected);
+        }
+    }
+
+    #[test]
+    fn a_skipped_ping_does_not_put_off_the_timeout() {
+        let mut heartbeat = Heartbeat::default();
+        assert!(!pings_after_peer(&mut heartbeat, 1, 64));
+        let alive = (2..=5).map(|now| heartbeat.on_tick(at(now), SECOND, 5 * SECOND).is_some());
+        assert!(alive.eq([true, true, true, false]));
+    }
+
+    #[test]
+    fn links_share_a_few_instants_and_none_waits_more_than_an_interval() {
+        let ticks = (0..1000).map(|millis| {
+            let now = Time(millis * 1_000_000);
+            let next = Heartbeat::default().on_tick(now, SECOND, 5 * SECOND);
+            next.filter(|next| *next - now <= SECOND).unwrap()
+        });
+        let instants: std::collections::BTreeSet<_> = ticks.collect();
+        assert_eq!(instants.len() as u64, PHASES);
+    }
+
     #[test]
     fn a_peer_times_out_within_the_timeout_of_its_last_word() {
         let mut heartbeat = Heartbeat::default();
-        let alive = (1..=5).map(|now| heartbeat.probe(at(now), SECOND, 5 * SECOND).is_some());
+        let alive = (1..=5).map(|now| heartbeat.on_tick(at(now), SECOND, 5 * SECOND).is_some());
         assert!(alive.eq([true, true, true, true, false]));
     }
 
     #[test]
     fn time_that_this_core_was_away_is_not_silence() {
         let mut heartbeat = Heartbeat::default();
-        heartbeat.probe(at(1), SECOND, 5 * SECOND);
+        heartbeat.on_tick(at(1), SECOND, 5 * SECOND);
         heartbeat.excuse_lateness(at(60), at(2));
         assert_eq!(heartbeat.silence(at(60)), SECOND);
     }
@@ -146,12 +242,13 @@ mod tests {
     #[test]
     fn the_round_trip_is_the_least_of_the_present_connection() {
         let mut heartbeat = Heartbeat::default();
-        let again = [3, 2, 5, 4].map(|sample| heartbeat.on_pong(sample * SECOND));
+        heartbeat.restart(at(0));
+        let again = [3, 2, 5, 4].map(|sample| answer(&mut heartbeat, sample));
         assert_eq!(again, [true, true, true, false]);
         assert_eq!(heartbeat.round_trip(), 2 * SECOND);
 
         heartbeat.restart(at(9));
-        heartbeat.on_pong(7 * SECOND);
+        answer(&mut heartbeat, 7);
         assert_eq!(heartbeat.round_trip(), 7 * SECOND);
     }
 

@@ -33,7 +33,7 @@ pub(super) use self::directory::Theirs;
 use self::encoder::Encoder;
 pub(crate) use self::encoder::MAX_LOCAL_FRAMES;
 pub(super) use self::end::ChannelEnd;
-use self::heartbeat::Heartbeat;
+pub(super) use self::heartbeat::Heartbeat;
 pub(super) use self::pairing::Declared;
 use self::quota::PeerQuota;
 use self::read_buffer::ReadBuffer;
@@ -45,6 +45,7 @@ use super::pool::Tag;
 use crate::config::Settings;
 use crate::metrics::cells::LinkCells;
 use crate::metrics::counters::CoreCells;
+use crate::policy::flight::{Flight, Limits};
 use crate::policy::stagger::{stagger, stagger_span};
 use crate::store::{Key, Table};
 use crate::time::Time;
@@ -117,6 +118,9 @@ pub(crate) struct Link {
     pub(super) grants: PendingGrants,
     pub(super) scheduler: Scheduler,
     pub(super) runs: Runs,
+    pub(super) flight: Flight,
+    /// Since when a broadcast has waited for this link, with nothing acknowledged.
+    holding_up_since: Option<Time>,
     pub(super) log: ReplayLog,
     encoder: Encoder,
     pub(super) decoder: Decoder,
@@ -179,6 +183,44 @@ impl Link {
             || self.runs.are_waiting()
     }
 
+    /// What the link takes now. A probe of the round trip holds back all data without priority.
+    #[inline]
+    pub(super) fn limits(&self, settings: &Settings, now: Time) -> Limits {
+        let (batch, priority_batch) = (settings.batch_bytes, settings.priority_batch_bytes);
+        let mut limits =
+            (self.flight).limits(now, self.heartbeat.round_trip(), batch, priority_batch);
+        if self.heartbeat.is_probing() {
+            limits.flight_bytes = 0;
+        }
+        limits
+    }
+
+    /// Notes that a broadcast waits for this link, and returns the time from which its peer counts
+    /// as silent.
+    pub(super) fn on_holding_up(&mut self, now: Time) -> Time {
+        self.excuse_if_nothing_sent(now);
+        let since = *self.holding_up_since.get_or_insert(now);
+        match self.up {
+            true => since + self.heartbeat.round_trip() + ACK_DELAY,
+            false => since,
+        }
+    }
+
+    /// A peer is not silent while it has been sent nothing to acknowledge.
+    #[inline]
+    fn excuse_if_nothing_sent(&mut self, now: Time) {
+        if let Some(since) = &mut self.holding_up_since
+            && self.up
+            && self.log.in_flight() == 0
+        {
+            *since = now;
+        }
+    }
+
+    pub(crate) fn has_priority(&self) -> bool {
+        self.flight.has_priority()
+    }
+
     pub(super) fn has_untaken_offers(&self) -> bool {
         self.quota.offers > 0
     }
@@ -211,8 +253,17 @@ impl Link {
     }
 
     #[inline]
-    pub(super) fn on_ack(&mut self, position: u64) -> Result<(), Error> {
+    pub(super) fn on_ack(&mut self, now: Time, position: u64) -> Result<(), Error> {
+        let (frames, bytes) = (self.log.in_flight(), self.log.payload_bytes());
         let refusals = self.log.acknowledge(position)?;
+        if self.log.in_flight() < frames {
+            let (bytes, round_trip) = (
+                bytes - self.log.payload_bytes(),
+                self.heartbeat.round_trip(),
+            );
+            self.flight.on_acknowledged(now, bytes, round_trip);
+            self.holding_up_since = None;
+        }
         self.release_refusals(refusals);
         // Shrinks once drained, so that a burst of declarations costs no memory for good.
         if self.control.capacity() > MANY_CONTROL_FRAMES
@@ -323,6 +374,8 @@ impl Links {
             grants: PendingGrants::new(),
             scheduler: Scheduler::new(),
             runs: Runs::default(),
+            flight: Flight::new(carriage.replays),
+            holding_up_since: None,
             log: ReplayLog::new(),
             encoder: Encoder::new(),
             decoder: Decoder::new(),
@@ -371,6 +424,8 @@ impl Links {
         link.encoder.read_ahead = 0;
         link.encoder.head_bytes = terms.peer_head_bytes.clamp(MIN_HEAD_LIMIT, own_limit);
         link.heartbeat.restart(now);
+        link.flight.restart();
+        link.holding_up_since = None;
         link.up = true;
         link.cells.up.set(1);
         self.wake(key);

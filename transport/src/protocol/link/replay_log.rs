@@ -67,6 +67,11 @@ impl ReplayLog {
         self.payload_bytes
     }
 
+    /// The frames that this connection has sent, and the peer has not acknowledged.
+    pub(crate) fn in_flight(&self) -> usize {
+        self.sent
+    }
+
     pub(crate) fn unsent(&self) -> usize {
         self.frames.len() - self.sent
     }

@@ -1,17 +1,8 @@
-//! Whose turn it is on a link, and how many bytes the link takes.
+//! Whose turn it is on a link.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
-use super::acks::ACK_BYTES;
-use crate::config::Settings;
 use crate::store::Key;
-use crate::time::{Time, nanos};
-
-/// How long a link keeps its batches small after a channel with priority has sent.
-const PRIORITY_PERIOD: Duration = Duration::from_millis(100);
-/// About how long a link takes to send one batch.
-const BATCH_TIME: Duration = Duration::from_micros(100);
 
 pub(crate) struct Scheduler {
     /// Channels that may have something to send, with priority and without.
@@ -21,7 +12,6 @@ pub(crate) struct Scheduler {
     pub(crate) unsent: usize,
     /// Channels that were refused because of `unsent`.
     pub(crate) waiters: Vec<Key>,
-    priority_until: Time,
 }
 
 impl Scheduler {
@@ -31,7 +21,6 @@ impl Scheduler {
             normal: VecDeque::with_capacity(8),
             unsent: 0,
             waiters: Vec::with_capacity(8),
-            priority_until: Time::default(),
         }
     }
 
@@ -45,35 +34,6 @@ impl Scheduler {
 
     pub(crate) fn ready_channels(&self) -> usize {
         self.priority.len() + self.normal.len()
-    }
-
-    pub(crate) fn on_priority_write(&mut self, now: Time) {
-        self.priority_until = now + PRIORITY_PERIOD;
-    }
-
-    pub(crate) fn batch_bytes(&self, settings: &Settings, now: Time) -> usize {
-        if now < self.priority_until {
-            settings.priority_batch_bytes.min(settings.batch_bytes)
-        } else {
-            settings.batch_bytes
-        }
-    }
-
-    /// The most unacknowledged payload: `2 + round_trip / BATCH_TIME` batches, or one less while a
-    /// channel has priority.
-    ///
-    /// More would only sit in the sockets' buffers, out of cache and ahead of a quiet channel. It
-    /// would also use up the channels' credit, and bytes without credit do not make the link busy.
-    pub(crate) fn flight_limit(
-        &self,
-        settings: &Settings,
-        now: Time,
-        round_trip: Duration,
-    ) -> usize {
-        let least = if now < self.priority_until { 1 } else { 2 };
-        let batches = least + nanos(round_trip) / nanos(BATCH_TIME);
-        let batch_bytes = self.batch_bytes(settings, now).max(ACK_BYTES);
-        batch_bytes.saturating_mul(batches as usize)
     }
 }
 

@@ -78,7 +78,7 @@ impl Receivers {
             ));
         }
         channel.backlog = 0;
-        channel.window.on_data(cx.now);
+        channel.window.on_data(cx.now, false);
         self.on_seal(cx, key);
         self.open_segment(cx, key)?;
         self.on_demand(cx, key);
@@ -93,7 +93,7 @@ impl Receivers {
             self.open_segment(cx, key)?;
         }
         let channel = &mut self.channels[key];
-        channel.window.on_data(cx.now);
+        channel.window.on_data(cx.now, data.backlog > 0);
         if std::mem::replace(&mut channel.backlog, data.backlog) != data.backlog || opens {
             self.on_demand(cx, key);
         }

@@ -53,11 +53,11 @@ impl Senders {
         while let Some(&member) = self.partitions[key].members.get(place) {
             self.writable(member)?;
             self.flush_before_foreign(cx, member);
-            if self.channels[member].has_room(cx, segments) {
-                self.admit(cx, member, segments)?;
-                place += 1;
-            } else {
-                self.end_or_await_laggard(cx, member)?;
+            match self.admit(cx, member, segments) {
+                Ok(()) => place += 1,
+                Err(Refused::Full) => self.end_or_await_laggard(cx, member)?,
+                Err(_) if self.end_if_silent(cx, member) => {}
+                Err(busy) => return Err(busy),
             }
         }
         (place > 0).then_some(()).ok_or(Refused::Ended)
@@ -72,9 +72,25 @@ impl Senders {
             channel.refuse_full(cx);
             return Err(Refused::Lagging(OutChannel { key, core: cx.id }));
         }
+        self.end_laggard(cx, key);
+        Ok(())
+    }
+
+    /// Ends a channel whose link holds up a broadcast, if its peer has been silent for the limit. A
+    /// dead peer leaves its channel's credit unused, so the credit does not show it.
+    fn end_if_silent(&mut self, cx: &mut Context, key: Key) -> bool {
+        let channel = &mut self.channels[key];
+        let limit = self.partitions[channel.partition].lag_limit;
+        let is_silent = limit.is_some_and(|limit| channel.is_silent(cx, key, limit));
+        if is_silent {
+            self.end_laggard(cx, key);
+        }
+        is_silent
+    }
+
+    fn end_laggard(&mut self, cx: &mut Context, key: Key) {
         cx.counters.lagged_channels.add(1);
         self.abort(cx, key, Ending::Lagged);
-        Ok(())
     }
 
     /// Gives up the broadcast segment, and takes a new one if every channel has room for it.
@@ -109,6 +125,11 @@ impl Senders {
         let refused = partition.refuse_for_segment(cx, channel, longest);
         if channel.uncredited() > 0 || channel.blocked {
             self.end_or_await_laggard(cx, longest)?;
+        } else {
+            // With credit for all that is queued, the segments wait for some link.
+            for place in (0..partition.members.len()).rev() {
+                self.end_if_silent(cx, self.partitions[key].members[place]);
+            }
         }
         Err(refused)
     }

@@ -45,6 +45,8 @@ pub(crate) struct SendChannel {
     /// The cause that the receiver gave for the present lack of credit. It gives each only once.
     told_stall: Option<StallCause>,
     lagging_since: Since,
+    /// A timer is set for when its peer will have been silent for the lag limit.
+    silence_timer_armed: bool,
     pub(super) waits: Waits,
     /// Neither finished nor broken.
     pub(super) writable: bool,
@@ -53,7 +55,7 @@ pub(crate) struct SendChannel {
     pub(super) reported: bool,
     /// It has sent an aligned barrier, and waits to be resumed.
     pub(super) blocked: bool,
-    pub(crate) priority: bool,
+    pub(super) priority: bool,
     /// It is in its link's scheduler.
     pub(super) ready: bool,
     /// A `Writable` event waits for the user.
@@ -79,6 +81,7 @@ impl SendChannel {
             large_is_split: false,
             told_stall: None,
             lagging_since: Since::default(),
+            silence_timer_armed: false,
             waits: Waits::default(),
             writable: true,
             finished_cleanly: false,
@@ -133,13 +136,14 @@ impl SendChannel {
     /// arena, out of cache, and a quiet channel would queue behind it.
     #[inline]
     pub(super) fn check_link_room(&mut self, cx: &mut Context, key: Key) -> Result<usize, Refused> {
-        let scheduler = &mut cx.links[self.end.link].scheduler;
-        let room = (scheduler.batch_bytes(&cx.settings, cx.now)).saturating_sub(scheduler.unsent);
+        let link = &mut cx.links[self.end.link];
+        let batch_bytes = link.limits(&cx.settings, cx.now).batch_bytes;
+        let room = batch_bytes.saturating_sub(link.scheduler.unsent);
         if room > 0 {
             return Ok(room);
         }
         if !std::mem::replace(&mut self.waits.link, true) {
-            scheduler.waiters.push(key);
+            link.scheduler.waiters.push(key);
         }
         cx.flush_now = true;
         Err(Refused::Busy)
@@ -155,12 +159,12 @@ impl SendChannel {
     /// Gives the channel a turn in its link's next batch, if it may have something to send.
     pub(super) fn mark_ready(&mut self, cx: &mut Context, key: Key) {
         if self.end.paired && !self.end.close_sent {
-            let scheduler = &mut cx.links[self.end.link].scheduler;
+            let link = &mut cx.links[self.end.link];
             if self.priority && !self.queue.ordered.is_empty() {
-                scheduler.on_priority_write(cx.now);
+                link.flight.on_priority_data(cx.now);
             }
             if !std::mem::replace(&mut self.ready, true) {
-                scheduler.ready(self.priority).push_back(key);
+                link.scheduler.ready(self.priority).push_back(key);
                 cx.links.wake(self.end.link);
             }
         }
@@ -258,10 +262,10 @@ impl SendChannel {
     }
 
     /// Notes that the channel holds up a broadcast. Returns whether it has for longer than `limit`.
-    /// One that only waits for its turn on the socket does not lag.
+    /// One that only waits for its turn on the socket lags only if its peer is silent.
     pub(super) fn has_lagged(&mut self, cx: &mut Context, key: Key, limit: Duration) -> bool {
         if self.ready && self.credit.available() > 0 && !self.blocked {
-            return false;
+            return self.is_silent(cx, key, limit);
         }
         let deadline = self.lagging_since.get().unwrap_or(cx.now) + limit;
         if deadline > cx.now && self.lagging_since.get().is_none() {
@@ -269,6 +273,22 @@ impl SendChannel {
             cx.timers.set(deadline, Timer::Laggard(key));
         }
         deadline <= cx.now
+    }
+
+    /// Notes that the channel's link holds up a broadcast. Returns whether its peer has since been
+    /// silent for `limit`.
+    pub(super) fn is_silent(&mut self, cx: &mut Context, key: Key, limit: Duration) -> bool {
+        let deadline = cx.links[self.end.link].on_holding_up(cx.now) + limit;
+        if deadline > cx.now && !std::mem::replace(&mut self.silence_timer_armed, true) {
+            cx.timers.set(deadline, Timer::Laggard(key));
+        }
+        deadline <= cx.now
+    }
+
+    /// Has the writer try again, since its broadcast may now go on without this channel.
+    pub(crate) fn on_lag_deadline(&mut self, cx: &mut Context, key: Key) {
+        self.silence_timer_armed = false;
+        self.announce_writable(cx, key);
     }
 
     /// Reports a stall, and returns whether the channel needs another look.

@@ -363,6 +363,9 @@ impl Senders {
         channel.priority = priority;
         if let Some(link) = cx.links.get_mut(channel.end.link) {
             link.runs.go_first |= priority && self.runs.has_id(key);
+            if priority {
+                link.flight.on_priority_set();
+            }
         }
         self.runs.leave(&mut self.channels, key);
         Ok(())

@@ -69,9 +69,11 @@ impl Net {
 
 #[test]
 fn a_link_comes_back_from_a_black_hole_that_ends_before_its_deadline() {
-    for hole in (6000..=13_250).step_by(250).map(millis) {
+    // The hole begins at any point between two heartbeats.
+    let starts = (3000..5000).step_by(90).map(millis);
+    for (start, hole) in starts.flat_map(|it| [10_000, 13_400].map(|hole| (it, millis(hole)))) {
         let (mut net, _) = Net::connected(millis(20));
-        net.world.idle_for(hole / 7);
+        net.world.idle_for(start);
         net.world.black_hole(net.address, hole);
 
         let (event, took) = net.next_event();

@@ -1,5 +1,6 @@
 //! One partition, one gate and the link between them, with a producer and a consumer to order.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::metrics::{ChannelMetrics, Counters};
@@ -59,6 +60,7 @@ pub(super) struct Story {
     pub(super) hoard: Vec<OwnedRecord>,
     /// From the write to the read, for the last record that was read.
     pub(super) latency: Duration,
+    address: SocketAddr,
     partition: Partition,
     gate: Gate,
     feeds: Vec<Feed>,
@@ -93,6 +95,7 @@ impl Story {
             record_bytes: SEGMENT,
             hoard: Vec::new(),
             latency: Duration::ZERO,
+            address: link.address.unwrap(),
             partition,
             gate,
             feeds: (0..channels).map(|_| Feed::default()).collect(),
@@ -105,6 +108,10 @@ impl Story {
     pub(super) fn write(&mut self, channel: usize, records: usize) {
         self.feeds[channel].owed = records;
         self.produce();
+    }
+
+    pub(super) fn set_path(&mut self, path: Path) {
+        self.world.set_path(self.address, path);
     }
 
     pub(super) fn flood(&mut self, channel: usize) {
