@@ -16,7 +16,8 @@ pub use memory::{
 };
 pub use process::Process;
 pub use reactor::{
-    Completion, Driver, DriverError, IoCounts, Mode, Reactor, ReactorOptions, SocketId, ZeroCopy,
+    Completion, Driver, DriverError, IoCounts, Mode, Reactor, ReactorOptions, SocketId, Watcher,
+    ZeroCopy,
 };
 pub use timers::Timers;
 pub use waker::Waker;

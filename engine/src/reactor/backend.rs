@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::driver::{Choice, Driver};
 use super::epoll::Epoll;
-use super::epoll_fd::EpollFd;
 use super::error::DriverError;
 use super::options::Mode;
 use super::socket::Socket;
@@ -14,6 +13,7 @@ use super::sockets::Sockets;
 use super::timer::Timer;
 use super::uring::Uring;
 use super::wait::{Pace, Wait};
+use super::watcher::Watcher;
 use crate::Waker;
 
 /// The kernel's cap for io_uring. It is applied to epoll too, so that the drivers behave alike.
@@ -89,12 +89,12 @@ impl Backend {
     ///
     /// A ring keeps open what it polls, and is torn down some milliseconds after its process dies,
     /// so a restart would find the port taken. An epoll instance keeps nothing open.
-    pub(super) fn proxy_for(&self, listener: BorrowedFd<'_>) -> io::Result<Option<EpollFd>> {
+    pub(super) fn proxy_for(&self, listener: BorrowedFd<'_>) -> io::Result<Option<Watcher>> {
         let Self::Uring(_) = self else {
             return Ok(None);
         };
-        let proxy = EpollFd::new()?;
-        proxy.add(listener, libc::EPOLLIN, 0)?;
+        let proxy = Watcher::new()?;
+        proxy.0.add(listener, libc::EPOLLIN, 0)?;
         Ok(Some(proxy))
     }
 

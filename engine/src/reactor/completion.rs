@@ -86,6 +86,11 @@ pub enum Completion {
         /// The caller's vector, with what was read appended.
         bytes: Vec<u8>,
     },
+    /// A watched descriptor has become readable, or has been hung up.
+    Readable {
+        /// What it was watched under.
+        key: u64,
+    },
 }
 
 /// Running totals for both directions. Each byte counts under exactly one path.

@@ -18,6 +18,7 @@ impl Sockets {
     pub(super) fn establish(&mut self, id: SocketId) -> Attempt {
         match self[id].role {
             Role::Listener => self.accept(id),
+            Role::Watcher => self.report_watched(id),
             _ => self.check_connection(id),
         }
     }

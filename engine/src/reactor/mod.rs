@@ -20,6 +20,7 @@ mod timer;
 mod transfer;
 mod uring;
 mod wait;
+mod watcher;
 mod zero_copy_pins;
 
 use std::io;
@@ -39,6 +40,7 @@ use sockets::Sockets;
 use timer::Timer;
 use transfer::{Sink, Source};
 use wait::{Pace, Wait};
+pub use watcher::Watcher;
 
 use crate::process::Process;
 use crate::{Segment, Slice, Waker};
@@ -66,6 +68,8 @@ pub struct Reactor {
     waker: Waker,
     choice: Choice,
     is_in_outer_wait: bool,
+    /// Made when the first descriptor is watched.
+    watcher: Option<SocketId>,
     process: Process,
     /// Only the thread that made a ring may enter it.
     not_send: PhantomData<*const ()>,
@@ -83,6 +87,7 @@ impl Reactor {
             waker,
             choice,
             is_in_outer_wait: false,
+            watcher: None,
             process: driver.process,
             not_send: PhantomData,
         })
@@ -118,7 +123,7 @@ impl Reactor {
                     result => result,
                 });
         let id = self.sockets.insert(socket, Role::Connecting);
-        match dialled.and_then(|()| self.watch(id)) {
+        match dialled.and_then(|()| self.register(id)) {
             Ok(()) => self.sockets.make_due(id, Op::Establish),
             Err(error) => self.sockets.finish_connect(id, Err(error)),
         }
@@ -131,14 +136,41 @@ impl Reactor {
         self.adopt(stream.into(), Role::Stream)
     }
 
+    /// Gives a [`Completion::Readable`] each time that `fd` becomes readable, and one if it is now.
+    /// The caller reads until that would block, and calls [`unwatch`](Self::unwatch) before it closes.
+    pub fn watch(&mut self, fd: BorrowedFd<'_>, key: u64) -> io::Result<()> {
+        self.check_process()?;
+        let id = match self.watcher {
+            Some(id) => id,
+            None => {
+                let watcher = Watcher::new()?;
+                let id = self.adopt(watcher.as_fd().try_clone_to_owned()?.into(), Role::Watcher)?;
+                self.sockets[id].proxy = Some(watcher);
+                self.sockets.make_due(id, Op::Establish);
+                *self.watcher.insert(id)
+            }
+        };
+        let watcher = self.sockets[id].proxy.as_ref();
+        watcher.expect("a watcher has its set").watch(fd, key)
+    }
+
+    /// Stops watching `fd`. A completion that was already gathered is still given.
+    pub fn unwatch(&mut self, fd: BorrowedFd<'_>) {
+        if let Some(id) = self.watcher.filter(|_| self.process.is_current())
+            && let Some(watcher) = &self.sockets[id].proxy
+        {
+            watcher.unwatch(fd);
+        }
+    }
+
     fn adopt(&mut self, fd: socket2::Socket, role: Role) -> io::Result<SocketId> {
         let id = self.sockets.insert(fd, role);
-        self.watch(id)
+        self.register(id)
             .inspect_err(|_| drop(self.sockets.remove(id)))?;
         Ok(id)
     }
 
-    fn watch(&self, socket: SocketId) -> io::Result<()> {
+    fn register(&self, socket: SocketId) -> io::Result<()> {
         self.check_process()?;
         self.backend.watch(&self.sockets[socket])
     }

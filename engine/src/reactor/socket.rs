@@ -4,8 +4,8 @@ use std::ops::{Index, IndexMut};
 
 use super::backoff::Backoff;
 use super::completion::{Completion, SocketId};
-use super::epoll_fd::EpollFd;
 use super::transfer::{Incoming, Outgoing};
+use super::watcher::Watcher;
 use super::zero_copy_pins::PinId;
 
 /// What a socket can have in flight, one of each.
@@ -37,6 +37,8 @@ pub(super) enum Stage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Listener,
+    /// No socket, but the set of descriptors that the caller watches.
+    Watcher,
     Connecting,
     Stream,
 }
@@ -55,8 +57,8 @@ pub(super) struct Socket {
     pub(super) id: SocketId,
     /// A stream stays in blocking mode, as the ring needs; direct calls pass `MSG_DONTWAIT`.
     pub(super) fd: socket2::Socket,
-    /// What the ring polls in place of a listener.
-    pub(super) proxy: Option<EpollFd>,
+    /// What the ring polls in place of a listener, or a watcher's set.
+    pub(super) proxy: Option<Watcher>,
     pub(super) role: Role,
     stages: [Stage; 3],
     /// Closed by the caller, and kept only until the kernel lets go.

@@ -347,7 +347,7 @@ impl Sockets {
         match (op, self[id].role) {
             (Op::Send, _) => self.finish_send(id, Err(cancelled)),
             (Op::Receive, _) => self.fail_receive(id, cancelled),
-            (Op::Establish, Role::Listener) => self[id][op] = Stage::Idle,
+            (Op::Establish, Role::Listener | Role::Watcher) => self[id][op] = Stage::Idle,
             (Op::Establish, _) => self.finish_connect(id, Err(cancelled)),
         }
     }

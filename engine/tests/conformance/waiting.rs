@@ -1,10 +1,13 @@
 //! A wait ends when it should, and not before.
 
-use std::io::Write;
-use std::os::fd::AsRawFd;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use ringweir_engine::Completion;
 
 use crate::child;
 use crate::rig::{self, MOMENT, Memory, Rig, SPIN, Setup, TIMEOUT};
@@ -13,6 +16,7 @@ on_every_setup!(
     a_timeout_is_slept_through,
     an_earlier_wait_does_not_move_a_timeout,
     no_wake_is_lost,
+    a_watched_descriptor_is_reported_each_time_until_it_is_unwatched,
     a_core_does_not_signal_itself,
     nothing_sleeps_on_a_completion_or_a_wake,
     signals_neither_shorten_nor_stretch_a_wait,
@@ -43,6 +47,23 @@ fn an_earlier_wait_does_not_move_a_timeout(setup: Setup) {
         rig.expect_nothing();
         assert!((MOMENT..TIMEOUT).contains(&start.elapsed()));
     }
+}
+
+fn a_watched_descriptor_is_reported_each_time_until_it_is_unwatched(setup: Setup) {
+    let mut rig = setup.rig();
+    let (mut near, mut far) = UnixStream::pair().unwrap();
+    rig.reactor.watch(near.as_fd(), 7).unwrap();
+
+    for wait in [Some(TIMEOUT), SPIN, Some(TIMEOUT)] {
+        rig.expect_nothing();
+        far.write_all(b"x").unwrap();
+        rig.wait = wait;
+        assert!(matches!(rig.next(), Completion::Readable { key: 7 }));
+        near.read_exact(&mut [0]).unwrap();
+    }
+    rig.reactor.unwatch(near.as_fd());
+    drop(far);
+    rig.expect_nothing();
 }
 
 fn no_wake_is_lost(setup: Setup) {

@@ -149,6 +149,14 @@ impl Io for Kernel {
         self.reactor.receive_bytes(socket, bytes, at_most);
     }
 
+    fn watch(&mut self, fd: BorrowedFd<'_>, key: u64) -> io::Result<()> {
+        self.reactor.watch(fd, key)
+    }
+
+    fn unwatch(&mut self, fd: BorrowedFd<'_>) {
+        self.reactor.unwatch(fd);
+    }
+
     fn poll(&mut self, wait: Option<Duration>) -> io::Result<()> {
         self.reactor.poll(wait)
     }
@@ -168,6 +176,7 @@ impl Io for Kernel {
                         }
                     }
                 }
+                Raw::Readable { key } => Completion::Readable { key },
                 Raw::Connected { socket, result } => Completion::Connected { socket, result },
                 Raw::Sent {
                     socket,

@@ -85,6 +85,9 @@ pub(crate) enum Completion {
         result: io::Result<usize>,
         bytes: Vec<u8>,
     },
+    Readable {
+        key: u64,
+    },
 }
 
 /// The operations mean what the engine's reactor says of them: one send and one receive at a time
@@ -113,6 +116,10 @@ pub(crate) trait Io {
     fn send_bytes(&mut self, socket: SocketId, bytes: Vec<u8>);
     /// Appends up to `at_most` bytes.
     fn receive_bytes(&mut self, socket: SocketId, bytes: Vec<u8>, at_most: usize);
+
+    /// For a descriptor that its carrier reads by itself.
+    fn watch(&mut self, fd: BorrowedFd<'_>, key: u64) -> io::Result<()>;
+    fn unwatch(&mut self, fd: BorrowedFd<'_>);
 
     fn poll(&mut self, wait: Option<Duration>) -> io::Result<()>;
     fn next_completion(&mut self) -> Option<Completion>;

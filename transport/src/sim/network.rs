@@ -9,7 +9,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use ringweir_engine::{Segment, Slice, SocketId};
+use ringweir_engine::{Segment, Slice, SocketId, Watcher};
 
 use super::Rng;
 use super::stream::{Path, Stream};
@@ -99,6 +99,8 @@ pub(super) struct Network {
     dials: u32,
     /// For each port, the completions that it has yet to gather.
     pub(super) completions: Vec<VecDeque<Completion>>,
+    /// By port. What these watch is real: one thread cannot tell a Unix socket from a model of it.
+    pub(super) watchers: BTreeMap<usize, Watcher>,
     /// Slices of zero-copy sends, and when the kernel lets go of each.
     loans: Vec<(Time, Vec<Slice>)>,
     /// A hash of the time and size of every read, to tell two runs apart.
@@ -225,6 +227,7 @@ impl Network {
             connections: BTreeMap::new(),
             dials: 0,
             completions: Vec::new(),
+            watchers: BTreeMap::new(),
             loans: Vec::new(),
             fingerprint: 0,
         }
@@ -242,6 +245,7 @@ impl Network {
         for socket in self.sockets(|holder| matches!(holder, Holder::Port(it) if *it == port)) {
             self.close(socket, false);
         }
+        self.watchers.remove(&port);
         self.completions[port].clear();
     }
 
@@ -421,6 +425,10 @@ impl Network {
     pub(super) fn work(&mut self) {
         let now = self.now;
         self.loans.retain(|(until, _)| *until > now);
+        for (&port, watcher) in &self.watchers {
+            let completions = &mut self.completions[port];
+            while watcher.take_ready(|key| completions.push_back(Completion::Readable { key })) {}
+        }
         let is_lost =
             |holder: &Holder| matches!(holder, Holder::Detached(it) if it.strong_count() == 0);
         for socket in self.sockets(is_lost) {

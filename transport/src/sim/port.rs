@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::collections::btree_map::Entry;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
@@ -9,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringweir_engine::{IoCounts, Segment, Slice, SocketId};
+use ringweir_engine::{IoCounts, Segment, Slice, SocketId, Watcher};
 
 use super::network::{Network, Sink, Source};
 use crate::io::{Completion, DetachedSocket, Io, OnResolved, Resolved};
@@ -108,6 +109,20 @@ impl Io for Port {
 
     fn receive_bytes(&mut self, socket: SocketId, bytes: Vec<u8>, at_most: usize) {
         self.receives.push((socket, Sink::Bytes(bytes, at_most)));
+    }
+
+    fn watch(&mut self, fd: BorrowedFd<'_>, key: u64) -> io::Result<()> {
+        let watchers = &mut self.network.borrow_mut().watchers;
+        match watchers.entry(self.number) {
+            Entry::Occupied(watcher) => watcher.get().watch(fd, key),
+            Entry::Vacant(place) => place.insert(Watcher::new()?).watch(fd, key),
+        }
+    }
+
+    fn unwatch(&mut self, fd: BorrowedFd<'_>) {
+        if let Some(watcher) = self.network.borrow().watchers.get(&self.number) {
+            watcher.unwatch(fd);
+        }
     }
 
     fn poll(&mut self, _wait: Option<Duration>) -> io::Result<()> {

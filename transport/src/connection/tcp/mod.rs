@@ -131,6 +131,7 @@ impl TcpLinks {
     pub(super) fn on_completion(&mut self, env: &mut Env, completion: Completion) {
         let socket = match completion {
             Completion::Accepted { socket, peer } => return self.on_accepted(env, socket, peer),
+            Completion::Readable { .. } => return,
             Completion::Connected { socket, .. }
             | Completion::Sent { socket, .. }
             | Completion::Received { socket, .. }

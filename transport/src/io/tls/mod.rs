@@ -128,7 +128,7 @@ impl<M: Io> Encrypted<M> {
                     }
                 }
             }
-            Completion::Connected { .. } => self.done.push_back(done),
+            Completion::Connected { .. } | Completion::Readable { .. } => self.done.push_back(done),
             Completion::SentBytes {
                 socket,
                 result,
@@ -234,6 +234,14 @@ impl<M: Io> Io for Encrypted<M> {
 
     fn receive_bytes(&mut self, socket: SocketId, bytes: Vec<u8>, at_most: usize) {
         self.start_receive(socket, Sink::bytes(bytes, at_most));
+    }
+
+    fn watch(&mut self, fd: BorrowedFd<'_>, key: u64) -> io::Result<()> {
+        self.wire.watch(fd, key)
+    }
+
+    fn unwatch(&mut self, fd: BorrowedFd<'_>) {
+        self.wire.unwatch(fd);
     }
 
     /// A receive can be served from what was read before, and no socket will wake the core for it.
