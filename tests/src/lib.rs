@@ -13,7 +13,10 @@ mod traffic;
 pub use authority::{Authority, Credentials};
 pub use end::{End, Seen};
 pub use mock_pair::MockPair;
-pub use pair::{Pair, SEGMENT, TEST_TIMEOUT, fixed_window, on_each_driver, on_each_link, settle};
+pub use pair::{
+    Pair, SEGMENT, TEST_TIMEOUT, fixed_window, ipc_address, listen_address, on_each_driver,
+    on_each_link, settle,
+};
 pub use pollable::{Pollable, assert_error};
 pub use proxy::{Proxy, ProxyStats, Way};
 pub use traffic::{Consumer, Producer, Traffic};

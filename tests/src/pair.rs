@@ -1,5 +1,6 @@
 //! Two cores with a link between them, polled in turn by one thread.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use ringweir::metrics::ChannelMetrics;
@@ -17,6 +18,23 @@ pub static SEGMENT: &[u8] = &[0; 32768];
 
 fn small() -> Config {
     Config::default().arena_bytes(4 << 20).huge_pages(false)
+}
+
+/// Where a [`Pair`] listens: on loopback, or on what `RINGWEIR_TEST_LISTEN` says, which runs the
+/// same tests on another carrier. There, `ipc` stands for a new name each time.
+pub fn listen_address() -> String {
+    match std::env::var("RINGWEIR_TEST_LISTEN") {
+        Ok(address) if address == "ipc" => ipc_address(),
+        Ok(address) => address,
+        Err(_) => "127.0.0.1:0".to_owned(),
+    }
+}
+
+/// An address in the abstract namespace that no other test has.
+pub fn ipc_address() -> String {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let number = TAKEN.fetch_add(1, Ordering::Relaxed);
+    format!("ipc://@ringweir-test-{}-{number}", std::process::id())
 }
 
 /// Runs `test` in each of the three driver modes, with a small arena.
@@ -89,7 +107,7 @@ impl Pair {
     /// Two nodes, each with its own settings, linked.
     pub fn between(client: Config, server: Config) -> Pair {
         let (mut client, mut server) = (End::new(client), End::new(server));
-        let address = server.core.listen("127.0.0.1:0").unwrap();
+        let address = server.core.listen_on(&listen_address()).unwrap();
         let client_link = client.core.connect(address).unwrap();
         Pair::over(client, server, client_link)
     }

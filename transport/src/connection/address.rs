@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::io::addresses_of;
-use crate::{CoreIndex, Error, ErrorKind};
+use crate::{Address, CarrierKind, CoreIndex, Error, ErrorKind};
 
 /// Stands for the peer of a link whose name has no address yet.
 pub(crate) const UNRESOLVED: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 /// A new link takes addresses that are this young without asking again.
 const FRESH: Duration = Duration::from_secs(1);
 
-/// Whom to connect to. A [`SocketAddr`] converts into one.
+/// Whom to connect to. A [`SocketAddr`] or an [`Address`] converts into one.
 ///
 /// ```
 /// let dial = ringweir::Dial::host("localhost:7000")?.core(3);
@@ -22,7 +22,8 @@ const FRESH: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Dial {
-    /// `host:port`, unless the host is an IP address.
+    pub(super) carrier: CarrierKind,
+    /// `host:port`, unless the host is an IP address. For shared memory it is the path.
     pub(super) name: Option<Arc<str>>,
     resolved_at: Option<Instant>,
     pub(super) addresses: Vec<SocketAddr>,
@@ -33,6 +34,7 @@ pub struct Dial {
 impl From<SocketAddr> for Dial {
     fn from(address: SocketAddr) -> Dial {
         Dial {
+            carrier: CarrierKind::Tcp,
             name: None,
             resolved_at: None,
             addresses: vec![address],
@@ -42,38 +44,74 @@ impl From<SocketAddr> for Dial {
     }
 }
 
+impl From<Address> for Dial {
+    fn from(address: Address) -> Dial {
+        let carrier = address.carrier();
+        match address {
+            Address::Tcp(address) | Address::Rdma(address) => Dial {
+                carrier,
+                ..address.into()
+            },
+            Address::Ipc(path) => Dial::named(carrier, path),
+        }
+    }
+}
+
 impl Dial {
-    /// Dials `host:port`, and never blocks. The host need not be known yet.
+    /// Dials `host:port`, `ipc://PATH` or `rdma://host:port`, and never blocks. The host need not be known yet.
     ///
     /// A short-lived thread looks it up when the link is made, and again while it is being dialled
     /// or resumed. Its addresses are tried side by side, a quarter of a second apart.
     ///
     /// # Errors
-    /// If the text is not `host:port`.
+    /// If the text has none of those forms.
     pub fn host(address: &str) -> Result<Dial, Error> {
-        if let Ok(address) = address.parse::<SocketAddr>() {
-            return Ok(address.into());
+        let (carrier, rest) = CarrierKind::split(address)?;
+        if carrier == CarrierKind::Ipc {
+            return Ok(Dial::named(carrier, rest.into()));
         }
-        match address.rsplit_once(':') {
-            Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(Dial {
-                name: Some(address.into()),
-                resolved_at: None,
-                addresses: Vec::new(),
-                core: None,
-                server_name: Some(host.to_owned()),
-            }),
+        if let Ok(address) = rest.parse::<SocketAddr>() {
+            return Ok(Dial {
+                carrier,
+                ..address.into()
+            });
+        }
+        match rest.rsplit_once(':') {
+            Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => {
+                Ok(Dial::named(carrier, rest.into()).server_name(host))
+            }
             _ => Err(unresolved(address, "it lacks a host or a valid port")),
         }
+    }
+
+    fn named(carrier: CarrierKind, name: Arc<str>) -> Dial {
+        Dial {
+            carrier,
+            name: Some(name),
+            resolved_at: None,
+            addresses: Vec::new(),
+            core: None,
+            server_name: None,
+        }
+    }
+
+    /// What will carry the link.
+    pub fn carrier(&self) -> CarrierKind {
+        self.carrier
     }
 
     /// Like [`host`](Self::host), but also looks the host up now, which may block.
     ///
     /// # Errors
-    /// If the text is not `host:port`, or the host is unknown.
+    /// If the text is no address, or the host is unknown.
     pub fn resolve(address: &str) -> Result<Dial, Error> {
         let mut dial = Dial::host(address)?;
-        if dial.name.is_some() {
-            dial.addresses = addresses_of(address).map_err(|error| unresolved(address, error))?;
+        if let Some(name) = dial
+            .name
+            .as_ref()
+            .filter(|_| dial.carrier != CarrierKind::Ipc)
+        {
+            dial.addresses = addresses_of(name).map_err(|error| unresolved(address, error))?;
             dial.resolved_at = Some(Instant::now());
         }
         Ok(dial)
@@ -110,6 +148,8 @@ impl Dial {
 }
 
 fn unresolved(address: &str, cause: impl Display) -> Error {
-    let message = format!("cannot resolve {address:?}: {cause}. An address is host:port");
+    let message = format!(
+        "cannot resolve {address:?}: {cause}. An address is host:port, ipc://PATH or rdma://host:port"
+    );
     Error::new(ErrorKind::Unreachable, message)
 }

@@ -12,9 +12,10 @@ use super::mailbox::{CoreSlots, Mail};
 use crate::protocol::{Carriage, MAX_LOCAL_FRAMES, Negotiated, Peer, Protocol};
 use crate::store::Key;
 use crate::wire::head::{self, Fault};
-use crate::{CoreIndex, Error, ErrorKind, Event};
+use crate::{CarrierKind, CoreIndex, Error, ErrorKind, Event};
 
 const CARRIAGE: Carriage = Carriage {
+    kind: CarrierKind::Local,
     by_reference: true,
     replays: false,
     needs_heartbeat: false,

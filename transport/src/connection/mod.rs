@@ -5,6 +5,7 @@
 //! | `carrier` | the trait that every kind of link implements |
 //! | `tcp` | links between nodes, over connections that come and go |
 //! | `local` | links within the node |
+//! | `scheme` | the kinds of carrier, and how an address names one |
 //! | `address` | whom to dial |
 //! | `mailbox` | what cores hand to each other |
 
@@ -12,6 +13,7 @@ mod address;
 mod carrier;
 mod local;
 mod mailbox;
+mod scheme;
 mod tcp;
 
 use std::io;
@@ -23,6 +25,7 @@ use self::carrier::{Carrier, Env};
 use self::local::LocalLinks;
 pub(crate) use self::mailbox::CoreSlots;
 use self::mailbox::Mail;
+pub use self::scheme::{Address, CarrierKind};
 use self::tcp::TcpLinks;
 use crate::io::Io;
 use crate::protocol::{Action, Protocol};
@@ -65,7 +68,20 @@ impl Connections {
     }
 
     pub(crate) fn dial(&mut self, protocol: &mut Protocol, dial: Dial) -> Result<Key, Error> {
-        self.tcp.dial(&mut Env::new(&mut *self.io, protocol), dial)
+        let mut env = Env::new(&mut *self.io, protocol);
+        match dial.carrier {
+            CarrierKind::Tcp => self.tcp.dial(&mut env, dial),
+            other => Err(lacks(other)),
+        }
+    }
+
+    /// Returns the address that was bound.
+    pub(crate) fn listen(&mut self, address: &Address) -> Result<Address, Error> {
+        let failed = |error| Error::host(format_args!("listen on {address}"), error);
+        match address {
+            Address::Tcp(address) => self.io.listen(*address).map(Address::Tcp).map_err(failed),
+            other => Err(lacks(other.carrier())),
+        }
     }
 
     pub(crate) fn connect_local(
@@ -153,4 +169,8 @@ impl Connections {
     pub(crate) fn run_timers(&mut self, protocol: &mut Protocol) {
         self.tcp.run_timers(&mut Env::new(&mut *self.io, protocol));
     }
+}
+
+fn lacks(carrier: CarrierKind) -> Error {
+    Error::usage(format!("this build has no links over {carrier}"))
 }

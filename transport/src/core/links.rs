@@ -6,7 +6,9 @@ use super::Core;
 use crate::connection::UNRESOLVED;
 use crate::protocol::Peer;
 use crate::wire::frame::Ending;
-use crate::{CoreIndex, Dial, Direction, Error, ErrorKind, LinkId, PeerIdentity};
+use crate::{
+    Address, CarrierKind, CoreIndex, Dial, Direction, Error, ErrorKind, LinkId, PeerIdentity,
+};
 
 impl Core {
     /// Accepts links for all of the node's cores, and returns the address that was bound.
@@ -17,14 +19,25 @@ impl Core {
     /// # Errors
     /// If the address cannot be resolved or bound.
     pub fn listen(&mut self, address: impl ToSocketAddrs) -> Result<SocketAddr, Error> {
+        let bound = self.listen_on_any(&Address::of_host(address, Address::Tcp)?)?;
+        Ok(bound.into_socket_address())
+    }
+
+    /// Like [`listen`](Self::listen), for any carrier: `address` is `HOST:PORT`, `ipc://PATH` or
+    /// `rdma://HOST:PORT`.
+    ///
+    /// # Errors
+    /// If the address has none of those forms, or cannot be resolved or bound.
+    pub fn listen_on(&mut self, address: &str) -> Result<Address, Error> {
+        self.listen_on_any(&Address::resolve(address)?)
+    }
+
+    pub(crate) fn listen_on_any(&mut self, addresses: &[Address]) -> Result<Address, Error> {
         let mut failure = Error::usage("cannot listen: the host has no address");
-        for address in address
-            .to_socket_addrs()
-            .map_err(|error| Error::host("resolve the address to listen on", error))?
-        {
-            match self.connections.io.listen(address) {
+        for address in addresses {
+            match self.connections.listen(address) {
                 Ok(bound) => return Ok(bound),
-                Err(error) => failure = Error::host(format_args!("listen on {address}"), error),
+                Err(error) => failure = error,
             }
         }
         Err(failure)
@@ -115,6 +128,11 @@ impl Core {
                 .decline(link.key, end, name, Ending::Refused);
         }
         Ok(())
+    }
+
+    /// What carries a live link.
+    pub fn carrier(&self, link: LinkId) -> Option<CarrierKind> {
+        self.protocol.cx.links.carrier(link.key)
     }
 
     /// The far end of a live link that goes over TCP. A link made with [`Dial::host`] has none

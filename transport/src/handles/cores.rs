@@ -8,7 +8,7 @@ use super::shared::LinkState;
 use super::threads::{CoreHandle, Threads};
 use super::wait::block_on;
 use super::{EventLoop, Link};
-use crate::{Config, CoreIndex, Dial, Error, ErrorKind, Node};
+use crate::{Address, Config, CoreIndex, Dial, Error, ErrorKind, Node};
 
 /// A node whose cores run on threads of their own. Clones are the same node.
 ///
@@ -93,10 +93,18 @@ impl Cores {
     /// # Errors
     /// If the address cannot be resolved or bound.
     pub fn listen(&self, address: impl ToSocketAddrs) -> Result<SocketAddr, Error> {
-        let addresses: Vec<_> = address
-            .to_socket_addrs()
-            .map_err(|error| Error::host("resolve the address to listen on", error))?
-            .collect();
+        let addresses = Address::of_host(address, Address::Tcp)?;
+        let bound = self.core.call(move |worker| worker.listen(&addresses))?;
+        Ok(bound.into_socket_address())
+    }
+
+    /// Like [`listen`](Self::listen), for any carrier: `address` is `HOST:PORT`, `ipc://PATH` or
+    /// `rdma://HOST:PORT`.
+    ///
+    /// # Errors
+    /// If the address has none of those forms, or cannot be resolved or bound.
+    pub fn listen_on(&self, address: &str) -> Result<Address, Error> {
+        let addresses = Address::resolve(address)?;
         self.core.call(move |worker| worker.listen(&addresses))
     }
 

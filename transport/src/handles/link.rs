@@ -9,7 +9,7 @@ use super::threads::{LinkGuard, Threads};
 use super::wait::block_on;
 use super::worker::Worker;
 use super::{Duplex, Offer, Reader, Writer};
-use crate::{CoreIndex, Error, LinkId, PeerIdentity};
+use crate::{CarrierKind, CoreIndex, Error, LinkId, PeerIdentity};
 
 /// A connection to a peer, which outlives a TCP reset. Clones are the same link.
 ///
@@ -29,6 +29,11 @@ impl Link {
     /// Its name in the metrics.
     pub fn id(&self) -> LinkId {
         self.0.state.id
+    }
+
+    /// What carries it.
+    pub fn carrier(&self) -> CarrierKind {
+        self.0.state.carrier
     }
 
     /// The far end of a link over TCP, as it was when the link came up.

@@ -15,7 +15,7 @@ use super::offer::Offers;
 use super::queue::Queue;
 use super::watch::Watch;
 use crate::core::Piece;
-use crate::{ChannelEvent, CoreIndex, Error, LinkId, PeerIdentity};
+use crate::{CarrierKind, ChannelEvent, CoreIndex, Error, LinkId, PeerIdentity};
 
 /// The most empty segments that a writer is lent ahead of need.
 pub(super) const MAX_SPARES: usize = 32;
@@ -127,6 +127,7 @@ pub(super) struct Peer {
 /// Shared by a link's handles and its worker.
 pub(super) struct LinkState {
     pub(super) id: LinkId,
+    pub(super) carrier: CarrierKind,
     pub(super) core: Arc<CoreState>,
     /// Set once the link is up, and followed by an update of `status`.
     pub(super) peer: OnceLock<Peer>,

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crate::time::{Time, nanos};
-use crate::{CoreIndex, Direction, StallCause};
+use crate::{CarrierKind, CoreIndex, Direction, StallCause};
 
 /// A 64-bit counter.
 #[derive(Debug, Default)]
@@ -140,6 +140,7 @@ impl ChannelCells {
 pub(crate) struct LinkCells {
     pub(crate) number: u32,
     pub(crate) core: usize,
+    pub(crate) carrier: CarrierKind,
     pub(crate) peer: Option<SocketAddr>,
     /// Which of a host's addresses answered.
     pub(crate) reached: OnceLock<SocketAddr>,

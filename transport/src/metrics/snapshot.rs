@@ -12,7 +12,7 @@ use super::histogram::Histogram;
 use super::registry::Registry;
 use super::traffic::Traffic;
 use crate::time::Time;
-use crate::{CoreIndex, Direction, DriverMode, StallCause};
+use crate::{CarrierKind, CoreIndex, Direction, DriverMode, StallCause};
 
 /// A node's figures. Each is exact, but two of them may be a moment apart.
 #[derive(Clone, Debug)]
@@ -54,7 +54,9 @@ pub struct LinkMetrics {
     pub number: u64,
     /// The core that has it.
     pub core: CoreIndex,
-    /// The peer's address; `None` within the node.
+    /// What carries it.
+    pub carrier: CarrierKind,
+    /// The peer's address; `None` within the node and over shared memory.
     pub peer: Option<SocketAddr>,
     /// Whether it has a connection now.
     pub up: bool,
@@ -175,6 +177,7 @@ impl LinkMetrics {
         LinkMetrics {
             number: cells.number.into(),
             core: CoreIndex(cells.core),
+            carrier: cells.carrier,
             peer: cells.reached.get().copied().or(cells.peer),
             up: cells.up.get() == 1,
             round_trip: Duration::from_nanos(cells.round_trip_nanos.get()),

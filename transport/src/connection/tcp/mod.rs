@@ -29,14 +29,15 @@ use self::lookup::Lookups;
 use self::session::TcpSession;
 use super::carrier::Env;
 use super::mailbox::CoreSlots;
-use crate::PeerIdentity;
 use crate::io::Completion;
 use crate::protocol::{Carriage, Protocol};
 use crate::store::Key;
 use crate::time::Time;
 use crate::wire::hello::{Greeting, HELLO_BYTES, Hello, Token};
+use crate::{CarrierKind, PeerIdentity};
 
 const CARRIAGE: Carriage = Carriage {
+    kind: CarrierKind::Tcp,
     by_reference: false,
     replays: true,
     needs_heartbeat: true,

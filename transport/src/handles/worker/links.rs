@@ -1,6 +1,5 @@
 //! Links on the core's thread: how they come up, what their peers offer, and how they close.
 
-use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,7 @@ use crate::handles::Offer;
 use crate::handles::offer::Offers;
 use crate::handles::shared::{LinkState, Peer};
 use crate::handles::watch::Watch;
-use crate::{Core, Direction, Error, ErrorKind, LinkId};
+use crate::{Address, Core, Direction, Error, ErrorKind, LinkId};
 
 /// The most links that wait to be accepted, those that are over included.
 const BACKLOG: usize = 4096;
@@ -47,12 +46,9 @@ impl Drop for LinkEntry {
 }
 
 impl Worker {
-    pub(in crate::handles) fn listen(
-        &mut self,
-        addresses: &[SocketAddr],
-    ) -> Result<SocketAddr, Error> {
+    pub(in crate::handles) fn listen(&mut self, addresses: &[Address]) -> Result<Address, Error> {
         self.check_running()?;
-        self.core.listen(addresses)
+        self.core.listen_on_any(addresses)
     }
 
     pub(in crate::handles) fn link(
@@ -87,6 +83,7 @@ impl Worker {
         let state = Arc::new(LinkState {
             id,
             core: self.state().clone(),
+            carrier: self.core.carrier(id).unwrap_or_default(),
             peer: OnceLock::new(),
             status: Watch::default(),
         });

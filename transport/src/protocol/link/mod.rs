@@ -52,7 +52,7 @@ use crate::time::Time;
 use crate::wire::frame::Frame;
 use crate::wire::head::MIN_HEAD_LIMIT;
 use crate::wire::run::max_run_bytes;
-use crate::{CoreIndex, Direction, Error, Plan};
+use crate::{CarrierKind, CoreIndex, Direction, Error, Plan};
 
 /// One segment for the heads that a link sends, and one for those it receives.
 pub(super) const HEAD_SEGMENTS: usize = Plan::HEAD_SEGMENTS_PER_LINK as usize;
@@ -76,6 +76,8 @@ impl fmt::Display for Peer {
 /// All that the protocol knows of what carries a link.
 #[derive(Clone, Copy)]
 pub(crate) struct Carriage {
+    /// Only for the user to see.
+    pub(crate) kind: CarrierKind,
     /// The peer reads heads and payloads where they were written.
     pub(crate) by_reference: bool,
     /// A batch can be lost, so payloads are kept until they are acknowledged.
@@ -340,6 +342,10 @@ impl Links {
         self.get(key).map(|link| link.peer)
     }
 
+    pub(crate) fn carrier(&self, key: Key) -> Option<CarrierKind> {
+        self.get(key).map(|link| link.carriage.kind)
+    }
+
     pub(crate) fn made_progress(&self, key: Key) -> bool {
         self.get(key)
             .is_some_and(|link| link.decoder.made_progress())
@@ -390,6 +396,7 @@ impl Links {
             cells: Arc::new(LinkCells {
                 number: key.stamp,
                 core: core.0,
+                carrier: carriage.kind,
                 peer: match peer {
                     Peer::Remote(address) => Some(address),
                     Peer::Local(_) => None,
