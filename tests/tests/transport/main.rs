@@ -16,6 +16,7 @@ mod forwarding;
 mod gates;
 mod handles;
 mod host;
+mod isolation;
 mod large_records;
 mod limits;
 mod memory_and_credit;

@@ -17,7 +17,7 @@ pub enum DriverChoice {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ZeroCopy {
-    /// For large batches, until the kernel reports that it copied anyway.
+    /// For large batches of large slices. It pauses when the kernel reports that it copied anyway.
     #[default]
     Auto,
     /// Even where the kernel copies anyway, as it does on loopback.

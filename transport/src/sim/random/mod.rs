@@ -11,11 +11,13 @@
 //! | `links`, `channels` | making and ending them, and which endings are excused |
 //! | `producer`, `consumer` | the users' writes and reads |
 //! | `model` | what was written to a channel and has yet to be read |
+//! | `newcomers` | a second run for some seeds: users stall, and then open more |
 
 mod channels;
 mod consumer;
 mod links;
 mod model;
+mod newcomers;
 mod phases;
 mod producer;
 mod setup;
@@ -34,6 +36,7 @@ use crate::trace;
 
 const SEEDS: &str = "RINGWEIR_SEEDS";
 const DEFAULT_SEEDS: Range<u64> = 0..150;
+const NEWCOMERS_ONE_IN: u64 = 5;
 
 struct Run {
     world: World,
@@ -66,6 +69,7 @@ struct Tally {
     clean_ends: u64,
     broken_ends: u64,
     resumptions: u64,
+    newcomers: u64,
     fingerprint: u64,
 }
 
@@ -78,6 +82,7 @@ impl Tally {
         self.clean_ends += run.clean_ends;
         self.broken_ends += run.broken_ends;
         self.resumptions += run.resumptions;
+        self.newcomers += run.newcomers;
         self.fingerprint ^= run.fingerprint;
     }
 }
@@ -100,8 +105,12 @@ fn seeds_keep_every_promise() {
     trace::enable(count == 1);
     let (mut tally, mut failed) = (Tally::default(), Vec::new());
     for seed in seeds.clone() {
-        match Run::new(seed).play() {
-            Some(run) => tally.add(run),
+        let newcomers = match seed % NEWCOMERS_ONE_IN {
+            0 => std::panic::catch_unwind(|| newcomers::play(seed)).ok(),
+            _ => Some(0),
+        };
+        match Run::new(seed).play().zip(newcomers) {
+            Some((run, newcomers)) => tally.add(Tally { newcomers, ..run }),
             None => {
                 println!("seed {seed} failed. Replay it with {SEEDS}={seed}");
                 failed.push(seed);
@@ -114,7 +123,10 @@ fn seeds_keep_every_promise() {
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     println!("seeds {seeds:?} passed: {tally:?}");
     if count >= 100 {
-        let least = tally.barriers_aligned.min(tally.resumptions);
+        let least = tally
+            .barriers_aligned
+            .min(tally.resumptions)
+            .min(tally.newcomers);
         assert!(tally.clean_ends > count && tally.records > 50 * count && least > count / 10);
     }
 }
