@@ -21,7 +21,7 @@ use ringweir::{Cpu, Direction, DriverChoice};
 use super::own_loop::{config, counters};
 use crate::endpoint::{Counters, Endpoint, Offer};
 use crate::scenario::Scenario;
-use crate::trial::{SPECIAL_CHANNEL, TIMEOUT, Trial, Wait};
+use crate::trial::{PRIORITY_CHANNEL, TIMEOUT, Trial, Wait};
 
 /// The most bytes read from one channel before the next has its turn.
 const TURN_BYTES: usize = 1 << 20;
@@ -107,7 +107,7 @@ impl<const INLINE: bool> Handles<INLINE> {
         let link = |channel| &links[trial.link_of(channel)];
         let writer = |channel: usize| {
             let mut writer = link(channel).writer(&channel.to_string())?;
-            writer.set_priority(trial.scenario == Scenario::Mixed && channel == SPECIAL_CHANNEL);
+            writer.set_priority(trial.scenario == Scenario::Mixed && channel == PRIORITY_CHANNEL);
             Ok(writer)
         };
         let incoming = |channel: usize| {
