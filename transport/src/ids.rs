@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::store::Key;
+use crate::store::{Key, Member};
 
 /// A core's place among its node's cores, from 0. Not a [`Cpu`](crate::Cpu).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,6 +27,12 @@ macro_rules! handle {
         pub struct $name {
             pub(crate) key: Key,
             pub(crate) core: u32,
+        }
+
+        impl Member for $name {
+            fn key(self) -> Key {
+                self.key
+            }
         }
 
         impl fmt::Debug for $name {

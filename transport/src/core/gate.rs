@@ -9,7 +9,7 @@ use ringweir_engine::Slice;
 
 use super::{Chunk, Core, DropList, Dropped, Record, named};
 use crate::protocol::{Context, Protocol, Reading, Receivers};
-use crate::store::Key;
+use crate::store::{Key, Members};
 use crate::wire::frame::Form;
 use crate::wire::record_at;
 use crate::{ChannelEvent, Error, GateId, InChannel, LinkId};
@@ -126,7 +126,7 @@ impl Cursor {
 pub struct Gate {
     cursor: Cursor,
     id: GateId,
-    channels: Vec<InChannel>,
+    channels: Members<InChannel>,
     dropped: DropList,
 }
 
@@ -272,7 +272,7 @@ impl Gate {
                     index,
                     result,
                 } => {
-                    self.channels.retain(|member| member.key != channel);
+                    self.channels.remove(InChannel { key: channel, core });
                     Item::End {
                         channel: InChannel { key: channel, core },
                         index: index as usize,
@@ -330,7 +330,7 @@ impl Gate {
     pub fn leave(&mut self, core: &mut Core, channel: InChannel) -> Result<(), Error> {
         let (recv, cx) = self.stop_reading(core, channel)?;
         recv.leave(cx, channel.key);
-        self.channels.retain(|member| *member != channel);
+        self.channels.remove(channel);
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{Core, DropList, Dropped, named};
 use crate::policy::key_groups;
 use crate::protocol::{Protocol, Target};
+use crate::store::Members;
 use crate::wire::frame::Ending;
 use crate::{Error, LinkId, OutChannel, PartitionId, Refused};
 
@@ -44,7 +45,7 @@ impl From<&Partition> for Route {
 #[must_use = "dropping a partition breaks its channels"]
 pub struct Partition {
     id: PartitionId,
-    channels: Vec<OutChannel>,
+    channels: Members<OutChannel>,
     key_groups: Option<NonZeroU32>,
     dropped: DropList,
 }
@@ -221,9 +222,9 @@ impl Partition {
     /// If `core` or `channel` is not the partition's.
     pub fn leave(&mut self, core: &mut Core, channel: OutChannel) -> Result<(), Error> {
         let (send, cx) = core.protocol.senders(self.id.core)?;
-        let place = self.channels.iter().position(|member| *member == channel);
-        self.channels
-            .remove(place.ok_or_else(|| Error::usage("the channel is not in this partition"))?);
+        if !self.channels.remove(channel) {
+            return Err(Error::usage("the channel is not in this partition"));
+        }
         send.abort(cx, channel.key, Ending::Aborted);
         Ok(())
     }

@@ -262,7 +262,9 @@ impl Core {
         self.turns += 1;
         if self.turns as usize > crate::protocol::inspect::size(&self.protocol) / 4 {
             self.turns = 0;
-            crate::protocol::inspect::check_invariants(&self.protocol);
+            crate::store::work::uncounted(|| {
+                crate::protocol::inspect::check_invariants(&self.protocol)
+            });
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::metrics::PoolKind;
 use crate::metrics::cells::{Level, PoolCells};
 use crate::metrics::counters::CoreCells;
 use crate::metrics::registry::{Cells, Registry};
-use crate::store::{Key, unique_stamp};
+use crate::store::{Key, Worklist, unique_stamp};
 use crate::time::Time;
 use crate::{CoreIndex, Direction, Error, ErrorKind, Event, LinkId, Refused, StallCause};
 
@@ -54,6 +54,19 @@ pub(super) enum Timer {
     Sweep,
 }
 
+/// What the next sweep must visit. It looks at nothing else.
+#[derive(Default)]
+pub(super) struct ToSweep {
+    /// Channels that are starved, or whose window has grown.
+    pub(super) senders: Worklist,
+    pub(super) receivers: Worklist,
+    /// Those whose pools may borrow, or have been used since the last sweep.
+    pub(super) partitions: Worklist,
+    pub(super) gates: Worklist,
+    /// Links that may have borrowed segments for runs.
+    pub(super) links: Worklist,
+}
+
 pub(crate) struct Context {
     /// Tells this core's handles from those of every other core in the process.
     pub(crate) id: u32,
@@ -69,6 +82,7 @@ pub(crate) struct Context {
     pub(super) pools: Pools,
     pub(super) timers: Timers<Time, Timer>,
     pub(super) actions: VecDeque<Action>,
+    pub(super) to_sweep: ToSweep,
     pub(super) sweep_armed: bool,
     pub(super) returned_since_sweep: bool,
     holders: Holders,
@@ -97,6 +111,7 @@ impl Context {
             pools,
             timers: Timers::with_capacity(64),
             actions: VecDeque::new(),
+            to_sweep: ToSweep::default(),
             sweep_armed: false,
             returned_since_sweep: false,
             holders: Holders::default(),
@@ -166,7 +181,10 @@ impl Context {
     #[inline]
     pub(crate) fn next_read_buffers(&mut self, key: Key) -> Option<Vec<Segment>> {
         let link = self.links.get_mut(key).filter(|link| link.up)?;
-        let borrow = || (link.runs).borrow(key, &mut self.pools, self.settings.arena_segments);
+        let borrow = || {
+            self.to_sweep.links.insert(key);
+            (link.runs).borrow(key, &mut self.pools, self.settings.arena_segments)
+        };
         link.decoder.next_read_buffers(self.now, borrow)
     }
 

@@ -78,3 +78,9 @@ pub(crate) fn describe(Protocol { cx, send, recv }: &Protocol) -> String {
         it.closing.said_bye, it.closing.heard_bye, cx.pools.counts(it.pool));
     links + &send::inspect::describe(send, cx) + &recv::inspect::describe(recv, cx)
 }
+
+/// The entries of the lists in which channels wait for a reader, a segment or a flush.
+#[cfg(test)]
+pub(crate) fn listed(Protocol { send, recv, .. }: &Protocol) -> usize {
+    send::inspect::listed(send) + recv::inspect::listed(recv)
+}

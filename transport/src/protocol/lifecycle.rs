@@ -119,7 +119,8 @@ impl Protocol {
     pub(super) fn say_bye(&mut self, key: Key) {
         let cx = &mut self.cx;
         if !std::mem::replace(&mut cx.links[key].closing.said_bye, true) {
-            for channel in self.send.channels.keys_where(|it| it.end.link == key) {
+            let senders = cx.links[key].sending.to_vec();
+            for channel in senders {
                 self.send.finish(cx, channel, Ending::LinkClosed);
             }
             cx.links.decline_all(key, Direction::Out);
@@ -127,7 +128,8 @@ impl Protocol {
             cx.links[key].closing.deadline = cx.now + cx.settings.close_timeout;
             self.arm_close(key);
         }
-        for channel in self.recv.channels.keys_where(|it| it.end.link == key) {
+        let receivers = self.cx.links[key].receiving.to_vec();
+        for channel in receivers {
             self.recv.on_link_closing(&mut self.cx, channel);
         }
     }
@@ -218,16 +220,15 @@ impl Protocol {
             tracing::debug!(link = key.stamp, peer = %link.peer, %error, "link failed");
             cx.counters.failed_links.add(1);
             // All are severed before any breaks, since the segments that one frees go to the others.
-            let senders = send.channels.keys_where(|it| it.end.link == key);
-            let receivers = recv.channels.keys_where(|it| it.end.link == key);
+            let (senders, receivers) = (&*link.sending, &*link.receiving);
             senders.iter().for_each(|it| send.channels[*it].end.sever());
             receivers
                 .iter()
                 .for_each(|it| recv.channels[*it].end.sever());
-            for channel in senders {
+            for &channel in senders {
                 send.end(cx, channel, Ending::Aborted, Err(error.clone()));
             }
-            for channel in receivers {
+            for &channel in receivers {
                 recv.end(cx, channel, Ending::Aborted, Err(error.clone()));
             }
         }

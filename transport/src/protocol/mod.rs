@@ -31,7 +31,7 @@ mod testing;
 use self::context::Timer;
 pub(crate) use self::context::{Action, Context};
 pub(crate) use self::link::{Carriage, MAX_LOCAL_FRAMES, Negotiated, Peer};
-use self::pool::{Owner, Tag};
+use self::pool::{LocalPool, Owner, Tag};
 pub(crate) use self::recv::{Reading, Receivers};
 pub(crate) use self::send::{Senders, Target};
 use crate::time::Time;
@@ -229,24 +229,38 @@ impl Protocol {
     fn sweep(&mut self) {
         let Protocol { cx, send, recv } = self;
         cx.sweep_armed = false;
-        let (mut again, mut position) = (std::mem::take(&mut cx.returned_since_sweep), 0);
-        while let Some(channel) = recv.channels.next_key(&mut position) {
-            again |= recv.sweep(cx, channel);
-        }
-        for (key, channel) in send.channels.iter_mut() {
-            again |= channel.sweep(cx, key);
-        }
-        again |= recv.spill_stale(cx, false);
-        let mut position = 0;
-        while let Some(link) = cx.links.table().next_key(&mut position) {
-            if let Some(pool) = &mut cx.links[link].runs.pool {
-                again |= pool.shrink(&mut cx.pools) | send.runs.release(link);
+        let mut again = std::mem::take(&mut cx.returned_since_sweep);
+        for _ in 0..cx.to_sweep.receivers.len() {
+            let key = cx.to_sweep.receivers.pop(&recv.channels);
+            if let Some(key) = key.filter(|key| recv.sweep(cx, *key)) {
+                cx.to_sweep.receivers.insert(key);
+                again = true;
             }
         }
-        let gates = recv.gates.iter_mut().map(|(_, gate)| &mut gate.pool);
-        for pool in gates.chain(send.partitions.iter_mut().map(|(_, it)| &mut it.pool)) {
-            again |= pool.shrink(&mut cx.pools);
+        for _ in 0..cx.to_sweep.senders.len() {
+            let key = cx.to_sweep.senders.pop(&send.channels);
+            if let Some(key) = key.filter(|key| send.channels[*key].sweep(cx, *key)) {
+                cx.to_sweep.senders.insert(key);
+                again = true;
+            }
         }
+        again |= recv.spill_stale(cx, false);
+        for _ in 0..cx.to_sweep.links.len() {
+            if let Some(link) = cx.to_sweep.links.pop(cx.links.table())
+                && let Some(pool) = &mut cx.links[link].runs.pool
+            {
+                again |= pool.shrink(&mut cx.pools) | send.runs.release(link);
+                if pool.may_borrow() {
+                    cx.to_sweep.links.insert(link);
+                }
+            }
+        }
+        let mut shrink = |pool: &mut LocalPool| {
+            again |= pool.shrink(&mut cx.pools);
+            pool.may_borrow()
+        };
+        (cx.to_sweep.gates).retain(&mut recv.gates, |it| shrink(&mut it.pool));
+        (cx.to_sweep.partitions).retain(&mut send.partitions, |it| shrink(&mut it.pool));
         if again {
             cx.arm_sweep();
         }

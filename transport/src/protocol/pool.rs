@@ -196,6 +196,11 @@ impl LocalPool {
         4 * self.peak.saturating_sub(self.required) < self.allowance
     }
 
+    /// Whether it may hold more than its promise, so that its size follows the other pools.
+    pub(super) fn may_borrow(&self) -> bool {
+        self.allowance > 0
+    }
+
     pub(super) fn publish(&self, pools: &Pools) {
         let Some(cells) = &self.cells else { return };
         let counts = pools.counts(self.id);

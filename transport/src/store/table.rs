@@ -1,9 +1,12 @@
 //! A slab whose keys are never taken for a later occupant's, nor for another core's.
 
+use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use slab::Slab;
+
+use super::work;
 
 /// A number that is not 0, and comes again in this process only after four billion others.
 pub(crate) fn unique_stamp() -> u32 {
@@ -35,6 +38,12 @@ impl Key {
     }
 }
 
+/// Whether a list of `len` keys, of which at most `alive` are, is worth a pass to drop the others.
+/// Over half go in that pass, so it costs a constant for each.
+pub(crate) fn is_mostly_stale(len: usize, alive: usize) -> bool {
+    len > 2 * alive + 16
+}
+
 pub(crate) struct Table<T>(Slab<(u32, T)>);
 
 impl<T> Default for Table<T> {
@@ -53,6 +62,7 @@ impl<T> Table<T> {
 
     #[inline]
     pub(crate) fn get(&self, key: Key) -> Option<&T> {
+        work::count(1);
         match self.0.get(key.index as usize) {
             Some((stamp, value)) if *stamp == key.stamp => Some(value),
             _ => None,
@@ -61,6 +71,7 @@ impl<T> Table<T> {
 
     #[inline]
     pub(crate) fn get_mut(&mut self, key: Key) -> Option<&mut T> {
+        work::count(1);
         match self.0.get_mut(key.index as usize) {
             Some((stamp, value)) if *stamp == key.stamp => Some(value),
             _ => None,
@@ -73,6 +84,7 @@ impl<T> Table<T> {
     }
 
     pub(crate) fn key_at(&self, index: u32) -> Option<Key> {
+        work::count(1);
         let (stamp, _) = self.0.get(index as usize)?;
         Some(Key {
             index,
@@ -88,12 +100,8 @@ impl<T> Table<T> {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Key, &T)> {
+        work::count(self.len());
         let entries = self.0.iter();
-        entries.map(|(index, (stamp, value))| (Key::new(index, *stamp), value))
-    }
-
-    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Key, &mut T)> {
-        let entries = self.0.iter_mut();
         entries.map(|(index, (stamp, value))| (Key::new(index, *stamp), value))
     }
 
@@ -101,9 +109,11 @@ impl<T> Table<T> {
         self.iter().map(|(key, _)| key)
     }
 
-    pub(crate) fn keys_where(&self, wanted: impl Fn(&T) -> bool) -> Vec<Key> {
-        let entries = self.iter().filter(|(_, value)| wanted(value));
-        entries.map(|(key, _)| key).collect()
+    /// Drops the keys of removed entries from `queue`, if it [`is_mostly_stale`].
+    pub(crate) fn prune(&self, queue: &mut VecDeque<Key>, alive: usize) {
+        if is_mostly_stale(queue.len(), alive) {
+            queue.retain(|key| self.get(*key).is_some());
+        }
     }
 
     /// Makes room for many entries at once, without the slack that doubling would leave.

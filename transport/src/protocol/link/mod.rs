@@ -47,7 +47,7 @@ use crate::metrics::cells::LinkCells;
 use crate::metrics::counters::CoreCells;
 use crate::policy::flight::{Flight, Limits};
 use crate::policy::stagger::{stagger, stagger_span};
-use crate::store::{Key, Table};
+use crate::store::{Key, Members, Table};
 use crate::time::Time;
 use crate::wire::frame::Frame;
 use crate::wire::head::MIN_HEAD_LIMIT;
@@ -130,6 +130,9 @@ pub(crate) struct Link {
     pub(super) heartbeat: Heartbeat,
     senders: Directory,
     receivers: Directory,
+    /// This side's ends, for as long as they are in their tables.
+    pub(super) sending: Members<Key>,
+    pub(super) receiving: Members<Key>,
     /// Channels of which the peer may still hear or speak.
     pub(super) open_channels: usize,
     quota: PeerQuota,
@@ -389,6 +392,8 @@ impl Links {
             heartbeat: Heartbeat::default(),
             senders: Directory::default(),
             receivers: Directory::default(),
+            sending: Members::default(),
+            receiving: Members::default(),
             open_channels: 0,
             quota: PeerQuota::default(),
             due: false,

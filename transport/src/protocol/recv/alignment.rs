@@ -4,6 +4,8 @@
 
 use std::collections::VecDeque;
 
+use rustc_hash::FxHashMap;
+
 use crate::store::Key;
 
 /// What the gate must do, in order.
@@ -19,6 +21,8 @@ pub(super) struct Alignment {
     barrier: Option<u64>,
     /// The channels whose barrier the reader has reached.
     held: Vec<Key>,
+    /// Each one's place in `held`, so that it can leave without a search.
+    places: FxHashMap<Key, usize>,
     /// Channels that reached a later barrier while this one waited to be resumed.
     early: Vec<(Key, u64)>,
     /// All are there, and the reader has yet to resume them.
@@ -46,13 +50,20 @@ impl Alignment {
             self.cancel(earlier, members);
         }
         self.barrier = Some(barrier);
+        self.places.insert(channel, self.held.len());
         self.held.push(channel);
         self.check(members);
     }
 
     pub(super) fn on_leave(&mut self, channel: Key, members: usize) {
-        self.held.retain(|held| *held != channel);
-        self.early.retain(|(early, _)| *early != channel);
+        if let Some(place) = self.places.remove(&channel) {
+            self.held.swap_remove(place);
+            if let Some(&moved) = self.held.get(place) {
+                self.places.insert(moved, place);
+            }
+        } else {
+            self.early.retain(|(early, _)| *early != channel);
+        }
         self.check(members);
     }
 
@@ -89,6 +100,7 @@ impl Alignment {
     fn release(&mut self, members: usize) {
         self.done = self.done.max(self.barrier.take());
         self.complete = false;
+        self.places.clear();
         self.steps
             .extend(self.held.drain(..).rev().map(Step::Unblock));
         for (channel, barrier) in std::mem::take(&mut self.early) {

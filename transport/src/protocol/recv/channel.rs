@@ -151,7 +151,7 @@ impl RecvChannel {
         gate.contested = gate.contested - self.contested + contested;
         self.contested = contested;
         if contested > 0 && !std::mem::replace(&mut self.lists.holders, true) {
-            gate.holders.push(key);
+            gate.holders.push_back(key);
         }
         let cells = &self.end.cells;
         cells.credit.set(self.credit.outstanding());
@@ -163,6 +163,10 @@ impl RecvChannel {
         if self.end.set_starved(starved, cx.now) {
             cx.arm_sweep();
         }
+        if starved || self.window.earned() > 0 {
+            cx.to_sweep.receivers.insert(key);
+        }
+        cx.to_sweep.gates.insert(self.gate);
     }
 
     /// Reserves a new channel's exclusive segments. Returns whether it has them all.

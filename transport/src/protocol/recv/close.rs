@@ -130,7 +130,7 @@ impl Receivers {
     /// Takes a channel out of its gate, and breaks it if it has not ended.
     pub(crate) fn leave(&mut self, cx: &mut Context, key: Key) {
         let owner = self.channels[key].gate;
-        self.gates[owner].members.retain(|member| *member != key);
+        self.gates[owner].members.remove(key);
         self.cancel(cx, key);
         let gate = &mut self.gates[owner];
         let required = gate::promise(cx, gate.members.len());
@@ -143,7 +143,7 @@ impl Receivers {
         let gate = &mut self.gates[key];
         gate.awaiting_segments.clear();
         gate.waiters.clear();
-        for member in std::mem::take(&mut gate.members) {
+        for &member in &*std::mem::take(&mut gate.members) {
             self.cancel(cx, member);
         }
         let gate = &mut self.gates[key];
@@ -155,14 +155,29 @@ impl Receivers {
     pub(super) fn reap_channel(&mut self, cx: &mut Context, key: Key) {
         let channel = &self.channels[key];
         if !channel.member && channel.end.is_retired() && channel.credit.in_use() == 0 {
-            let gate = channel.gate;
+            let owner = channel.gate;
             if let Some(id) = channel.run_id {
                 self.runs.readers.remove(id as usize);
             }
+            if let Some(link) = cx.links.get_mut(channel.end.link) {
+                link.receiving.remove(key);
+            }
             self.channels.remove(key);
             cx.registry.remove(key);
-            self.gates[gate].ends -= 1;
-            self.reap_gate(cx, gate);
+            let gate = &mut self.gates[owner];
+            gate.ends -= 1;
+            // A queue drops stale keys only as it is served, which may be never.
+            let queues = [
+                &mut gate.ready,
+                &mut gate.urgent,
+                &mut gate.awaiting_segments,
+                &mut gate.waiters,
+                &mut gate.holders,
+            ];
+            for queue in queues {
+                self.channels.prune(queue, gate.ends);
+            }
+            self.reap_gate(cx, owner);
         }
     }
 

@@ -12,7 +12,7 @@ use crate::metrics::registry::Cells;
 use crate::policy::debloat::Debloater;
 use crate::protocol::context::{Context, Timer};
 use crate::protocol::pool::LocalPool;
-use crate::store::Key;
+use crate::store::{Key, Members};
 use crate::time::{Time, nanos};
 use crate::{Direction, Error, Event, GateId, LinkId};
 
@@ -25,7 +25,7 @@ pub(super) struct Debloating {
 
 pub(crate) struct Gate {
     pub(crate) pool: LocalPool,
-    pub(super) members: Vec<Key>,
+    pub(super) members: Members<Key>,
     /// Channels in the table, those that only wait for their segments to return included.
     pub(super) ends: usize,
     joined: u32,
@@ -47,7 +47,7 @@ pub(crate) struct Gate {
     /// Channels that wait for floating segments.
     pub(super) waiters: VecDeque<Key>,
     /// Channels that may have contested segments, and the count of those segments.
-    pub(super) holders: Vec<Key>,
+    pub(super) holders: VecDeque<Key>,
     pub(super) contested: u32,
     pub(super) recall_armed: bool,
     pub(super) alignment: Alignment,
@@ -135,7 +135,7 @@ impl Receivers {
         });
         let key = self.gates.insert_with(|key| Gate {
             pool: cx.register_pool(pool, PoolKind::Gate, key),
-            members: Vec::with_capacity(channels.len()),
+            members: Vec::with_capacity(channels.len()).into(),
             ends: 0,
             joined: 0,
             ready: VecDeque::with_capacity(busy),
@@ -147,7 +147,7 @@ impl Receivers {
             stamp_at_check: 0,
             awaiting_segments: VecDeque::new(),
             waiters: VecDeque::with_capacity(busy),
-            holders: Vec::with_capacity(busy),
+            holders: VecDeque::with_capacity(busy),
             contested: 0,
             recall_armed: false,
             alignment: Alignment::default(),
@@ -181,6 +181,7 @@ impl Receivers {
         let key = (self.channels).insert_with(|_| RecvChannel::new(end, owner, gate.joined));
         let channel = &mut self.channels[key];
         gate.members.push(key);
+        cx.links[link].receiving.push(key);
         gate.joined = gate.joined.wrapping_add(1);
         gate.ends += 1;
         (cx.registry).add(key, Cells::Channel(channel.end.cells.clone()));
@@ -189,7 +190,10 @@ impl Receivers {
         } else {
             gate.awaiting_segments.push_back(key);
             cx.await_segments(key, Timer::ReceiverSegments);
-            self.recall_all(cx, owner);
+            // Only the first in line recalls, since no channel borrows while any waits.
+            if gate.awaiting_segments.len() == 1 {
+                self.recall_all(cx, owner);
+            }
         }
         key
     }
@@ -249,7 +253,7 @@ impl Receivers {
         .is_some()
         {
             cx.counters.debloat_announcements.add(1);
-            for &member in &*members {
+            for &member in members.iter() {
                 self.channels[member].queue_grant(cx, member, true);
             }
         }

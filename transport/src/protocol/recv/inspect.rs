@@ -80,3 +80,18 @@ pub(crate) fn describe(recv: &Receivers, cx: &Context) -> String {
         + &table!("gate", recv.gates, it: it.awaiting_segments.len(), it.waiters.len(), it.contested,
         cx.pools.counts(it.pool.id))
 }
+
+#[cfg(test)]
+pub(crate) fn listed(recv: &Receivers) -> usize {
+    let gates = recv.gates.iter().map(|(_, it)| it);
+    let queues = gates.flat_map(|it| {
+        [
+            &it.ready,
+            &it.urgent,
+            &it.awaiting_segments,
+            &it.waiters,
+            &it.holders,
+        ]
+    });
+    queues.map(|queue| queue.len()).sum()
+}

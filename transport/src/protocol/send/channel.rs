@@ -168,13 +168,13 @@ impl SendChannel {
                 cx.links.wake(self.end.link);
             }
         }
-        self.update_accounting(cx);
+        self.update_accounting(cx, key);
     }
 
     /// Brings the link's unsent bytes and the channel's metrics up to date.
     ///
     /// Only bytes that can leave are counted, or a stalled channel would keep its link busy.
-    pub(super) fn update_accounting(&mut self, cx: &mut Context) {
+    pub(super) fn update_accounting(&mut self, cx: &mut Context, key: Key) {
         let (credit, backlog) = (self.credit.available(), self.backlog());
         let sendable = match (self.ready && !self.blocked, credit >= backlog) {
             (false, _) => 0,
@@ -195,6 +195,7 @@ impl SendChannel {
         let starved = credit == 0 && backlog > 0 && !self.blocked;
         if self.end.set_starved(starved, cx.now) {
             self.told_stall = None;
+            cx.to_sweep.senders.insert(key);
             cx.arm_sweep();
         }
     }
@@ -208,7 +209,7 @@ impl SendChannel {
         let widened = self.credit.update(grant, cx.settings.segment_bytes)?;
         self.end.cells.window.set(grant.window);
         if self.queue.is_empty() && !self.blocked {
-            self.update_accounting(cx);
+            self.update_accounting(cx, key);
         } else {
             self.mark_ready(cx, key);
         }

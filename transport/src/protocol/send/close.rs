@@ -78,7 +78,7 @@ impl Senders {
         let channel = &mut self.channels[key];
         channel.queue.clear(&mut self.entries);
         channel.large_remaining = 0;
-        channel.update_accounting(cx);
+        channel.update_accounting(cx, key);
         cx.links.close_end(&mut channel.end, ending);
         if !std::mem::replace(&mut channel.reported, true) {
             let partition = &mut self.partitions[channel.partition];
@@ -100,8 +100,7 @@ impl Senders {
         let channel = &mut self.channels[key];
         if std::mem::take(&mut channel.writable) {
             self.opens[key] = Open::default();
-            let members = &mut self.partitions[channel.partition].members;
-            members.retain(|member| *member != key);
+            self.partitions[channel.partition].members.remove(key);
             let waits = std::mem::take(&mut channel.waits);
             cx.links.release_name(&mut channel.end);
             if waits.queue || waits.link || waits.segment {
@@ -113,7 +112,7 @@ impl Senders {
     /// Breaks the channels that were not finished. Finished ones go on to their end.
     pub(crate) fn drop_partition(&mut self, cx: &mut Context, key: Key) {
         self.partitions[key].open = Open::default();
-        for member in std::mem::take(&mut self.partitions[key].members) {
+        for &member in &*std::mem::take(&mut self.partitions[key].members) {
             self.abort(cx, member, Ending::Aborted);
         }
         let partition = &mut self.partitions[key];
@@ -128,18 +127,26 @@ impl Senders {
         let channel = &self.channels[key];
         if channel.reported && channel.end.is_closed() && channel.quota.in_use == 0 {
             let partition = channel.partition;
+            if let Some(link) = cx.links.get_mut(channel.end.link) {
+                link.sending.remove(key);
+            }
             self.channels.remove(key);
             cx.registry.remove(key);
-            self.partitions[partition].ends -= 1;
+            let owner = &mut self.partitions[partition];
+            owner.ends.remove(key);
+            self.channels
+                .prune(&mut owner.awaiting_segments, owner.ends.len());
+            self.prune_unflushed(cx);
             self.reap_partition(cx, partition);
         }
     }
 
     pub(super) fn reap_partition(&mut self, cx: &mut Context, key: Key) {
         let partition = &self.partitions[key];
-        if partition.dropped && partition.ends == 0 && partition.quota.in_use == 0 {
+        if partition.dropped && partition.ends.is_empty() && partition.quota.in_use == 0 {
             cx.pools.destroy(partition.pool.id);
             self.partitions.remove(key);
+            self.prune_unflushed(cx);
             cx.registry.remove(key);
         }
     }

@@ -89,11 +89,11 @@ impl Senders {
 
     /// The cancellation goes around the queues, since the barrier may be what blocks them.
     pub(crate) fn cancel_barrier(&mut self, cx: &mut Context, partition: Key, barrier: u64) {
-        let cancelled = &mut self.partitions[partition].cancelled_barrier;
-        *cancelled = Some(barrier).max(*cancelled);
+        let partition = &mut self.partitions[partition];
+        partition.cancelled_barrier = Some(barrier).max(partition.cancelled_barrier);
         // A channel that was finished is no member any more, but may still wait at the barrier.
-        for (_, channel) in (self.channels.iter()).filter(|(_, it)| it.partition == partition) {
-            channel.send_cancellation(cx, *cancelled);
+        for &key in &*partition.ends {
+            self.channels[key].send_cancellation(cx, partition.cancelled_barrier);
         }
     }
 

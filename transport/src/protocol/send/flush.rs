@@ -7,7 +7,7 @@ use super::Senders;
 use super::open::Open;
 use super::queue::QueuedData;
 use crate::protocol::context::Context;
-use crate::store::Key;
+use crate::store::{Key, is_mostly_stale};
 use crate::time::Time;
 use crate::wire::frame::Form;
 
@@ -39,6 +39,11 @@ impl Unflushed {
         self.owners.is_empty()
     }
 
+    #[cfg(test)]
+    pub(super) fn len(&self) -> usize {
+        self.owners.len()
+    }
+
     pub(crate) fn deadline(&self, cx: &Context) -> Option<Time> {
         Some(self.owners.front()?.1 + cx.settings.buffer_timeout?)
     }
@@ -65,6 +70,19 @@ impl Unflushed {
 }
 
 impl Senders {
+    /// Forgets the owners that are gone. With the buffer timeout off, nothing else would.
+    pub(super) fn prune_unflushed(&mut self, cx: &Context) {
+        let owners = &mut self.unflushed.owners;
+        let alive = self.channels.len() + self.partitions.len() + cx.links.table().len();
+        if is_mostly_stale(owners.len(), alive) {
+            owners.retain(|(owner, _)| match *owner {
+                OpenOwner::Channel(key) => self.channels.get(key).is_some(),
+                OpenOwner::Broadcast(key) => self.partitions.get(key).is_some(),
+                OpenOwner::Run(key) => cx.links.get(key).is_some(),
+            });
+        }
+    }
+
     /// Queues the records whose buffer timeout has run out.
     pub(crate) fn flush_due(&mut self, cx: &mut Context) {
         if cx.settings.buffer_timeout == Some(Duration::ZERO) {

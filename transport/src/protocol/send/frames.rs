@@ -91,7 +91,7 @@ impl Senders {
         });
         let channel = &mut self.channels[key];
         channel.ready = logged.is_some() && (!channel.queue.is_empty() || channel.blocked);
-        channel.update_accounting(cx);
+        channel.update_accounting(cx, key);
         if let Some(logged) = logged {
             cx.links[channel.end.link].log.push(logged);
             channel.on_queue_shorter(cx, key);

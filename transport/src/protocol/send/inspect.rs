@@ -71,3 +71,12 @@ pub(crate) fn describe(send: &Senders, cx: &Context) -> String {
         + &table!("partition", send.partitions, it: it.awaiting_segments.len(), it.open.segment,
         it.quota, cx.pools.counts(it.pool.id))
 }
+
+#[cfg(test)]
+pub(crate) fn listed(send: &Senders) -> usize {
+    let awaiting = send
+        .partitions
+        .iter()
+        .map(|(_, it)| it.awaiting_segments.len());
+    send.unflushed.len() + awaiting.sum::<usize>()
+}

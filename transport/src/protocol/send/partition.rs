@@ -12,7 +12,7 @@ use crate::metrics::PoolKind;
 use crate::metrics::registry::Cells;
 use crate::protocol::context::{Context, Timer};
 use crate::protocol::pool::{LocalPool, Tag};
-use crate::store::{Key, Table};
+use crate::store::{Key, Members, Table};
 use crate::wire::frame::Grant;
 use crate::{Direction, Error, LinkId, Refused};
 
@@ -58,11 +58,11 @@ pub(crate) struct Partition {
     pub(super) quota: WriterQuota,
     pub(crate) pool: LocalPool,
     /// The channels that can be written to.
-    pub(super) members: Vec<Key>,
+    pub(super) members: Members<Key>,
     /// Channels that have not ended, and so count towards the promise.
     pub(super) promised: usize,
     /// Channels in the table, those that only wait for their segments to return included.
-    pub(super) ends: usize,
+    pub(super) ends: Members<Key>,
     /// Channels that wait for their promised segment. Nobody borrows before they have it.
     pub(super) awaiting_segments: VecDeque<Key>,
     /// Channels that were refused for want of a segment.
@@ -104,6 +104,7 @@ impl Partition {
         );
         let segment = (channel.quota).take(&mut self.pool, &mut cx.pools, borrowing, tag);
         channel.end.cells.buffers_in_use.set(channel.quota.in_use);
+        cx.to_sweep.partitions.insert(channel.partition);
         segment.ok_or_else(|| self.refuse_for_segment(cx, channel, key))
     }
 
@@ -122,6 +123,7 @@ impl Partition {
             .find(|need| *need != Need::Earned)
             .unwrap_or(Need::Earned);
         let (borrowing, tag) = (self.borrowing(need), Tag::Broadcast(key.index));
+        cx.to_sweep.partitions.insert(key);
         (self.quota).take(&mut self.pool, &mut cx.pools, borrowing, tag)
     }
 
@@ -181,9 +183,9 @@ impl Senders {
             open: Open::default(),
             quota: WriterQuota::default(),
             pool: cx.register_pool(pool, PoolKind::Partition, key),
-            members: Vec::with_capacity(count),
+            members: Vec::with_capacity(count).into(),
             promised: 0,
-            ends: 0,
+            ends: Vec::with_capacity(count).into(),
             awaiting_segments: VecDeque::new(),
             waiters: Vec::with_capacity(count.min(128)),
             turn: 0,
@@ -222,8 +224,9 @@ impl Senders {
         self.opens.cover(key.index as usize + 1);
         let (partition, channel) = (&mut self.partitions[owner], &mut self.channels[key]);
         partition.members.push(key);
+        cx.links[link].sending.push(key);
         partition.promised += 1;
-        partition.ends += 1;
+        partition.ends.push(key);
         channel.quota.reserved = partition.awaiting_segments.is_empty()
             && partition.pool.reserve(&mut cx.pools, Need::Promised);
         if !channel.quota.reserved {
@@ -242,6 +245,7 @@ impl Senders {
         let channel = &mut self.channels[key];
         let partition = &mut self.partitions[channel.partition];
         (channel.quota).on_returned(&partition.pool, &mut cx.pools, channel.writable);
+        cx.to_sweep.partitions.insert(channel.partition);
         channel.end.cells.buffers_in_use.set(channel.quota.in_use);
         partition.supply(cx, &mut self.channels);
         self.reap_channel(cx, key);
@@ -250,6 +254,7 @@ impl Senders {
     pub(crate) fn on_broadcast_returned(&mut self, cx: &mut Context, key: Key) {
         let partition = &mut self.partitions[key];
         (partition.quota).on_returned(&partition.pool, &mut cx.pools, !partition.dropped);
+        cx.to_sweep.partitions.insert(key);
         partition.supply(cx, &mut self.channels);
         self.reap_partition(cx, key);
     }

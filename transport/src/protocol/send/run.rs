@@ -242,7 +242,7 @@ impl Senders {
             writer.max_bytes = writer.bytes + u64::from(channel.seal_bytes()).max(bytes as u64);
             channel.queue.mirror.on_opened_by_run();
             channel.credit.spend();
-            channel.update_accounting(cx);
+            channel.update_accounting(cx, key);
         }
         Ok(true)
     }
@@ -285,6 +285,7 @@ impl Senders {
         let run = &mut self.runs.runs[key.index as usize];
         if run.segment.spare_len() < PREFIX_BYTES + needs {
             run.segment = Segment::default();
+            cx.to_sweep.links.insert(key);
             let runs = &mut cx.links[key].runs;
             let Some(segment) = runs.borrow(key, &mut cx.pools, cx.settings.arena_segments) else {
                 return false;

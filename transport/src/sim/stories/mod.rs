@@ -9,6 +9,7 @@ mod debloating;
 mod dialling;
 mod excess;
 mod gains;
+mod growth;
 mod laggards;
 mod lending;
 mod paths;
