@@ -10,7 +10,67 @@ use crate::{ConfigError, OutChannel};
 ///
 /// The text is for people, and may change. A program goes by [`kind`](Self::kind).
 #[derive(Clone)]
-pub struct Error(Arc<(ErrorKind, String, usize)>);
+pub struct Error(Arc<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    text: String,
+    /// How much of the text a peer may be told.
+    peers_len: usize,
+    errno: Option<i32>,
+}
+
+/// Why something failed: words for a message, and the `errno` if a system call gave one.
+#[derive(Clone, Debug)]
+pub(crate) struct Cause {
+    text: String,
+    errno: Option<i32>,
+}
+
+impl Cause {
+    pub(crate) fn new(text: impl fmt::Display, errno: Option<i32>) -> Cause {
+        let text = text.to_string();
+        Cause { text, errno }
+    }
+
+    /// An error of which this is the cause. `message` should quote it.
+    pub(crate) fn error(&self, kind: ErrorKind, message: impl Into<String>) -> Error {
+        let mut error = Error::new(kind, message);
+        Arc::make_mut(&mut error.0).errno = self.errno;
+        error
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl From<&str> for Cause {
+    fn from(text: &str) -> Cause {
+        Cause::new(text, None)
+    }
+}
+
+impl From<String> for Cause {
+    fn from(text: String) -> Cause {
+        Cause { text, errno: None }
+    }
+}
+
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Cause {
+        Cause::new(&error, error.raw_os_error())
+    }
+}
+
+impl From<Error> for Cause {
+    fn from(error: Error) -> Cause {
+        Cause::new(&error, error.raw_os_error())
+    }
+}
 
 /// The kinds of [`Error`] that a program may want to tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,11 +115,16 @@ impl Error {
     /// `note` ends the message, but is never sent to a peer.
     pub(crate) fn with_local_note(kind: ErrorKind, message: String, note: &str) -> Error {
         let peers_len = message.len();
-        Error(Arc::new((kind, message + note, peers_len)))
+        Error(Arc::new(Details {
+            kind,
+            text: message + note,
+            peers_len,
+            errno: None,
+        }))
     }
 
     pub(crate) fn text_for_peer(&self) -> &str {
-        &self.0.1[..self.0.2]
+        &self.0.text[..self.0.peers_len]
     }
 
     #[cold]
@@ -75,8 +140,9 @@ impl Error {
         Error::new(ErrorKind::Usage, message)
     }
 
-    pub(crate) fn host(doing: impl fmt::Display, cause: impl fmt::Display) -> Error {
-        Error::new(ErrorKind::Host, format!("cannot {doing}: {cause}"))
+    pub(crate) fn host(doing: impl fmt::Display, cause: impl Into<Cause>) -> Error {
+        let cause = cause.into();
+        cause.error(ErrorKind::Host, format!("cannot {doing}: {cause}"))
     }
 
     pub(crate) fn protocol(what: impl fmt::Display) -> Error {
@@ -98,13 +164,19 @@ impl Error {
 
     /// What kind of failure this is.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
+    }
+
+    /// The `errno` of the system call that caused it, such as `EADDRINUSE`, if one did. For a peer
+    /// that could not be reached or resumed, it is that of the last attempt.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.0.errno
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        f.write_str(&self.0.text)
     }
 }
 

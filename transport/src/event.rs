@@ -31,6 +31,15 @@ pub enum Event {
         /// Why it was turned away.
         error: Error,
     },
+    /// A link lost its connection, and waits for a new one. Writes are taken until the queues are
+    /// full. [`Resumed`](Event::Resumed) or [`Closed`](Event::Closed) follows.
+    #[non_exhaustive]
+    Interrupted {
+        /// The link.
+        link: LinkId,
+        /// How the connection was lost.
+        error: Error,
+    },
     /// A link lost its connection and has a new one. Nothing was lost or repeated.
     #[non_exhaustive]
     Resumed {

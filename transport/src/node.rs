@@ -9,6 +9,7 @@ use ringweir_engine::{Arena, Driver, Mode, Pools, Reactor, ReactorOptions, host}
 
 use crate::config::Settings;
 use crate::connection::{Connections, CoreSlots};
+use crate::error::Cause;
 use crate::io::{Io, Kernel, random_token};
 use crate::metrics::Metrics;
 #[cfg(feature = "prometheus")]
@@ -57,7 +58,7 @@ impl NodeState {
             settings.huge_pages,
             &cpus,
         )
-        .map_err(|error| Error::new(ErrorKind::Host, error.to_string()))?;
+        .map_err(|error| refused(&error, error.raw_os_error()))?;
         Ok(Arc::new(NodeState {
             id,
             slots: CoreSlots::new(settings.cores.len())?,
@@ -92,6 +93,11 @@ impl NodeState {
         let connections = Connections::new(io, &protocol, self.id, &self.slots);
         Core::new(connections, protocol, self.slots.clone(), spin, hold_back)
     }
+}
+
+/// The engine's messages are whole: each has its cause and its remedy.
+fn refused(message: &dyn fmt::Display, errno: Option<i32>) -> Error {
+    Cause::new(message, errno).error(ErrorKind::Host, message.to_string())
 }
 
 fn reactor_options(settings: &Settings) -> ReactorOptions {
@@ -171,7 +177,7 @@ impl Node {
             random_token().map_err(|error| Error::host("name the node", error))?,
         )?;
         let driver = Driver::probe(&state.arena, options)
-            .map_err(|error| Error::new(ErrorKind::Host, error.to_string()))?;
+            .map_err(|error| refused(&error, error.raw_os_error()))?;
         if let Some(cause) = driver.step_down() {
             tracing::warn!("running on {}: {cause}", DriverMode::of(driver.mode()));
         }
@@ -222,12 +228,12 @@ impl Node {
     }
 
     fn prepare_thread(&self, index: CoreIndex) -> Result<Kernel, Error> {
-        let refused = |error: &dyn fmt::Display| Error::new(ErrorKind::Host, error.to_string());
         if let Some(cpu) = self.state.settings.cores[index.0] {
-            host::pin_to(cpu.0).map_err(|error| refused(&error))?;
+            host::pin_to(cpu.0).map_err(|error| refused(&error, None))?;
         }
         let waker = self.state.slots[index].mailbox.waker().clone();
-        let reactor = Reactor::new(&self.driver, waker).map_err(|error| refused(&error))?;
+        let reactor = Reactor::new(&self.driver, waker)
+            .map_err(|error| refused(&error, error.raw_os_error()))?;
         if let Some(cause) = reactor
             .step_down()
             .filter(|_| reactor.mode() != self.driver.mode())

@@ -72,6 +72,16 @@ pub enum ArenaError {
     },
 }
 
+impl ArenaError {
+    /// The `errno` of the system call that failed, if one did.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        match self {
+            Self::Map { cause, .. } => cause.raw_os_error(),
+            _ => None,
+        }
+    }
+}
+
 impl Arena {
     /// Maps `segments` zeroed segments and, if they come to more than 2 MiB, faults them in.
     /// A forked child does not inherit their bytes: it finds zeros in every view.

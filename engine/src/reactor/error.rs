@@ -8,9 +8,14 @@ use crate::process::Process;
 /// No allowed mode works here. The message gives the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct DriverError(String);
+pub struct DriverError(String, Option<i32>);
 
 impl DriverError {
+    /// The `errno` of the system call that failed, if one did.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.1
+    }
+
     #[inline]
     pub(super) fn unless_current(process: Process) -> Result<(), Self> {
         if process.is_current() {
@@ -23,7 +28,7 @@ impl DriverError {
     fn forked() -> Self {
         let cause = "cannot use a node that was made before this process was forked: its memory and \
                      its sockets are the parent's. Make a new node after the fork.";
-        Self(cause.to_owned())
+        Self(cause.to_owned(), None)
     }
 
     pub(super) fn no_ring(error: &io::Error) -> Self {
@@ -41,7 +46,10 @@ impl DriverError {
             }
             _ => OPEN_FILES_ADVICE,
         };
-        Self(format!("cannot use io_uring: {error}. {advice}"))
+        Self(
+            format!("cannot use io_uring: {error}. {advice}"),
+            error.raw_os_error(),
+        )
     }
 
     pub(super) fn no_registration(arena_bytes: usize, error: &io::Error) -> Self {
@@ -58,22 +66,27 @@ impl DriverError {
                  taskmanager.memory.network.min."
             ),
         };
-        Self(format!(
-            "cannot register the {size} arena with io_uring: {cause}"
-        ))
+        Self(
+            format!("cannot register the {size} arena with io_uring: {cause}"),
+            error.raw_os_error(),
+        )
     }
 
     pub(super) fn no_descriptor(error: &io::Error) -> Self {
-        Self(format!(
-            "cannot make a core's reactor: {error}. {OPEN_FILES_ADVICE}"
-        ))
+        Self(
+            format!("cannot make a core's reactor: {error}. {OPEN_FILES_ADVICE}"),
+            error.raw_os_error(),
+        )
     }
 
     pub(super) fn no_busy_poll(error: &io::Error) -> Self {
-        Self(format!(
-            "cannot busy-poll the network card: {error}. It needs Linux 6.9 or later, built with \
+        Self(
+            format!(
+                "cannot busy-poll the network card: {error}. It needs Linux 6.9 or later, built with \
              CONFIG_NET_RX_BUSY_POLL; otherwise turn busy polling off."
-        ))
+            ),
+            error.raw_os_error(),
+        )
     }
 }
 

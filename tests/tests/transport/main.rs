@@ -3,6 +3,7 @@
 mod api;
 mod barriers;
 mod buffers;
+mod causes;
 mod checksums;
 mod cores;
 mod deadlines;

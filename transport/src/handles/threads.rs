@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle, ThreadId};
 use std::time::Duration;
 
-use std::{fmt, mem};
+use std::mem;
 
 use super::notifier::CoreState;
 use super::shared::{LinkState, NodeStatus};
@@ -12,6 +12,7 @@ use super::wait::parking;
 use super::watch::Watch;
 use super::worker::{Call, Worker};
 use super::{fork, inline};
+use crate::error::Cause;
 use crate::{Error, Node, Wait};
 
 /// How long the links get to close once no handle is left. A peer needs one round trip to learn
@@ -127,12 +128,12 @@ impl Threads {
             }
             Err(error) => drop(report.send(Err(error))),
         };
-        let failed = |cause: &dyn fmt::Display| Error::host("start a core's thread", cause);
+        let failed = |cause: Cause| Error::host("start a core's thread", cause);
         let builder = thread::Builder::new().name(format!("ringweir-{index}"));
-        let running = builder.spawn(run).map_err(|error| failed(&error))?;
+        let running = builder.spawn(run).map_err(|error| failed(error.into()))?;
         let thread = running.thread().id();
         self.running.push(running);
-        let state = parking(|| started.recv()).map_err(|_| failed(&"it panicked"))??;
+        let state = parking(|| started.recv()).map_err(|_| failed("it panicked".into()))??;
         self.cores.push(CoreHandle {
             state,
             calls,

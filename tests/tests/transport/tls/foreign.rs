@@ -120,7 +120,10 @@ fn a_stolen_token_is_of_no_use_to_another_valid_identity() {
 
         assert!(server.events.is_empty(), "{:?}", server.events);
         assert_eq!(dial(&mut server, &owner, RESUME, 2).0, WELCOME);
-        assert!(matches!(server.events[..], [Event::Resumed { .. }]));
+        assert!(matches!(
+            server.events[..],
+            [Event::Interrupted { .. }, Event::Resumed { .. }]
+        ));
         let peer = server.core.peer_identity(link).unwrap();
         assert!(peer.is_valid_for("owner.test"));
     });

@@ -1,6 +1,5 @@
 //! The dialling end of a handshake, and its retries. Only this end ever dials again.
 
-use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
 
@@ -11,6 +10,7 @@ use super::session::{Side, TcpSession};
 use super::{Owner, TcpLinks, hello, read_hello};
 use crate::connection::address::{Dial, UNRESOLVED};
 use crate::connection::carrier::Env;
+use crate::error::Cause;
 use crate::io::{Completion, is_refusal};
 use crate::protocol::Peer;
 use crate::store::Key;
@@ -93,7 +93,7 @@ impl TcpLinks {
         let socket = match socket {
             Ok(socket) => socket,
             Err(error) => {
-                session.last_error = error.to_string();
+                session.last_error = error.into();
                 return self.dial_later(env, link);
             }
         };
@@ -141,9 +141,9 @@ impl TcpLinks {
         }
     }
 
-    fn retry(&mut self, env: &mut Env, link: Key, socket: SocketId, cause: impl Display) {
+    fn retry(&mut self, env: &mut Env, link: Key, socket: SocketId, cause: impl Into<Cause>) {
         let session = self.session(link);
-        session.last_error = cause.to_string();
+        session.last_error = cause.into();
         session.dialler().attempts.on_failed(socket);
         self.close(env, socket, true);
         self.dial_later(env, link);

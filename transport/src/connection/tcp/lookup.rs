@@ -69,7 +69,7 @@ impl TcpLinks {
                         dialler.dial.addresses.clone_from(addresses)
                     }
                     Err(error) if dialler.dial.addresses.is_empty() => {
-                        session.last_error = format!("cannot resolve it: {error}");
+                        session.last_error = format!("cannot resolve it: {error}").into();
                         continue;
                     }
                     _ if !was_waiting => continue,

@@ -3,7 +3,6 @@
 //! A lost connection is closed, and its operations are awaited. The link takes the next connection
 //! only after that, since only then does it know how much it has received.
 
-use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
 
@@ -13,12 +12,13 @@ use super::dial::Dialler;
 use super::linger::Lingering;
 use super::{Owner, TcpLinks};
 use crate::connection::carrier::{Carrier, Env};
+use crate::error::Cause;
 use crate::io::Completion;
 use crate::store::Key;
 use crate::time::Time;
 use crate::wire::head::Fault;
 use crate::wire::hello::{Hello, Token};
-use crate::{Error, ErrorKind, PeerIdentity};
+use crate::{ErrorKind, Event, PeerIdentity};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -81,7 +81,7 @@ pub(super) struct TcpSession {
     /// whose connections all fail at once still ends.
     pub(super) deadline: Option<Time>,
     /// Why the last connection or attempt failed.
-    pub(super) last_error: String,
+    pub(super) last_error: Cause,
 }
 
 impl TcpSession {
@@ -97,7 +97,7 @@ impl TcpSession {
             resumes: false,
             established: false,
             deadline: None,
-            last_error: "no answer".to_owned(),
+            last_error: "no answer".into(),
         }
     }
 
@@ -145,7 +145,7 @@ impl Carrier for TcpLinks {
     fn on_silence(&mut self, env: &mut Env, link: Key) {
         let timeout = env.protocol.cx.settings.heartbeat_timeout;
         let key = "ringweir.link.heartbeat-timeout";
-        let cause = format_args!("the peer was silent for {timeout:?} ({key})");
+        let cause = format!("the peer was silent for {timeout:?} ({key})");
         self.on_connection_lost(env, link, cause);
     }
 
@@ -294,16 +294,16 @@ impl TcpLinks {
     }
 
     /// Gives up the link's connection, if it has one, and prepares for the next.
-    pub(super) fn on_connection_lost(&mut self, env: &mut Env, link: Key, cause: impl Display) {
+    pub(super) fn on_connection_lost(&mut self, env: &mut Env, link: Key, cause: impl Into<Cause>) {
         let Some(session) = self.sessions.get_mut(&link) else {
             return;
         };
         if session.is_up() {
             session.connection().state = State::Closed;
             env.io.close(session.connection().socket, true);
-            session.last_error = cause.to_string();
+            session.last_error = cause.into();
             let (peer, cause) = (session.address, &session.last_error);
-            tracing::debug!(link = link.stamp, %peer, cause, "connection lost");
+            tracing::debug!(link = link.stamp, %peer, %cause, "connection lost");
             if env.protocol.cx.links.made_progress(link) {
                 session.deadline = None;
             }
@@ -318,11 +318,19 @@ impl TcpLinks {
                         .deadline
                         .get_or_insert(env.protocol.cx.now + timeout);
                     self.timers.set(*deadline, link);
+                    // A link that was closing may just have ended.
+                    if env.protocol.cx.links.peer(link).is_some() {
+                        let what = format!("the link to {peer} lost its connection: {cause}");
+                        env.protocol.cx.events.push_if_room(Event::Interrupted {
+                            link: env.protocol.cx.link_id(link),
+                            error: cause.error(ErrorKind::LinkLost, what),
+                        });
+                    }
                 }
                 _ => {
                     let what = format!("the link to {peer} was lost: {cause}. Resumption is off");
                     env.protocol
-                        .fail_link(link, Error::new(ErrorKind::LinkLost, what));
+                        .fail_link(link, cause.error(ErrorKind::LinkLost, what));
                 }
             }
         }
@@ -365,7 +373,7 @@ impl TcpLinks {
                     "cannot reach {target} within {timeout:?} (ringweir.link.connect-timeout): \
                      {cause}. Check the address, and that the peer listens there"
                 );
-                Error::new(ErrorKind::Unreachable, message)
+                cause.error(ErrorKind::Unreachable, message)
             }
             _ => {
                 let timeout = settings.resume_timeout.unwrap_or_default();
@@ -373,7 +381,7 @@ impl TcpLinks {
                     "the link to {address} was lost, and not resumed within {timeout:?} \
                      (ringweir.link.resume-timeout): {cause}"
                 );
-                Error::new(ErrorKind::LinkLost, message)
+                cause.error(ErrorKind::LinkLost, message)
             }
         };
         env.protocol.fail_link(link, error);

@@ -174,7 +174,10 @@ impl Run {
             Event::TurnedAway { error, .. } => {
                 assert_eq!(error.kind(), ErrorKind::InsufficientBuffers);
             }
-            Event::Connected { .. } | Event::Stalled { .. } | Event::Woken => {}
+            Event::Connected { .. }
+            | Event::Interrupted { .. }
+            | Event::Stalled { .. }
+            | Event::Woken => {}
         }
     }
 

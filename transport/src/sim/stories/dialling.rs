@@ -56,6 +56,15 @@ impl Net {
         (self.world.events(client).remove(0), took)
     }
 
+    /// Waits for the link to be interrupted and to resume, and gives how long both took.
+    #[track_caller]
+    fn resumption(&mut self) -> Duration {
+        let ((lost, until_lost), (back, until_back)) = (self.next_event(), self.next_event());
+        assert!(matches!(lost, Event::Interrupted { .. }), "{lost:?}");
+        assert!(matches!(back, Event::Resumed { .. }), "{back:?}");
+        until_lost + until_back
+    }
+
     /// Checks that the link is up at both ends and stays so, with no socket to spare.
     fn assert_settles(&mut self) {
         self.world.idle_for(millis(20_000));
@@ -76,9 +85,8 @@ fn a_link_comes_back_from_a_black_hole_that_ends_before_its_deadline() {
         net.world.idle_for(start);
         net.world.black_hole(net.address, hole);
 
-        let (event, took) = net.next_event();
+        let took = net.resumption();
 
-        assert!(matches!(event, Event::Resumed { .. }), "{hole:?} {event:?}");
         assert!(took < hole + millis(550), "{took:?} for {hole:?}");
         net.assert_settles();
     }
@@ -91,7 +99,7 @@ fn a_link_resumes_once_though_many_of_its_hellos_arrive_together() {
         net.world.cut(net.address, Way::There, Mishap::Reset);
         net.world.freeze(net.server, millis(3200));
 
-        assert!(matches!(net.next_event().0, Event::Resumed { .. }));
+        net.resumption();
         net.assert_settles();
     }
 }
@@ -104,9 +112,7 @@ fn a_lost_welcome_does_not_cost_the_handshake_timeout() {
     net.world
         .plan_mishap(net.address, Way::Back, 0, Mishap::Silence);
 
-    let (event, took) = net.next_event();
-
-    assert!(matches!(event, Event::Resumed { .. }) && took < millis(600));
+    assert!(net.resumption() < millis(600));
     net.assert_settles();
 }
 
@@ -196,7 +202,7 @@ fn a_link_resumes_at_its_peers_new_address_whatever_other_nodes_answer() {
 
     net.world.black_hole(net.address, FOR_EVER);
 
-    assert!(matches!(net.next_event().0, Event::Resumed { .. }));
+    net.resumption();
     assert_eq!(net.world.core(net.client).peer_address(link), Some(moved));
     net.assert_settles();
 }
