@@ -49,9 +49,12 @@ pub fn on_each_driver(test: impl Fn(Config)) {
     }
 }
 
-/// Runs `test` over TCP in each driver mode, and then between two cores of one node.
+/// Runs `test` over TCP and over shared memory in each driver mode, and then between two cores of
+/// one node.
 pub fn on_each_link(tune: impl Fn(Config) -> Config, test: impl Fn(Pair)) {
     on_each_driver(|config| test(Pair::connected(tune(config))));
+    println!("over shared memory");
+    on_each_driver(|config| test(Pair::sharing_memory(tune(config))));
     println!("within a node");
     test(Pair::local(tune(small())));
 }
@@ -106,8 +109,17 @@ impl Pair {
 
     /// Two nodes, each with its own settings, linked.
     pub fn between(client: Config, server: Config) -> Pair {
+        Pair::at(&listen_address(), client, server)
+    }
+
+    /// Two nodes with the same settings, linked over shared memory.
+    pub fn sharing_memory(config: Config) -> Pair {
+        Pair::at(&ipc_address(), config.clone(), config)
+    }
+
+    fn at(address: &str, client: Config, server: Config) -> Pair {
         let (mut client, mut server) = (End::new(client), End::new(server));
-        let address = server.core.listen_on(&listen_address()).unwrap();
+        let address = server.core.listen_on(address).unwrap();
         let client_link = client.core.connect(address).unwrap();
         Pair::over(client, server, client_link)
     }

@@ -102,7 +102,7 @@ pub use self::config::Tls;
 pub use self::config::{
     Config, ConfigError, ConfigWarning, Cpu, DriverChoice, TotalMemory, ZeroCopy,
 };
-pub use self::connection::{Address, CarrierKind, Dial};
+pub use self::connection::{Address, CarrierKind, Dial, PeerProcess};
 pub use self::core::{
     Buffer, Chunk, Core, CoreWaker, Gate, Item, LargeRecord, OwnedRecord, Partition, Record, Route,
     Unsent, Wait,

@@ -7,7 +7,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, fence};
 use crate::sync::{UnsafeCell, yield_now};
 
 /// Ends a list of segments.
@@ -35,7 +35,10 @@ pub(super) struct Header {
     trading: AtomicBool,
     may_be_pinned: AtomicBool,
     index: u32,
-    bytes: NonNull<[u8]>,
+    len: u32,
+    start: NonNull<u8>,
+    /// 0, unless its views are an outline of bytes that lie this much further on, in `bytes`.
+    distance_to_contents: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -52,7 +55,7 @@ pub(super) struct Label {
     pub(super) tag: u32,
 }
 
-// SAFETY: `bytes` is only an address here. `owner` is reached by the one thread that has the
+// SAFETY: `start` is only an address here. `owner` is reached by the one thread that has the
 // unreferenced segment, or else under `trading`.
 unsafe impl Send for Header {}
 // SAFETY: as above.
@@ -67,7 +70,9 @@ impl Header {
             trading: AtomicBool::new(false),
             may_be_pinned: AtomicBool::new(true),
             index,
-            bytes: NonNull::slice_from_raw_parts(start, len),
+            len: u32::try_from(len).expect("a segment is under 4 GiB"),
+            start,
+            distance_to_contents: AtomicUsize::new(0),
         }
     }
 
@@ -153,7 +158,18 @@ impl Reference {
     /// The whole segment.
     #[inline]
     pub(super) fn bytes(&self) -> NonNull<[u8]> {
-        self.header().bytes
+        NonNull::slice_from_raw_parts(self.header().start, self.header().len as usize)
+    }
+
+    #[inline]
+    pub(super) fn distance_to_contents(&self) -> usize {
+        self.header().distance_to_contents.load(Relaxed)
+    }
+
+    /// For a first reference, before it has a view.
+    #[inline]
+    pub(super) fn set_distance_to_contents(&self, distance: usize) {
+        self.header().distance_to_contents.store(distance, Relaxed);
     }
 
     pub(super) fn may_be_pinned(&self) -> bool {
@@ -187,7 +203,8 @@ impl Reference {
                 // owners, and this is the only trade of either.
                 let (ours, theirs) = unsafe { (&mut *ours, &mut *theirs) };
                 let arena = |owner: &Owner| Some(owner.recycler.as_ref()?.arena_base());
-                if arena(ours) == arena(theirs) {
+                // A proxy has no arena, and owns its header.
+                if arena(ours) == arena(theirs) && arena(ours) != Some(ptr::null_mut()) {
                     std::mem::swap(ours, theirs);
                 }
             });

@@ -77,6 +77,42 @@ impl Slice {
         Ok(())
     }
 
+    /// The bytes that it stands for: its own, unless it is an
+    /// [outline](crate::PeerHeap::borrow_outlined).
+    #[inline]
+    pub fn contents(&self) -> &[u8] {
+        // SAFETY: as for its own bytes. An outline's contents are as long, and mapped as long.
+        unsafe { slice::from_raw_parts(self.start_of_contents().as_ptr(), self.len) }
+    }
+
+    /// A view of its [`contents`](Self::contents).
+    #[inline]
+    pub fn into_contents(mut self) -> Slice {
+        self.start = self.start_of_contents();
+        self
+    }
+
+    #[inline]
+    fn start_of_contents(&self) -> NonNull<u8> {
+        let Some(reference) = (self.reference()).filter(|it| it.distance_to_contents() != 0) else {
+            return self.start;
+        };
+        let (region, start) = (reference.bytes().cast::<u8>(), self.start.addr().get());
+        let offset = start.wrapping_sub(region.addr().get());
+        if offset < reference.bytes().len() || self.len == 0 {
+            return self.start;
+        }
+        let offset = offset.wrapping_add(reference.distance_to_contents());
+        assert!(offset < reference.bytes().len() && self.len <= reference.bytes().len() - offset);
+        // SAFETY: the offset is within the region.
+        unsafe { region.add(offset) }
+    }
+
+    #[inline]
+    pub(super) fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+
     /// Whether its segment is one of `arena`'s.
     #[inline]
     pub fn belongs_to(&self, arena: &Arena) -> bool {

@@ -15,7 +15,7 @@ mod establish;
 mod options;
 mod socket;
 mod sockets;
-mod sys;
+pub(crate) mod sys;
 mod timer;
 mod transfer;
 mod uring;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{io, mem};
 
 #[inline]
-pub(super) fn length(returned: isize) -> io::Result<usize> {
+pub(crate) fn length(returned: isize) -> io::Result<usize> {
     usize::try_from(returned).map_err(|_| io::Error::last_os_error())
 }
 
@@ -23,13 +23,13 @@ pub(super) fn attempt(returned: libc::c_long) -> Option<io::Result<usize>> {
     }
 }
 
-pub(super) fn status(returned: libc::c_int) -> io::Result<()> {
+pub(crate) fn status(returned: libc::c_int) -> io::Result<()> {
     length(returned as isize).map(drop)
 }
 
 /// # Safety
 /// `returned` must come straight from a call that opens a descriptor.
-pub(super) unsafe fn descriptor(returned: libc::c_int) -> io::Result<OwnedFd> {
+pub(crate) unsafe fn descriptor(returned: libc::c_int) -> io::Result<OwnedFd> {
     status(returned)?;
     // SAFETY: the descriptor is new, so it has no other owner.
     Ok(unsafe { OwnedFd::from_raw_fd(returned) })

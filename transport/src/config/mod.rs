@@ -14,6 +14,7 @@ mod tests;
 #[cfg(feature = "tls")]
 mod tls;
 mod units;
+mod users;
 #[cfg(feature = "yaml")]
 mod yaml;
 
@@ -102,6 +103,12 @@ impl Config {
     /// Runs this many cores, and leaves their placement to the host. Key: `ringweir.cores`.
     pub fn unpinned_cores(self, count: usize) -> Self {
         self.core_set(Cores::Unpinned(count))
+    }
+
+    /// Lets processes of these users link to this node over shared memory, beside its own user's.
+    /// Key: `ringweir.ipc.allowed-users`, which also takes `any`.
+    pub fn ipc_allowed_users(self, uids: impl IntoIterator<Item = u32>) -> Self {
+        self.ipc_users(users::Users::Listed(uids.into_iter().collect()))
     }
 
     /// The TCP congestion control, such as `bbr`. Key: `ringweir.socket.congestion`.

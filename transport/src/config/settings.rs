@@ -60,6 +60,7 @@ pub(crate) struct Settings {
     pub(crate) socket_hook: Option<SocketHook>,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::Tls>,
+    pub(crate) ipc_users: super::users::Users,
     pub(crate) limits: Limits,
 }
 
@@ -159,6 +160,7 @@ impl Config {
             congestion: values.congestion_name.clone(),
             send_buffer_bytes: values.send_buffer_bytes,
             receive_buffer_bytes: values.receive_buffer_bytes,
+            ipc_users: values.ipc_users.clone(),
             socket_hook: self.socket_hook.clone(),
             #[cfg(feature = "tls")]
             tls: self.tls.clone(),

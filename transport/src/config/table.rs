@@ -10,6 +10,7 @@ use super::forms::{
     AUTO, Algorithm, Count, Form, Fraction, OFF, OneOf, Or, PowerOfTwo, SWITCH, Size, Time, Total,
 };
 use super::keys::{first_type, table};
+use super::users::{UserList, Users};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -225,6 +226,10 @@ table! {
     /// Each socket's `SO_RCVBUF`. `None` lets the kernel tune it.
     pub receive_buffer_bytes: Option<usize> = None, takes impl Into<Option<usize>>,
         key "ringweir.socket.receive-buffer-size", Or(Size(4 * KIB..=GIB), AUTO);
+
+    /// Whose processes are let in over shared memory.
+    pub(super) ipc_users: Users = Users::Listed(Vec::new()),
+        key "ringweir.ipc.allowed-users", UserList;
 
     /// The largest head of a batch. A head also fits one segment.
     pub max_head_bytes: usize = 64 << 10,

@@ -17,6 +17,7 @@ use crate::{CarrierKind, CoreIndex, Error, ErrorKind, Event};
 const CARRIAGE: Carriage = Carriage {
     kind: CarrierKind::Local,
     by_reference: true,
+    lends: false,
     replays: false,
     needs_heartbeat: false,
 };

@@ -20,6 +20,7 @@ const MAILBOX_CAPACITY: usize = 1024;
 pub(crate) enum Mail {
     Connection(Handover),
     Pipe { end: PipeEnd, from: CoreIndex },
+    Process(super::ipc::Request),
     Resolved(Resolved),
 }
 

@@ -4,13 +4,17 @@
 //! |---|---|
 //! | `carrier` | the trait that every kind of link implements |
 //! | `tcp` | links between nodes, over connections that come and go |
+//! | `ipc` | links between processes, over shared memory |
 //! | `local` | links within the node |
+//! | `hello` | the handshake's rules, with no socket |
 //! | `scheme` | the kinds of carrier, and how an address names one |
 //! | `address` | whom to dial |
 //! | `mailbox` | what cores hand to each other |
 
 mod address;
 mod carrier;
+mod hello;
+mod ipc;
 mod local;
 mod mailbox;
 mod scheme;
@@ -19,15 +23,18 @@ mod tcp;
 use std::io;
 use std::time::Duration;
 
+use ringweir_engine::IoCounts;
+
 pub use self::address::Dial;
 pub(crate) use self::address::UNRESOLVED;
 use self::carrier::{Carrier, Env};
+use self::ipc::IpcLinks;
 use self::local::LocalLinks;
 pub(crate) use self::mailbox::CoreSlots;
 use self::mailbox::Mail;
-pub use self::scheme::{Address, CarrierKind};
+pub use self::scheme::{Address, CarrierKind, PeerProcess};
 use self::tcp::TcpLinks;
-use crate::io::Io;
+use crate::io::{Completion, Io};
 use crate::protocol::{Action, Protocol};
 use crate::store::Key;
 use crate::time::Time;
@@ -41,6 +48,7 @@ const MAX_EXTRA_READS: usize = 8;
 pub(crate) struct Connections {
     pub(crate) io: Box<dyn Io>,
     tcp: TcpLinks,
+    ipc: IpcLinks,
     local: LocalLinks,
 }
 
@@ -53,6 +61,7 @@ impl Connections {
     ) -> Connections {
         Connections {
             tcp: TcpLinks::new(protocol, node, slots.clone(), io.copies()),
+            ipc: IpcLinks::new(protocol, node, slots.clone()),
             local: LocalLinks::new(slots.clone()),
             io,
         }
@@ -62,24 +71,35 @@ impl Connections {
     fn carriers<'a>(
         &'a mut self,
         protocol: &'a mut Protocol,
-    ) -> (Env<'a>, [&'a mut dyn Carrier; 2]) {
+    ) -> (Env<'a>, [&'a mut dyn Carrier; 3]) {
         let env = Env::new(&mut *self.io, protocol);
-        (env, [&mut self.tcp, &mut self.local])
+        (env, [&mut self.tcp, &mut self.ipc, &mut self.local])
     }
 
     pub(crate) fn dial(&mut self, protocol: &mut Protocol, dial: Dial) -> Result<Key, Error> {
         let mut env = Env::new(&mut *self.io, protocol);
         match dial.carrier {
             CarrierKind::Tcp => self.tcp.dial(&mut env, dial),
+            CarrierKind::Ipc => self.ipc.dial(&mut env, dial),
             other => Err(lacks(other)),
         }
     }
 
     /// Returns the address that was bound.
-    pub(crate) fn listen(&mut self, address: &Address) -> Result<Address, Error> {
+    pub(crate) fn listen(
+        &mut self,
+        protocol: &mut Protocol,
+        address: &Address,
+    ) -> Result<Address, Error> {
         let failed = |error| Error::host(format_args!("listen on {address}"), error);
         match address {
             Address::Tcp(address) => self.io.listen(*address).map(Address::Tcp).map_err(failed),
+            Address::Ipc(path) => {
+                let listening = self
+                    .ipc
+                    .listen(&mut Env::new(&mut *self.io, protocol), path);
+                listening.map(|()| address.clone()).map_err(failed)
+            }
             other => Err(lacks(other.carrier())),
         }
     }
@@ -94,6 +114,39 @@ impl Connections {
 
     pub(crate) fn peer_identity(&self, link: Key) -> Option<&PeerIdentity> {
         self.tcp.peer_identity(link)
+    }
+
+    pub(crate) fn peer_process(&self, link: Key) -> Option<PeerProcess> {
+        self.ipc.peer_process(link)
+    }
+
+    pub(crate) fn counts(&self) -> IoCounts {
+        let mut counts = self.io.counts();
+        counts.syscalls += self.ipc.system_calls;
+        counts
+    }
+
+    /// Whether the core has ever listened or dialled over shared memory.
+    #[inline(always)]
+    pub(crate) fn shares_memory(&self) -> bool {
+        self.ipc.is_in_use()
+    }
+
+    /// Whether a spinning poll has to ask the kernel. With no TCP connection, it seldom does.
+    #[inline]
+    pub(crate) fn needs_kernel(&self, now: Time) -> bool {
+        self.tcp.has_sockets() || self.ipc.needs_kernel(now)
+    }
+
+    /// Asks peers over shared memory to wake this core. Returns false if it must not sleep.
+    pub(crate) fn announce_sleep(&mut self, protocol: &mut Protocol) -> bool {
+        self.ipc.prepare_to_sleep(protocol)
+    }
+
+    /// Reads what peers have written to shared memory. Returns whether there was anything.
+    #[inline]
+    pub(crate) fn read_shared(&mut self, protocol: &mut Protocol) -> bool {
+        self.ipc.receive(&mut Env::new(&mut *self.io, protocol))
     }
 
     /// Carries out what the protocol asks for, and starts what its links have to send.
@@ -128,7 +181,10 @@ impl Connections {
         let mut any = false;
         while let Some(completion) = env.io.next_completion() {
             any = true;
-            self.tcp.on_completion(&mut env, completion);
+            match completion {
+                Completion::Readable { key } => self.ipc.on_readable(&mut env, key),
+                completion => self.tcp.on_completion(&mut env, completion),
+            }
         }
         any
     }
@@ -155,6 +211,7 @@ impl Connections {
             match *mail {
                 Mail::Connection(handover) => self.tcp.on_handover(&mut env, handover),
                 Mail::Resolved(resolved) => self.tcp.on_resolved(env.protocol.cx.now, resolved),
+                Mail::Process(request) => self.ipc.admit(&mut env, request),
                 Mail::Pipe { end, from } => self.local.accept(env.protocol, end, from),
             }
         }
@@ -162,7 +219,8 @@ impl Connections {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
-        self.tcp.next_deadline()
+        let deadlines = [self.tcp.next_deadline(), self.ipc.next_deadline()];
+        deadlines.into_iter().flatten().min()
     }
 
     #[inline]

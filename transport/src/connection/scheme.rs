@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use ringweir_engine::Credentials;
+
 use crate::Error;
 
 /// What carries a link. It prints as `tcp`, `local`, `ipc` or `rdma`.
@@ -116,6 +118,25 @@ impl fmt::Display for Address {
             Address::Ipc(path) => write!(f, "ipc://{}", path.replace(char::is_control, "\u{fffd}")),
             Address::Rdma(address) => write!(f, "rdma://{address}"),
         }
+    }
+}
+
+/// The process at the far end of a link over shared memory, as the kernel knew it when the link was
+/// made. The numbers are those of this process's namespaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct PeerProcess {
+    /// Its process id. `None` if it cannot be seen from here, as in another container.
+    pub pid: Option<u32>,
+    /// Its effective user.
+    pub uid: u32,
+    /// Its effective group.
+    pub gid: u32,
+}
+
+impl PeerProcess {
+    pub(super) fn of(Credentials { pid, uid, gid }: Credentials) -> PeerProcess {
+        PeerProcess { pid, uid, gid }
     }
 }
 

@@ -90,7 +90,7 @@ impl Cursor {
     #[inline(always)]
     fn next_in_span(&mut self, recv: &mut Receivers) -> Option<Range<usize>> {
         let record;
-        (record, self.channel.key, self.index) = recv.runs.next_record(&self.bytes)?;
+        (record, self.channel.key, self.index) = recv.runs.next_record()?;
         Some(record)
     }
 

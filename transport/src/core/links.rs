@@ -8,6 +8,7 @@ use crate::protocol::Peer;
 use crate::wire::frame::Ending;
 use crate::{
     Address, CarrierKind, CoreIndex, Dial, Direction, Error, ErrorKind, LinkId, PeerIdentity,
+    PeerProcess,
 };
 
 impl Core {
@@ -35,7 +36,7 @@ impl Core {
     pub(crate) fn listen_on_any(&mut self, addresses: &[Address]) -> Result<Address, Error> {
         let mut failure = Error::usage("cannot listen: the host has no address");
         for address in addresses {
-            match self.connections.listen(address) {
+            match self.connections.listen(&mut self.protocol, address) {
                 Ok(bound) => return Ok(bound),
                 Err(error) => failure = error,
             }
@@ -151,6 +152,11 @@ impl Core {
         } else {
             None
         }
+    }
+
+    /// The far end of a link over shared memory, while that is up.
+    pub fn peer_process(&self, link: LinkId) -> Option<PeerProcess> {
+        self.connections.peer_process(link.key)
     }
 
     /// Who the far end of a live link has proved to be, under TLS. It stays the same when the link

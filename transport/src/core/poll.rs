@@ -214,8 +214,11 @@ impl Core {
             self.protocol.cx.links.release_held_credit();
             self.send_due();
         }
+        let may_sleep = self.protocol.cx.events.is_empty()
+            && (!self.connections.shares_memory()
+                || self.connections.announce_sleep(&mut self.protocol));
         let protocol = &self.protocol;
-        let end = if !protocol.cx.events.is_empty() {
+        let end = if !may_sleep {
             protocol.cx.now
         } else {
             let deadlines = [protocol.next_deadline(), self.connections.next_deadline()];
@@ -227,13 +230,19 @@ impl Core {
     /// Timers run after completions, so that a core that was away hears its peers before it
     /// judges them silent.
     fn poll_io(&mut self, wait: Option<Duration>) -> Result<(), Error> {
-        self.connections.io.poll(wait).map_err(failed)?;
-        let slept = wait != Some(Duration::ZERO);
+        let (slept, shares_memory) = (
+            wait != Some(Duration::ZERO),
+            self.connections.shares_memory(),
+        );
+        if !shares_memory || self.connections.needs_kernel(self.protocol.cx.now) {
+            self.connections.io.poll(wait).map_err(failed)?;
+        }
         if slept {
             self.protocol.cx.counters.sleeps.add(1);
             self.drain_wakeups();
         }
-        if self.connections.complete(&mut self.protocol) || slept {
+        let has_read = shares_memory && self.connections.read_shared(&mut self.protocol);
+        if self.connections.complete(&mut self.protocol) || slept || has_read {
             self.connections
                 .drain_sockets(&mut self.protocol)
                 .map_err(failed)?;
@@ -248,7 +257,7 @@ impl Core {
     }
 
     fn publish_counts(&self) {
-        let (counts, counters) = (self.connections.io.counts(), &self.protocol.cx.counters);
+        let (counts, counters) = (self.connections.counts(), &self.protocol.cx.counters);
         counters.syscalls.set(counts.syscalls);
         counters.fixed_bytes.set(counts.fixed_bytes);
         counters.zero_copy_bytes.set(counts.zero_copy_bytes);

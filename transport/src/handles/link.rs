@@ -9,7 +9,7 @@ use super::threads::{LinkGuard, Threads};
 use super::wait::block_on;
 use super::worker::Worker;
 use super::{Duplex, Offer, Reader, Writer};
-use crate::{CarrierKind, CoreIndex, Error, LinkId, PeerIdentity};
+use crate::{CarrierKind, CoreIndex, Error, LinkId, PeerIdentity, PeerProcess};
 
 /// A connection to a peer, which outlives a TCP reset. Clones are the same link.
 ///
@@ -44,6 +44,11 @@ impl Link {
     /// The far end of a link within the node.
     pub fn peer_core(&self) -> Option<CoreIndex> {
         self.0.state.peer.get()?.core
+    }
+
+    /// The far end of a link over shared memory.
+    pub fn peer_process(&self) -> Option<PeerProcess> {
+        self.0.state.peer.get()?.process
     }
 
     /// Who the far end has proved to be, under TLS.

@@ -121,6 +121,7 @@ impl Inbox {
 pub(super) struct Peer {
     pub(super) address: Option<SocketAddr>,
     pub(super) core: Option<CoreIndex>,
+    pub(super) process: Option<crate::PeerProcess>,
     pub(super) identity: Option<PeerIdentity>,
 }
 

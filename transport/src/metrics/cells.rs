@@ -144,6 +144,7 @@ pub(crate) struct LinkCells {
     pub(crate) peer: Option<SocketAddr>,
     /// Which of a host's addresses answered.
     pub(crate) reached: OnceLock<SocketAddr>,
+    pub(crate) path: OnceLock<Arc<str>>,
     pub(crate) up: Level,
     pub(crate) round_trip_nanos: Count,
     pub(crate) write_idle: Stopwatch,

@@ -58,6 +58,8 @@ pub struct LinkMetrics {
     pub carrier: CarrierKind,
     /// The peer's address; `None` within the node and over shared memory.
     pub peer: Option<SocketAddr>,
+    /// The path of its socket, for a link over shared memory.
+    pub path: Option<Arc<str>>,
     /// Whether it has a connection now.
     pub up: bool,
     /// The last round trip measured.
@@ -179,6 +181,7 @@ impl LinkMetrics {
             core: CoreIndex(cells.core),
             carrier: cells.carrier,
             peer: cells.reached.get().copied().or(cells.peer),
+            path: cells.path.get().cloned(),
             up: cells.up.get() == 1,
             round_trip: Duration::from_nanos(cells.round_trip_nanos.get()),
             write_idle: cells.write_idle.total(now),

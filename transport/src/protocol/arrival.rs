@@ -2,7 +2,7 @@
 
 use ringweir_engine::{Segment, Slice};
 
-use crate::wire::frame::{Ending, Form};
+use crate::wire::frame::{Data, Ending, Form};
 use crate::{ChannelEvent, Error};
 
 /// One entry of a receiving channel's inbox.
@@ -26,4 +26,18 @@ pub(crate) enum Arrival {
     /// The sender's close, before it has been answered.
     Closed(Ending),
     End(Result<(), Error>),
+}
+
+impl Arrival {
+    /// A payload that is read where its sender wrote it, where a bare record has no length before it.
+    pub(crate) fn in_place(data: &Data, bytes: Slice) -> Arrival {
+        Arrival::Data {
+            bytes,
+            form: match data.form {
+                Form::Bare => Form::Whole,
+                form => form,
+            },
+            records: data.records,
+        }
+    }
 }

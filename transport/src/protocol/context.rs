@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringweir_engine::{PoolId, Pools, Process, Segment, Timers};
+use ringweir_engine::{Heap, PoolId, Pools, Process, Segment, Timers};
 
 use super::events::EventQueue;
 use super::link::{ChannelEnd, Links};
@@ -78,6 +78,8 @@ pub(crate) struct Context {
     pub(crate) links: Links,
     /// A partial batch must not be held back: a writer was refused, or wrote with priority.
     pub(crate) flush_now: bool,
+    /// Where records for other processes are written, while the core has a link to any.
+    pub(crate) heap: Option<Heap>,
     pub(super) registry: Arc<Registry>,
     pub(super) pools: Pools,
     pub(super) timers: Timers<Time, Timer>,
@@ -107,6 +109,7 @@ impl Context {
             counters,
             events: EventQueue::new(),
             flush_now: false,
+            heap: None,
             registry,
             pools,
             timers: Timers::with_capacity(64),
@@ -186,6 +189,24 @@ impl Context {
             (link.runs).borrow(key, &mut self.pools, self.settings.arena_segments)
         };
         link.decoder.next_read_buffers(self.now, borrow)
+    }
+
+    pub(super) fn lends(&self, link: Key) -> bool {
+        self.links.get(link).is_some_and(|link| link.carriage.lends)
+    }
+
+    /// Moves a new segment to the heap, if there is one and the segment `is_lent`.
+    #[inline]
+    pub(super) fn place(
+        &mut self,
+        segment: Segment,
+        is_lent: impl FnOnce(&Context) -> bool,
+    ) -> Segment {
+        let is_lent = self.heap.is_some() && is_lent(self);
+        match &mut self.heap {
+            Some(heap) if is_lent => heap.place(segment),
+            _ => segment,
+        }
     }
 
     /// How many unread events a channel may have, by class.

@@ -137,6 +137,17 @@ impl Protocol {
 
     #[inline]
     fn apply_run(&mut self, key: Key, mut run: Slice, may_share: bool) -> Result<(), Error> {
+        run.advance(PREFIX_BYTES);
+        self.apply_entries(key, run, may_share)
+    }
+
+    #[inline]
+    pub(super) fn apply_entries(
+        &mut self,
+        key: Key,
+        run: Slice,
+        may_share: bool,
+    ) -> Result<(), Error> {
         #[cfg(test)]
         crate::trace::line(format_args!(
             "    link {} gets a run of {} bytes",
@@ -150,13 +161,13 @@ impl Protocol {
         if !link.runs.enabled {
             return Err(Error::protocol("a run, which was not agreed"));
         }
-        link.acks.on_run(link.decoder.count_run()?, run.len());
-        run.advance(PREFIX_BYTES);
+        link.acks
+            .on_run(link.decoder.count_run()?, PREFIX_BYTES + run.len());
         self.recv.on_run(&mut self.cx, key, run, may_share)
     }
 
     /// `payloads` has the head's payloads if they came by reference.
-    fn apply_head(
+    pub(super) fn apply_head(
         &mut self,
         key: Key,
         mut head: Head<'_>,
@@ -233,7 +244,7 @@ impl Protocol {
 
     /// Delivers the frames that are whole, and decides when to acknowledge them.
     #[inline]
-    fn after_read(&mut self, key: Key, bytes: usize, batch_ended: bool) {
+    pub(super) fn after_read(&mut self, key: Key, bytes: usize, batch_ended: bool) {
         if self.cx.links[key].decoder.is_mid_batch() {
             self.deliver_whole(key);
         }

@@ -6,7 +6,7 @@
 //!
 //! | part | owns |
 //! |---|---|
-//! | the router: this file, `egress`, `ingress`, `lifecycle` | nothing. It is the only code that names both halves. |
+//! | the router: this file, `egress`, `ingress`, `messages`, `lifecycle` | nothing. It is the only code that names both halves. |
 //! | `send/` | partitions, and the sending ends of channels |
 //! | `recv/` | gates, and the receiving ends of channels |
 //! | `context` | the time, the timers, the pools and the events |
@@ -21,6 +21,7 @@ mod ingress;
 pub(crate) mod inspect;
 mod lifecycle;
 mod link;
+mod messages;
 mod pool;
 mod recv;
 mod send;
@@ -31,6 +32,7 @@ mod testing;
 use self::context::Timer;
 pub(crate) use self::context::{Action, Context};
 pub(crate) use self::link::{Carriage, MAX_LOCAL_FRAMES, Negotiated, Peer};
+pub(crate) use self::messages::Borrowed;
 use self::pool::{LocalPool, Owner, Tag};
 pub(crate) use self::recv::{Reading, Receivers};
 pub(crate) use self::send::{Senders, Target};
@@ -166,6 +168,7 @@ impl Protocol {
                     let link = cx.links.table().key_at(index).expect(OWNED);
                     let pool = cx.links[link].runs.pool.as_ref().expect(OWNED);
                     if cx.pools.is_wanted_back(pool.id) {
+                        cx.links[link].runs.landing = Default::default();
                         send.runs.release(link);
                         recv.spill_stale(cx, true);
                     }
@@ -247,8 +250,10 @@ impl Protocol {
         again |= recv.spill_stale(cx, false);
         for _ in 0..cx.to_sweep.links.len() {
             if let Some(link) = cx.to_sweep.links.pop(cx.links.table())
-                && let Some(pool) = &mut cx.links[link].runs.pool
+                && let runs = &mut cx.links[link].runs
+                && let Some(pool) = &mut runs.pool
             {
+                runs.landing = Default::default();
                 again |= pool.shrink(&mut cx.pools) | send.runs.release(link);
                 if pool.may_borrow() {
                     cx.to_sweep.links.insert(link);

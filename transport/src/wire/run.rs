@@ -53,6 +53,19 @@ pub(crate) fn entry_at(entries: &[u8], offset: usize) -> Option<Entry> {
     })
 }
 
+/// Copies the first word of each entry to the same place in `outline`, as far as they are whole.
+pub(crate) fn outline(entries: &[u8], outline: &mut [u8]) {
+    let mut offset = 0;
+    while let Some(&word) = entries
+        .get(offset..)
+        .and_then(<[u8]>::first_chunk::<RECORD_PREFIX>)
+    {
+        outline[offset..][..RECORD_PREFIX].copy_from_slice(&word);
+        let len = u32::from_le_bytes(word) & OPENS;
+        offset += RECORD_PREFIX + if len == OPENS { 0 } else { len as usize };
+    }
+}
+
 /// `entry_at` for entries that have been checked, and of which none opens a segment.
 #[inline(always)]
 pub(crate) fn record_at(entries: &[u8], offset: usize) -> Option<(usize, Range<usize>)> {

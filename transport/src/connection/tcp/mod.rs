@@ -6,13 +6,11 @@
 //! | `dial`, `accept` | the two ends of a handshake, first or resumed |
 //! | `attempts` | when a dialler opens a connection, and to which address |
 //! | `lookup` | the addresses of a name |
-//! | `hello` | the handshake's rules, with no socket |
 //! | `linger` | sockets that stay open only to deliver a last message |
 
 mod accept;
 mod attempts;
 mod dial;
-mod hello;
 mod linger;
 mod lookup;
 mod session;
@@ -23,11 +21,11 @@ use std::net::SocketAddr;
 use ringweir_engine::{SocketId, Timers};
 use rustc_hash::FxHashMap;
 
-use self::hello::Handshake;
 use self::linger::Lingering;
 use self::lookup::Lookups;
 use self::session::TcpSession;
 use super::carrier::Env;
+use super::hello::{self, Handshake};
 use super::mailbox::CoreSlots;
 use crate::io::Completion;
 use crate::protocol::{Carriage, Protocol};
@@ -39,6 +37,7 @@ use crate::{CarrierKind, PeerIdentity};
 const CARRIAGE: Carriage = Carriage {
     kind: CarrierKind::Tcp,
     by_reference: false,
+    lends: false,
     replays: true,
     needs_heartbeat: true,
 };
@@ -118,6 +117,11 @@ impl TcpLinks {
             io_copies,
             more_to_read: false,
         }
+    }
+
+    #[inline]
+    pub(super) fn has_sockets(&self) -> bool {
+        !self.owners.is_empty()
     }
 
     pub(super) fn peer_identity(&self, link: Key) -> Option<&PeerIdentity> {

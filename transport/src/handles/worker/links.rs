@@ -101,6 +101,7 @@ impl Worker {
             state.peer.get_or_init(|| Peer {
                 address: self.core.peer_address(id),
                 core: self.core.peer_core(id),
+                process: self.core.peer_process(id),
                 identity: self.core.peer_identity(id).cloned(),
             });
             state.status.update(|_| ());

@@ -7,6 +7,7 @@ use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
 use super::page::Value::{Count, Time, Times};
 use super::page::{Labels, Page, Value};
 use super::selection::Selection;
+use crate::Address;
 use crate::metrics::{ChannelMetrics, LinkMetrics, Metrics, PoolKind, PoolMetrics};
 use crate::{Direction, DriverMode, StallCause};
 
@@ -190,7 +191,9 @@ fn add_totals(page: &mut Page, metrics: &Metrics) {
 
 fn add_links(page: &mut Page, links: &[&LinkMetrics]) {
     let info = links.iter().map(|link| {
-        let peer = link.peer.map_or("local".into(), |peer| peer.to_string());
+        let path = link.path.clone().map(Address::Ipc);
+        let peer = link.peer.map(Address::Tcp).or(path);
+        let peer = peer.map_or("local".into(), |peer| peer.to_string());
         let core = link.core.to_string();
         (
             vec![link_label(link.number), ("peer", peer), ("core", core)],

@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 
-use ringweir_engine::Segment;
+use ringweir_engine::{Segment, Slice};
 
 use super::ReadBuffer;
 use crate::Error;
@@ -222,6 +222,32 @@ impl Decoder {
         self.payload_targets.drain(..whole);
         self.made_progress |= whole > 0;
         result
+    }
+
+    /// Where the next bytes of payload belong.
+    pub(crate) fn next_target(&mut self) -> Option<&mut Segment> {
+        self.payload_targets.first_mut()
+    }
+
+    /// Makes the next payload whole with `len` bytes that lie elsewhere. `view` is given its target,
+    /// and returns those bytes. `None` if that payload has another length, or has begun to arrive.
+    pub(crate) fn replace_payload(
+        &mut self,
+        len: usize,
+        view: impl FnOnce(Slice) -> Result<Slice, Error>,
+    ) -> Option<Result<(), Error>> {
+        let (data, pending) = self.pending.iter_mut().find_map(|it| match it.progress {
+            Progress::Arriving(data) => Some((data, it)),
+            _ => None,
+        })?;
+        if data.len as usize != len || self.payload_targets.first()?.spare_len() != len {
+            return None;
+        }
+        let bytes = view(self.payload_targets[0].split_filled());
+        Some(bytes.map(|bytes| {
+            self.payload_targets.remove(0);
+            pending.progress = Progress::Whole(Arrival::in_place(&data, bytes));
+        }))
     }
 
     /// Takes the oldest frame that waits for delivery, if it is whole.

@@ -13,7 +13,7 @@ use crate::wire::frame::Frame;
 use crate::wire::head::{MAX_FRAMES, MIN_HEAD_LIMIT, PREFIX_BYTES, Prefix, SPECULATIVE_BYTES};
 use crate::wire::{RECORD_PREFIX, run};
 
-/// The most frames in a batch that is passed by reference.
+/// The most frames in a batch that goes to no stream.
 pub(crate) const MAX_LOCAL_FRAMES: usize = 128;
 /// Room for a prefix, a ping, a pong and the largest frame.
 const MIN_HEAD_ROOM: usize = 2048;
@@ -78,7 +78,7 @@ impl Link {
 
     /// Puts what there is to send in `batch`, up to a batch's size.
     ///
-    /// By reference, a batch is either runs, or one head and its payloads.
+    /// Unless it goes to a stream, a batch is either runs, or one head and its payloads.
     #[inline]
     pub(crate) fn encode(
         &mut self,
@@ -89,8 +89,8 @@ impl Link {
         batch: &mut Vec<Slice>,
     ) -> Encoded {
         self.excuse_if_nothing_sent(now);
-        let (mut encoded, by_reference) = (Encoded::default(), self.carriage.by_reference);
-        let max_slices = if by_reference {
+        let (mut encoded, in_parts) = (Encoded::default(), !self.carriage.is_stream());
+        let max_slices = if in_parts {
             MAX_LOCAL_FRAMES
         } else {
             MAX_FRAMES
@@ -118,11 +118,11 @@ impl Link {
                     }
                 }
             }
-            if by_reference && !batch.is_empty() || !self.find_head_room(key, pools) {
+            if in_parts && !batch.is_empty() || !self.find_head_room(key, pools) {
                 break;
             }
             self.encode_head(settings, now, batch, &mut encoded);
-            if by_reference {
+            if in_parts {
                 break;
             }
         }
@@ -168,9 +168,9 @@ impl Link {
         self.heartbeat.encode(now, &mut cursor);
         let place = batch.len();
         batch.push(Slice::default());
-        let max_frames = match carriage.by_reference {
-            true => MAX_LOCAL_FRAMES,
-            false => MAX_FRAMES - 2,
+        let max_frames = match carriage.is_stream() {
+            false => MAX_LOCAL_FRAMES,
+            true => MAX_FRAMES - 2,
         };
         for _ in 0..max_frames {
             let Some(Logged {
@@ -214,7 +214,7 @@ impl Link {
         let frames_end = limit - cursor.len();
         let head_bytes = match needs_padding {
             true => (encoder.read_ahead.min(limit)).max(frames_end),
-            false if batch.len() > place + 1 && !carriage.by_reference => {
+            false if batch.len() > place + 1 && carriage.is_stream() => {
                 frames_end.max(SPECULATIVE_BYTES)
             }
             false => frames_end,

@@ -62,6 +62,8 @@ const MANY_CONTROL_FRAMES: usize = 256;
 pub(crate) enum Peer {
     Remote(SocketAddr),
     Local(CoreIndex),
+    /// Over shared memory, with its process id if that is known.
+    Process(Option<u32>),
 }
 
 impl fmt::Display for Peer {
@@ -69,6 +71,8 @@ impl fmt::Display for Peer {
         match self {
             Peer::Remote(address) => address.fmt(f),
             Peer::Local(core) => write!(f, "core {core}"),
+            Peer::Process(Some(pid)) => write!(f, "process {pid}"),
+            Peer::Process(None) => f.write_str("the other process"),
         }
     }
 }
@@ -80,10 +84,20 @@ pub(crate) struct Carriage {
     pub(crate) kind: CarrierKind,
     /// The peer reads heads and payloads where they were written.
     pub(crate) by_reference: bool,
+    /// The peer reads payloads in the core's heap, so the link's segments are placed there.
+    pub(crate) lends: bool,
     /// A batch can be lost, so payloads are kept until they are acknowledged.
     pub(crate) replays: bool,
     /// The peer can vanish unnoticed.
     pub(crate) needs_heartbeat: bool,
+}
+
+impl Carriage {
+    /// Batches arrive as a stream of bytes, in which the reader must find their parts.
+    #[inline]
+    pub(crate) fn is_stream(self) -> bool {
+        !(self.by_reference | self.lends)
+    }
 }
 
 /// What a handshake settled.
@@ -349,6 +363,15 @@ impl Links {
         self.get(key).map(|link| link.carriage.kind)
     }
 
+    pub(crate) fn rename_peer(&mut self, key: Key, peer: Peer) {
+        self[key].peer = peer;
+    }
+
+    /// Names the socket of a link over shared memory, for the metrics.
+    pub(crate) fn set_path(&self, key: Key, path: Arc<str>) {
+        self[key].cells.path.get_or_init(|| path);
+    }
+
     pub(crate) fn made_progress(&self, key: Key) -> bool {
         self.get(key)
             .is_some_and(|link| link.decoder.made_progress())
@@ -404,7 +427,7 @@ impl Links {
                 carrier: carriage.kind,
                 peer: match peer {
                     Peer::Remote(address) => Some(address),
-                    Peer::Local(_) => None,
+                    Peer::Local(_) | Peer::Process(_) => None,
                 },
                 ..LinkCells::default()
             }),

@@ -22,6 +22,8 @@ pub(crate) struct Runs {
     /// A channel that has records in them now has priority, so they go ahead of it.
     pub(crate) go_first: bool,
     pub(crate) read_ahead: ReadAhead,
+    /// Over shared memory: the segment that runs, or their outlines, are copied to as they arrive.
+    pub(crate) landing: Segment,
     /// It is promised nothing, since a link works without it, if more slowly.
     pub(crate) pool: Option<LocalPool>,
 }

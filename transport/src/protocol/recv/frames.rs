@@ -142,16 +142,7 @@ impl Receivers {
             }
             cx.counters.handovers.add(1);
         }
-        let arrival = Arrival::Data {
-            bytes,
-            form: if data.form == Form::Bare {
-                Form::Whole
-            } else {
-                data.form
-            },
-            records: data.records,
-        };
-        self.deliver_in_order(cx, key, arrival);
+        self.deliver_in_order(cx, key, Arrival::in_place(data, bytes));
         if data.seals {
             self.on_seal(cx, key);
         }

@@ -94,7 +94,7 @@ impl Receivers {
         let (id, arrival) = match queued {
             Queued::Span(span) => {
                 self.start_span(gate, &span);
-                return Some(Reading::Span(span));
+                return Some(Reading::Span(span.into_contents()));
             }
             Queued::Arrival(id, arrival) => (id, Some(arrival)),
             Queued::Release(id) => (id, None),

@@ -106,11 +106,10 @@ impl RunReaders {
         }
     }
 
-    /// The next record of the current span, which `span` shares, with its channel and that one's
-    /// index in the gate.
+    /// The next record of the current span, with its channel and that one's index in the gate.
     #[inline(always)]
-    pub(crate) fn next_record(&mut self, span: &[u8]) -> Option<(Range<usize>, Key, u32)> {
-        let (id, record) = run::record_at(span, self.current.offset)?;
+    pub(crate) fn next_record(&mut self) -> Option<(Range<usize>, Key, u32)> {
+        let (id, record) = run::record_at(&self.current.bytes, self.current.offset)?;
         self.current.offset = record.end;
         let reader = &mut self.readers[id];
         reader.read += 1;
@@ -192,7 +191,7 @@ impl Receivers {
                 }
                 (start, gate) = (offset, next_gate);
                 if !in_place {
-                    match self.on_unusual_entry(cx, &entries, &entry, may_share) {
+                    match self.on_unusual_entry(cx, entries.contents(), &entry, may_share) {
                         Ok(true) => (offset, start) = (entry.record.end, entry.record.end),
                         Ok(false) => {}
                         Err(error) => {

@@ -30,7 +30,7 @@ impl Receivers {
                     while let Some((id, record)) = run::record_at(&span, offset) {
                         offset = record.end;
                         self.runs.readers[id].arrived -= 1;
-                        self.copy_record(id, &span[record]);
+                        self.copy_record(id, &span.contents()[record]);
                     }
                     continue;
                 }

@@ -105,6 +105,7 @@ impl Partition {
         let segment = (channel.quota).take(&mut self.pool, &mut cx.pools, borrowing, tag);
         channel.end.cells.buffers_in_use.set(channel.quota.in_use);
         cx.to_sweep.partitions.insert(channel.partition);
+        let segment = segment.map(|it| cx.place(it, |cx| cx.lends(channel.end.link)));
         segment.ok_or_else(|| self.refuse_for_segment(cx, channel, key))
     }
 
@@ -124,7 +125,9 @@ impl Partition {
             .unwrap_or(Need::Earned);
         let (borrowing, tag) = (self.borrowing(need), Tag::Broadcast(key.index));
         cx.to_sweep.partitions.insert(key);
-        (self.quota).take(&mut self.pool, &mut cx.pools, borrowing, tag)
+        let segment = (self.quota).take(&mut self.pool, &mut cx.pools, borrowing, tag)?;
+        let mut links = self.members.iter().map(|it| channels[*it].end.link);
+        Some(cx.place(segment, |cx| links.any(|link| cx.lends(link))))
     }
 
     /// Nobody borrows while a channel waits for its promised segment.

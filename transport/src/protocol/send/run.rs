@@ -134,9 +134,9 @@ impl OpenRuns {
         if len == PREFIX_BYTES {
             return run.segment.clear();
         }
-        let read_ahead = match link.carriage.by_reference {
-            true => 0,
-            false => link.runs.read_ahead.on_run(cx.now, len),
+        let read_ahead = match link.carriage.is_stream() {
+            false => 0,
+            true => link.runs.read_ahead.on_run(cx.now, len),
         };
         Prefix::write_run(run.segment.filled_mut(), read_ahead, link.checksums);
         link.scheduler.unsent += len;
@@ -290,7 +290,7 @@ impl Senders {
             let Some(segment) = runs.borrow(key, &mut cx.pools, cx.settings.arena_segments) else {
                 return false;
             };
-            run.segment = segment;
+            run.segment = cx.place(segment, |cx| cx.lends(key));
             cx.arm_sweep();
         }
         run.max_len = (run.segment.spare_len()).min(run::max_run_bytes(cx.settings.segment_bytes));

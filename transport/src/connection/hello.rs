@@ -1,6 +1,7 @@
 //! The handshake's rules: what this end says, what two hellos agree on, and the error for each way
 //! in which they disagree.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
 
 use crate::config::Settings;
@@ -54,6 +55,10 @@ impl Handshake {
         self.ours.optional_features & theirs.optional_features & RESUMPTION != 0
     }
 
+    pub(super) fn agrees_on_runs(&self, theirs: &Hello) -> bool {
+        self.ours.optional_features & theirs.optional_features & RUNS != 0
+    }
+
     /// Checksums are on if either end asks for them.
     pub(super) fn negotiate(&self, theirs: &Hello, peer: SocketAddr) -> Negotiated {
         Negotiated {
@@ -61,7 +66,7 @@ impl Handshake {
             peer_position: theirs.position,
             peer_head_bytes: theirs.head_bytes as usize,
             checksums: (self.ours.optional_features | theirs.optional_features) & CHECKSUMS != 0,
-            runs: self.ours.optional_features & theirs.optional_features & RUNS != 0,
+            runs: self.agrees_on_runs(theirs),
         }
     }
 
@@ -69,7 +74,7 @@ impl Handshake {
     pub(super) fn check_request(
         &self,
         theirs: &Hello,
-        peer: SocketAddr,
+        peer: impl Display,
     ) -> Result<(), (Status, Option<Error>)> {
         match self.mismatch(theirs, peer) {
             Some((status, error)) => Err((status, Some(error))),
@@ -84,7 +89,7 @@ impl Handshake {
     pub(super) fn check_answer(
         &self,
         theirs: &Hello,
-        peer: SocketAddr,
+        peer: impl Display,
         sent: (Token, u64),
         known_node: Option<Token>,
     ) -> Result<(), Error> {
@@ -92,7 +97,7 @@ impl Handshake {
             let what = "has restarted, and what was in flight is lost. Make a new link";
             let message = format!("{peer} {what}");
             Err(Error::new(ErrorKind::PeerRestarted, message))
-        } else if let Some((_, error)) = self.mismatch(theirs, peer) {
+        } else if let Some((_, error)) = self.mismatch(theirs, &peer) {
             Err(error)
         } else if theirs.status != Status::Welcome {
             Err(refusal(theirs, peer))
@@ -105,7 +110,7 @@ impl Handshake {
 
     /// Why this end cannot work with the sender of `theirs`. Both ends run this, so both can name
     /// the cause.
-    fn mismatch(&self, theirs: &Hello, peer: SocketAddr) -> Option<(Status, Error)> {
+    fn mismatch(&self, theirs: &Hello, peer: impl Display) -> Option<(Status, Error)> {
         let (oldest, newest) = (theirs.oldest_version, theirs.newest_version);
         let (status, what) = if !(oldest..=newest).contains(&VERSION) {
             let what = format!(
@@ -149,7 +154,7 @@ pub(super) fn wanted_core(core: Option<CoreIndex>) -> Result<u16, Error> {
 }
 
 /// What an acceptor's refusal means to the dialler.
-fn refusal(theirs: &Hello, peer: SocketAddr) -> Error {
+fn refusal(theirs: &Hello, peer: impl Display) -> Error {
     let what = match theirs.status {
         Status::UnknownLink => {
             let message = format!("{peer} has given up the link. Make a new one");
@@ -172,19 +177,19 @@ fn incompatible(message: String) -> Error {
     Error::new(ErrorKind::Incompatible, message)
 }
 
-pub(super) fn speaks_tls(peer: SocketAddr) -> Error {
+pub(super) fn speaks_tls(peer: impl Display) -> Error {
     incompatible(format!(
         "{peer} speaks TLS, and this node does not. Use TLS at both ends, or at neither"
     ))
 }
 
-pub(super) fn is_foreign(peer: SocketAddr) -> Error {
+pub(super) fn is_foreign(peer: impl Display) -> Error {
     incompatible(format!(
-        "{peer} is not a Ringweir node: it answers in another protocol. Check the port"
+        "{peer} is not a Ringweir node: it answers in another protocol. Check the address"
     ))
 }
 
-pub(super) fn failed_tls(peer: SocketAddr, cause: &std::io::Error) -> Error {
+pub(super) fn failed_tls(peer: impl Display, cause: &std::io::Error) -> Error {
     incompatible(format!("the TLS handshake with {peer} failed: {cause}"))
 }
 
