@@ -38,7 +38,11 @@ impl Capacity {
         Ok(Self {
             max_senders,
             free_senders: max_senders.into(),
-            free_files: (files as usize).min(MAX_FILES).min(descriptors).into(),
+            // A file in a subdirectory keeps that open too.
+            free_files: (files as usize)
+                .min(MAX_FILES)
+                .min(descriptors.div_ceil(2))
+                .into(),
         })
     }
 

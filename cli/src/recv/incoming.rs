@@ -1,6 +1,8 @@
 //! One file on its way in: its records go from its gate to its writer, in the segments that they
 //! arrived in. A segment is credited again only once it is written, so the disk sets the pace.
 
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
@@ -8,14 +10,19 @@ use ringweir::{Core, Error, ErrorKind, Gate, Item, LinkId};
 
 use super::rate_limit::RateLimit;
 use super::writer::Job;
+use crate::transfer::entry::Entry;
 use crate::transfer::protocol::Fingerprint;
 
 /// The most records that a writer holds. Credit bounds only segments, which can carry thousands.
 const MAX_RECORDS_HELD: usize = 128;
 
-pub(super) struct Incoming {
+pub(super) struct Incoming<'a> {
     pub(super) link: LinkId,
+    /// The name of its channel.
     pub(super) name: Arc<str>,
+    /// `None` until an entry's header has come.
+    path: Option<PathBuf>,
+    limits: &'a HashMap<PathBuf, u64>,
     /// `None` once the writer has had its last job.
     gate: Option<Gate>,
     writer: mpsc::Sender<Job>,
@@ -24,23 +31,39 @@ pub(super) struct Incoming {
     rate_limit: RateLimit,
 }
 
-impl Incoming {
+impl<'a> Incoming<'a> {
     pub(super) fn new(
         link: LinkId,
         name: Arc<str>,
         gate: Gate,
         writer: mpsc::Sender<Job>,
-        rate_limit: RateLimit,
+        limits: &'a HashMap<PathBuf, u64>,
     ) -> Self {
         Self {
             link,
             name,
+            path: None,
+            limits,
             gate: Some(gate),
             writer,
             records_held: 0,
             trailer: None,
-            rate_limit,
+            rate_limit: RateLimit::Free,
         }
+    }
+
+    /// Says what the channel carries.
+    pub(super) fn begin(&mut self, entry: Entry) {
+        if let Some(rate) = self.limits.get(entry.path()) {
+            self.rate_limit = RateLimit::limited(*rate);
+        }
+        self.path = Some(entry.path().to_owned());
+        self.send_job(Job::Create(entry));
+    }
+
+    /// What to call it in a message.
+    pub(super) fn label(&self) -> &Path {
+        self.path.as_deref().unwrap_or(Path::new(&*self.name))
     }
 
     pub(super) fn on_written(&mut self, records: usize) {
@@ -50,17 +73,29 @@ impl Incoming {
     /// Hands the writer all that it can take. If the rate limit stops that, returns when to call
     /// this again.
     pub(super) fn advance(&mut self, core: &mut Core) -> Result<Option<Instant>, Error> {
-        let Some(gate) = &mut self.gate else {
+        if self.gate.is_none() {
             return Ok(None);
-        };
+        }
         let now = Instant::now();
         let (mut records, mut last_job) = (Vec::new(), None);
         while last_job.is_none()
             && self.records_held < MAX_RECORDS_HELD
             && self.rate_limit.allows(now)
+            && let Some(gate) = &mut self.gate
             && let Some(item) = gate.read(core)?
         {
             let record = match item {
+                Item::Record(header) if self.path.is_none() => {
+                    match Entry::of_header(&header) {
+                        Ok(entry) => self.begin(entry),
+                        Err(cause) => last_job = Some(Job::Abandon(cause)),
+                    }
+                    continue;
+                }
+                Item::Chunk(_) if self.path.is_none() => {
+                    last_job = Some(Job::Abandon("its header is too long".into()));
+                    continue;
+                }
                 Item::Record(record) => record.retain(),
                 Item::Chunk(chunk) => chunk.retain(),
                 Item::Event { event, .. } => {

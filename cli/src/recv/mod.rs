@@ -1,6 +1,7 @@
 //! `ringweir recv`: each channel that a sender offers becomes a file.
 
 mod capacity;
+mod directory;
 mod incoming;
 mod peer;
 mod rate_limit;
@@ -13,14 +14,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
-use std::{iter, thread};
+use std::{io, iter, thread};
 
 use ringweir::Node;
 
 use self::capacity::Capacity;
 use self::receiver::Receiver;
 use self::shared::Shared;
-use self::writer::Directory;
+use self::writer::Output;
 use crate::console;
 use crate::failure::Failure;
 use crate::node::{NodeFlags, Started};
@@ -33,7 +34,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
     listen: String,
 
-    /// The directory for the files, made if it is missing
+    /// The directory for the files, made if it is missing; - writes one file to standard output
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 
@@ -47,16 +48,16 @@ pub(crate) struct Args {
 
     /// Consume the file NAME at RATE bytes a second, such as 0 or 1mb; may be repeated
     #[arg(long, value_name = "NAME=RATE", value_parser = name_and_rate)]
-    limit: Vec<(String, u64)>,
+    limit: Vec<(PathBuf, u64)>,
 
     #[command(flatten)]
     node: NodeFlags,
 }
 
-fn name_and_rate(text: &str) -> Result<(String, u64), &'static str> {
+fn name_and_rate(text: &str) -> Result<(PathBuf, u64), &'static str> {
     let sizes = parse_size::Config::new().with_binary();
     text.rsplit_once('=')
-        .and_then(|(name, rate)| Some((name.to_owned(), sizes.parse_size(rate.trim()).ok()?)))
+        .and_then(|(name, rate)| Some((name.into(), sizes.parse_size(rate.trim()).ok()?)))
         .ok_or("write NAME=RATE with the rate in bytes a second, such as big.iso=1mb or big.iso=0")
 }
 
@@ -67,23 +68,30 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
         plan,
         tls,
     } = args.node.start()?;
+    let output = Arc::new(Output::open(&args.out, args.force)?);
+    let is_stream = output.is_stream();
+    let once = args.once || is_stream;
     let shared = Shared {
-        capacity: Capacity::new(plan, args.once)?,
-        directory: Arc::new(Directory::open(&args.out, args.force)?),
+        capacity: Capacity::new(plan, once)?,
+        output,
         limits: args.limit.iter().cloned().collect(),
-        once: args.once,
+        once,
         stop: Stop::on_signals("recv")?,
-        progress: Progress::new(None),
+        progress: Progress::new(None, 0),
         worker_cpus: WorkerCpus::current(),
         broken: AtomicBool::new(false),
     };
     serve(&node, &shared, &args.listen, tls)?;
 
     let progress = &shared.progress;
-    progress.summarise(&node, "received", args.node.common.json)?;
+    let json = args.node.common.json;
+    match is_stream {
+        true => progress.summarise(&node, "received", json, io::stderr())?,
+        false => progress.summarise(&node, "received", json, io::stdout())?,
+    }
     let broken = shared.broken.load(Ordering::Relaxed);
-    if progress.failed() > 0 && (args.once || broken) {
-        let (failed, all) = (progress.failed(), progress.failed() + progress.files());
+    if progress.failed() > 0 && (once || broken) {
+        let (failed, all) = (progress.failed(), progress.failed() + progress.stored());
         Err(Failure::Failed(format!(
             "{failed} of {all} files that were offered did not get through"
         )))
@@ -91,8 +99,10 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
         Err(Failure::Failed(
             "a sender's link broke, so it may have had more files".into(),
         ))
-    } else if args.once && !progress.has_begun() {
+    } else if once && !progress.has_begun() {
         Err(Failure::Failed("stopped before a sender came".into()))
+    } else if is_stream && progress.stored() == 0 {
+        Err(Failure::Failed("no whole file was written".into()))
     } else {
         Ok(())
     }

@@ -13,6 +13,7 @@ pub(super) struct Peer {
     /// Offers that wait their turn. The transport limits them, and they cost no segment.
     pub(super) offers: VecDeque<Arc<str>>,
     pub(super) open_files: usize,
+    pub(super) has_had_file: bool,
     /// `None` once the link is over.
     receipts: Option<Partition>,
     unsent: VecDeque<Vec<u8>>,
@@ -24,6 +25,7 @@ impl Peer {
             address,
             offers: VecDeque::new(),
             open_files: 0,
+            has_had_file: false,
             receipts: Some(core.partition([(link, RECEIPTS)])?),
             unsent: VecDeque::new(),
         })

@@ -1,6 +1,7 @@
 //! A receiving core's loop: it admits senders and their files, and answers each file with receipts.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -9,11 +10,11 @@ use ringweir::{Core, Error, Event, GateId, LinkId, Wait};
 
 use super::incoming::Incoming;
 use super::peer::Peer;
-use super::rate_limit::RateLimit;
 use super::shared::Shared;
 use super::writer::Report;
 use crate::console;
-use crate::transfer::protocol::{Fingerprint, Status, check_name};
+use crate::transfer::entry::{Entry, Kind};
+use crate::transfer::protocol::{ENTRY_PREFIX, Fingerprint, Status, TREE};
 use crate::transfer::{Workers, log_event};
 
 pub(super) struct Receiver<'a> {
@@ -21,7 +22,7 @@ pub(super) struct Receiver<'a> {
     shared: &'a Shared,
     peers: HashMap<LinkId, Peer>,
     /// Each file has a gate of its own, so leaving one unread holds back that file alone.
-    files: HashMap<GateId, Incoming>,
+    files: HashMap<GateId, Incoming<'a>>,
     /// The files that wait for their `--limit`, and until when.
     throttled: HashMap<GateId, Instant>,
     writers: Workers<(GateId, Report)>,
@@ -43,14 +44,18 @@ impl<'a> Receiver<'a> {
         };
         let outcome = receiver.serve().inspect_err(|error| shared.stop_for(error));
         drop(receiver.files);
-        receiver.writers.wait();
+        // A write to a pipe that nobody reads cannot be interrupted, and leaves nothing to remove.
+        if !shared.output.is_stream() {
+            receiver.writers.wait();
+        }
         outcome
     }
 
     fn serve(&mut self) -> Result<(), Error> {
         loop {
             if let Some(reason) = self.shared.stop.reason() {
-                if self.peers.is_empty() {
+                let is_stream = self.shared.output.is_stream();
+                if (self.peers.values()).all(|peer| is_stream && !peer.is_linked()) {
                     return Ok(());
                 }
                 for link in self.peers.keys() {
@@ -177,10 +182,22 @@ impl<'a> Receiver<'a> {
 
     fn admit_files(&mut self) {
         while let Some((link, name)) = self.next_offer() {
-            if let Err(cause) = self.open(link, &name) {
-                self.end_file(link, &name, Err(cause));
+            if *name == *TREE {
+                self.answer_tree_offer(link);
+            } else if let Err(cause) = self.open(link, &name) {
+                self.end_file(link, &name, Path::new(&*name), Err(cause));
             }
         }
+    }
+
+    fn answer_tree_offer(&mut self, link: LinkId) {
+        // Both calls fail only for a link of another core.
+        let _ = self.core.refuse_offer(link, TREE);
+        if self.shared.output.is_stream() {
+            let reason = "`ringweir recv --out -` takes one file. Send it without --recursive";
+            let _ = self.core.abort_link(link, reason);
+        }
+        self.free_slot(link, TREE, Status::Accepted);
     }
 
     /// Reserves a slot for the oldest offer of the sender that has the fewest files open.
@@ -199,20 +216,41 @@ impl<'a> Receiver<'a> {
     }
 
     fn open(&mut self, link: LinkId, name: &Arc<str>) -> Result<(), String> {
+        let entry = self.check_offer(link, name);
         let core = &mut self.core;
-        let gate = check_name(name)
+        let (entry, gate) = entry
             .map_err(str::to_owned)
-            .and_then(|()| core.gate([(link, name)]).map_err(|error| error.to_string()))
+            .and_then(|entry| {
+                Ok((
+                    entry,
+                    core.gate([(link, name)]).map_err(|it| it.to_string())?,
+                ))
+            })
             .inspect_err(|_| drop(core.refuse_offer(link, name)))?;
-        let (id, directory, own_name) = (gate.id(), self.shared.directory.clone(), name.clone());
+        let (id, output) = (gate.id(), self.shared.output.clone());
         let writer = self.writers.spawn(move |jobs, reporter| {
-            directory.receive(&own_name, jobs, |report| reporter.send((id, report)));
+            output.receive(jobs, |report| reporter.send((id, report)));
         })?;
-        let rate = self.shared.limits.get(&**name);
-        let rate_limit = rate.map_or(RateLimit::Free, |rate| RateLimit::limited(*rate));
-        let file = Incoming::new(link, name.clone(), gate, writer, rate_limit);
+        let mut file = Incoming::new(link, name.clone(), gate, writer, &self.shared.limits);
+        if let Some(entry) = entry {
+            file.begin(entry);
+        }
         self.files.insert(id, file);
         Ok(())
+    }
+
+    /// Returns what the channel carries, unless its header will say.
+    fn check_offer(&mut self, link: LinkId, name: &str) -> Result<Option<Entry>, &'static str> {
+        let is_stream = self.shared.output.is_stream();
+        if name.starts_with(ENTRY_PREFIX) && !is_stream {
+            return Ok(None);
+        }
+        let entry = Entry::named(name)?;
+        let peer = self.peers.get_mut(&link).expect("it has made an offer");
+        if std::mem::replace(&mut peer.has_had_file, true) && is_stream {
+            return Err("`ringweir recv --out -` takes one file, and has it. Give it a directory");
+        }
+        Ok(Some(entry))
     }
 
     fn advance(&mut self, gate: GateId) -> Result<(), Error> {
@@ -245,32 +283,42 @@ impl<'a> Receiver<'a> {
                 self.advance(gate)?;
             }
             Report::Ended(outcome) => {
+                let label = file.label().to_owned();
                 self.files.remove(&gate);
                 self.throttled.remove(&gate);
-                self.end_file(link, &name, outcome);
+                self.end_file(link, &name, &label, outcome);
             }
         }
         Ok(())
     }
 
     /// Reports how a file ended, to the user and to its sender, and frees its slot.
-    fn end_file(&mut self, link: LinkId, name: &str, outcome: Result<Fingerprint, String>) {
-        let peer = self
-            .peers
-            .get_mut(&link)
-            .expect("a sender outlasts its files");
-        peer.open_files -= 1;
+    fn end_file(
+        &mut self,
+        link: LinkId,
+        name: &str,
+        label: &Path,
+        outcome: Result<(Kind, Fingerprint), String>,
+    ) {
         let status = match outcome {
-            Ok(fingerprint) => {
-                self.shared.progress.file_stored(fingerprint.bytes);
+            Ok((kind, fingerprint)) => {
+                self.shared.progress.on_stored(kind, fingerprint.bytes);
                 Status::Stored(fingerprint)
             }
             Err(cause) => {
-                console::error(format_args!("{name:?} from {}: {cause}", peer.address));
+                let address = self.peers[&link].address;
+                console::error(format_args!("{label:?} from {address}: {cause}"));
                 self.shared.progress.files_failed(1);
                 Status::Failed(cause)
             }
         };
+        self.free_slot(link, name, status);
+    }
+
+    /// Sends the last receipt for an offer that had a slot.
+    fn free_slot(&mut self, link: LinkId, name: &str, status: Status) {
+        let peer = self.peers.get_mut(&link);
+        peer.expect("a sender outlasts its files").open_files -= 1;
         self.send_receipt(link, name, status);
         self.shared.capacity.return_file();
         // An offer on another core may wait for that slot.

@@ -1,17 +1,18 @@
 //! The state that the receiving cores share.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::capacity::Capacity;
-use super::writer::Directory;
+use super::writer::Output;
 use crate::transfer::{Progress, Stop, WorkerCpus};
 
 pub(super) struct Shared {
-    pub(super) directory: Arc<Directory>,
-    /// Bytes a second, by name.
-    pub(super) limits: HashMap<String, u64>,
+    pub(super) output: Arc<Output>,
+    /// Bytes a second, by path under the output.
+    pub(super) limits: HashMap<PathBuf, u64>,
     pub(super) once: bool,
     pub(super) capacity: Capacity,
     pub(super) stop: Arc<Stop>,

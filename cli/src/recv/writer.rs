@@ -1,22 +1,25 @@
 //! The worker that writes one file straight from the segments that it arrived in.
 //!
-//! The bytes go to a temporary file, which takes its name only once it is checked and on disk.
+//! In a directory, the bytes go to a temporary file, which takes its name only once it is checked
+//! and on disk.
 
-use std::fs::{self, File};
-use std::io::{self, IoSlice, Write};
+use std::fs::File;
+use std::io::{self, IoSlice, IsTerminal, Write};
 use std::iter;
-use std::path::{Path, PathBuf};
+use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::mpsc::Receiver;
 
 use ringweir::OwnedRecord;
-use tempfile::NamedTempFile;
 
+use super::directory::{Directory, cannot};
 use crate::failure::Failure;
-use crate::transfer::protocol::{Digest, Fingerprint, TEMPORARY_PREFIX, TEMPORARY_SUFFIX};
-
-const EXISTS: &str = "it exists already. Remove it, or give `ringweir recv` --force";
+use crate::transfer::entry::{Entry, Kind};
+use crate::transfer::protocol::{Digest, Fingerprint};
 
 pub(super) enum Job {
+    /// The first job, unless the file is abandoned before its name is known.
+    Create(Entry),
     Write(Vec<OwnedRecord>),
     /// All has come, and this is what the sender says that it was.
     Store(Fingerprint),
@@ -29,110 +32,112 @@ pub(super) enum Report {
     /// wake the core and be credited alone.
     Written(Vec<OwnedRecord>),
     /// The last report. The temporary file is gone by now.
-    Ended(Result<Fingerprint, String>),
+    Ended(Result<(Kind, Fingerprint), String>),
 }
 
 /// Where the files go.
-pub(super) struct Directory {
-    path: PathBuf,
-    handle: File,
-    force: bool,
+pub(super) enum Output {
+    Directory(Directory),
+    /// Standard output, which takes one file.
+    Stream(File),
 }
 
-impl Directory {
+impl Output {
     pub(super) fn open(path: &Path, force: bool) -> Result<Self, Failure> {
-        let open = || {
-            fs::create_dir_all(path)?;
-            let directory = Self {
-                path: path.to_owned(),
-                handle: File::open(path)?,
-                force,
-            };
-            directory.temporary().map(|_| directory)
+        if path.as_os_str() != "-" {
+            return Directory::open(path, force).map(Self::Directory);
+        }
+        if io::stdout().is_terminal() {
+            return Err(Failure::Usage(
+                "--out - would let a sender's bytes steer this terminal. Redirect standard output, \
+                 or pipe it to a pager"
+                    .into(),
+            ));
+        }
+        // `Stdout` would write through a buffer of its own.
+        let descriptor = io::stdout().as_fd().try_clone_to_owned();
+        Ok(Self::Stream(descriptor.map_err(Failure::of_output)?.into()))
+    }
+
+    pub(super) fn is_stream(&self) -> bool {
+        matches!(self, Self::Stream(_))
+    }
+
+    /// Does the `jobs` of one file or directory.
+    pub(super) fn receive(&self, jobs: Receiver<Job>, report: impl Fn(Report)) {
+        let outcome = match next_job(&jobs) {
+            Job::Create(entry) => self.write(&entry, jobs, &report).map(|it| (entry.kind, it)),
+            Job::Abandon(cause) => Err(cause),
+            Job::Write(_) | Job::Store(_) => Err("it has no header".into()),
         };
-        open().map_err(|error| {
-            Failure::Failed(format!("cannot write files in {path:?} (--out): {error}"))
-        })
-    }
-
-    fn temporary(&self) -> io::Result<NamedTempFile> {
-        // Unlike `tempfile_in`, this follows the umask, and keeps the directory's path out of an
-        // error that a sender will see.
-        tempfile::Builder::new()
-            .prefix(TEMPORARY_PREFIX)
-            .suffix(TEMPORARY_SUFFIX)
-            .make_in(&self.path, |path| File::create_new(path))
-    }
-
-    /// Does the `jobs` of the file `name`, which is a plain file name.
-    pub(super) fn receive(&self, name: &str, jobs: Receiver<Job>, report: impl Fn(Report)) {
-        let outcome = self.write(&self.path.join(name), jobs, &report);
         report(Report::Ended(outcome));
     }
 
     fn write(
         &self,
-        path: &Path,
+        entry: &Entry,
         jobs: Receiver<Job>,
         report: impl Fn(Report),
     ) -> Result<Fingerprint, String> {
-        // Fail early, to spare the transfer. What protects a file is the rename in `store`.
-        match path.symlink_metadata() {
-            Ok(found) if found.is_dir() => return Err("a directory has its name".into()),
-            Ok(_) if !self.force => return Err(EXISTS.into()),
-            _ => {}
-        }
-        let mut file = self.temporary().map_err(cannot("create"))?;
-        report(Report::Created);
-
-        let mut digest = Digest::default();
-        loop {
-            let (records, ending) = take_all(&jobs);
-            records.iter().for_each(|record| digest.add(record));
-            append(file.as_file_mut(), &records).map_err(cannot("write"))?;
-            report(Report::Written(records));
-            if let Some(sent) = ending.transpose()? {
-                let got = digest.fingerprint();
-                if got != sent {
-                    return Err(format!(
-                        "its checksum does not match: {sent} were sent, and {got} came. Send it again"
-                    ));
+        let path = entry.path();
+        match (self, entry.kind) {
+            (Self::Stream(file), _) => {
+                let sent = copy(jobs, file, report)?;
+                if file.metadata().is_ok_and(|it| it.is_file()) {
+                    file.sync_all().map_err(cannot("sync"))?;
                 }
-                return self.store(file, path).map(|()| sent);
+                Ok(sent)
+            }
+            (Self::Directory(directory), Kind::Directory) => {
+                directory.make(path)?;
+                // An empty slice takes no byte, so a directory that brings any fails.
+                copy(jobs, &mut [][..], report)
+            }
+            (Self::Directory(directory), Kind::File { executable_bits }) => {
+                let (parent, name) = path.parent().zip(path.file_name()).expect("it is checked");
+                let temporary = directory.create(parent, name, executable_bits)?;
+                let sent = copy(jobs, &temporary.file, report)?;
+                temporary.store(name).map(|()| sent)
             }
         }
     }
+}
 
-    /// The bytes are synced before the name is given, or a crash could leave the name without them.
-    fn store(&self, file: NamedTempFile, path: &Path) -> Result<(), String> {
-        file.as_file().sync_all().map_err(cannot("sync"))?;
-        let named = if self.force {
-            file.persist(path)
-        } else {
-            file.persist_noclobber(path)
-        };
-        named.map_err(|failed| match failed.error.kind() {
-            io::ErrorKind::AlreadyExists => EXISTS.into(),
-            _ => cannot("name")(failed.error),
-        })?;
-        self.handle
-            .sync_all()
-            .map_err(cannot("sync the directory of"))
+/// Writes all that comes, and checks it against what its sender says that it was.
+fn copy(
+    jobs: Receiver<Job>,
+    mut to: impl Write,
+    report: impl Fn(Report),
+) -> Result<Fingerprint, String> {
+    report(Report::Created);
+    let mut digest = Digest::default();
+    loop {
+        let (records, ending) = take_all(&jobs);
+        records.iter().for_each(|record| digest.add(record));
+        append(&mut to, &records).map_err(cannot("write"))?;
+        report(Report::Written(records));
+        if let Some(sent) = ending.transpose()? {
+            let got = digest.fingerprint();
+            return (got == sent).then_some(sent).ok_or_else(|| {
+                format!(
+                    "its checksum does not match: {sent} were sent, and {got} came. Send it again"
+                )
+            });
+        }
     }
 }
 
-fn cannot(verb: &str) -> impl Fn(io::Error) -> String {
-    move |error| format!("cannot {verb} it: {error}")
+fn next_job(jobs: &Receiver<Job>) -> Job {
+    jobs.recv()
+        .unwrap_or_else(|_| Job::Abandon("its core has stopped".into()))
 }
 
 /// Waits for a job, and takes those behind it too: the slower the disk, the larger the writes.
 fn take_all(jobs: &Receiver<Job>) -> (Vec<OwnedRecord>, Option<Result<Fingerprint, String>>) {
-    let first = jobs
-        .recv()
-        .unwrap_or_else(|_| Job::Abandon("its core has stopped".into()));
     let mut records = Vec::new();
-    for job in iter::once(first).chain(jobs.try_iter()) {
+    for job in iter::once(next_job(jobs)).chain(jobs.try_iter()) {
         match job {
+            Job::Create(_) => unreachable!("a file is created once"),
             Job::Write(more) => records.extend(more),
             Job::Store(sent) => return (records, Some(Ok(sent))),
             Job::Abandon(cause) => return (Vec::new(), Some(Err(cause))),
@@ -141,7 +146,7 @@ fn take_all(jobs: &Receiver<Job>) -> (Vec<OwnedRecord>, Option<Result<Fingerprin
     (records, None)
 }
 
-fn append(file: &mut File, records: &[OwnedRecord]) -> io::Result<()> {
+fn append(file: &mut impl Write, records: &[OwnedRecord]) -> io::Result<()> {
     let mut slices: Vec<_> = records.iter().map(|record| IoSlice::new(record)).collect();
     let mut rest = &mut slices[..];
     // This passes over empty records, of which a write would make nothing.

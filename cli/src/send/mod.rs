@@ -5,14 +5,16 @@ mod reader;
 mod sender;
 mod snapshot;
 mod source;
+mod tree;
 
+use std::io;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use ringweir::Dial;
 
 use self::sender::Sender;
-use self::source::Source;
+use self::source::Sources;
 use crate::console;
 use crate::failure::Failure;
 use crate::node::{NodeFlags, Started, check_fit};
@@ -26,8 +28,12 @@ pub(crate) struct Args {
     address: String,
 
     /// The files, each known by its base name; - is standard input, named stdin
-    #[arg(value_name = "FILE", required = true)]
+    #[arg(value_name = "PATH", required = true)]
     files: Vec<PathBuf>,
+
+    /// Send directories with all that is in them, and keep executable bits
+    #[arg(long, short)]
+    recursive: bool,
 
     /// How many files are open at once
     #[arg(long, value_name = "N", default_value = "64")]
@@ -42,7 +48,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<(), Failure> {
-    let sources = Source::list(&args.files)?;
+    let Sources {
+        list: sources,
+        skipped,
+    } = Sources::find(&args.files, args.recursive)?;
     let Started {
         node,
         metrics: _metrics,
@@ -72,7 +81,7 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
         dial = dial.core(index);
     }
     let count = sources.len();
-    let progress = Progress::new(sources.iter().map(|source| source.bytes).sum());
+    let progress = Progress::new(sources.iter().map(|source| source.bytes).sum(), skipped);
     let stop = Stop::on_signals("send")?;
     let worker_cpus = WorkerCpus::current();
     let mut core = node.core(0)?;
@@ -84,12 +93,15 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
         parallel,
         arena_segments: plan.arena_segments() as usize,
     };
-    let outcome =
-        Sender::new(core, link, &args.address, limits, worker_cpus, &progress)?.run(sources, &stop);
+    let outcome = Sender::new(core, link, &args.address, limits, worker_cpus, &progress)?.run(
+        sources,
+        args.recursive,
+        &stop,
+    );
 
-    let missing = count - progress.files() as usize;
+    let missing = count - progress.stored() as usize;
     progress.files_failed(missing - progress.failed() as usize);
-    progress.summarise(&node, "sent", args.node.common.json)?;
+    progress.summarise(&node, "sent", args.node.common.json, io::stdout())?;
     let shortfall = format!("{missing} of {count} files did not get through");
     match outcome {
         _ if missing == 0 => Ok(()),

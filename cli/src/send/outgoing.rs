@@ -8,12 +8,14 @@ use ringweir::{Buffer, Core, OutChannel, Refused};
 
 use super::source::Source;
 use crate::transfer::Progress;
-use crate::transfer::protocol::Fingerprint;
+use crate::transfer::protocol::{ENTRY_PREFIX, Fingerprint};
 
 /// How many sets of buffers a reader has at once: it fills one while the other is sent.
 pub(super) const READS_PER_FILE: usize = 2;
 
 pub(super) enum Stage {
+    /// An entry's header is still to be written.
+    Unannounced,
     /// Nothing is read until the receiver accepts the file, so one that waits holds no segments.
     Offered,
     Reading(mpsc::Sender<Vec<Buffer>>),
@@ -35,8 +37,11 @@ pub(super) struct Outgoing {
 impl Outgoing {
     pub(super) fn new(source: Source) -> Self {
         Self {
+            stage: match source.name.starts_with(ENTRY_PREFIX) {
+                true => Stage::Unannounced,
+                false => Stage::Offered,
+            },
             source,
-            stage: Stage::Offered,
             reads: 0,
             read_segments: 1,
             filled: VecDeque::new(),
@@ -66,6 +71,10 @@ impl Outgoing {
             progress.moved(bytes);
         }
         match &self.stage {
+            Stage::Unannounced => {
+                core.send(channel, &self.source.entry.header())?;
+                self.stage = Stage::Offered;
+            }
             Stage::Reading(reader) => {
                 while self.reads < READS_PER_FILE {
                     let mut buffers = vec![core.buffer(channel)?];

@@ -12,7 +12,8 @@ use super::outgoing::{Outgoing, READS_PER_FILE, Stage};
 use super::reader::{self, Report};
 use super::source::Source;
 use crate::console;
-use crate::transfer::protocol::{RECEIPTS, Receipt, Status};
+use crate::transfer::entry::Kind;
+use crate::transfer::protocol::{Digest, RECEIPTS, Receipt, Status, TREE};
 use crate::transfer::{Progress, Stop, WorkerCpus, Workers, log_event};
 
 /// How long a peer may take to offer its receipts, and so to show that it is a receiver of files.
@@ -36,6 +37,8 @@ pub(super) struct Sender<'a> {
     partition: Partition,
     receipts: Gate,
     receipts_due: Option<Instant>,
+    /// The offer of `TREE`, until the receiver has answered it. No file is offered meanwhile.
+    tree_offer: Option<OutChannel>,
     files: HashMap<OutChannel, Outgoing>,
     channels: HashMap<Arc<str>, OutChannel>,
     readers: Workers<(OutChannel, Report)>,
@@ -56,6 +59,7 @@ impl<'a> Sender<'a> {
             receipts: core.empty_gate()?,
             readers: Workers::new(&core, worker_cpus),
             receipts_due: None,
+            tree_offer: None,
             files: HashMap::new(),
             channels: HashMap::new(),
             core,
@@ -67,7 +71,15 @@ impl<'a> Sender<'a> {
     }
 
     /// Runs until every file is confirmed or has failed, and ends the link.
-    pub(super) fn run(mut self, sources: Vec<Source>, stop: &Stop) -> Result<(), Fatal> {
+    pub(super) fn run(
+        mut self,
+        sources: Vec<Source>,
+        recursive: bool,
+        stop: &Stop,
+    ) -> Result<(), Fatal> {
+        if recursive {
+            self.tree_offer = Some(self.partition.join(&mut self.core, self.link, TREE)?);
+        }
         match self.send(sources, stop) {
             Ok(()) => self.close(stop),
             Err(cause) => {
@@ -83,11 +95,14 @@ impl<'a> Sender<'a> {
             if let Some(reason) = stop.reason() {
                 return Err(reason.into());
             }
-            while self.files.len() < self.limits.parallel
+            while self.tree_offer.is_none()
+                && self.files.len() < self.limits.parallel
                 && let Some(source) = waiting.pop()
             {
                 self.offer(source)?;
             }
+            // A header must not wait for a buffer timeout, since its file waits for the answer.
+            self.core.flush()?;
             self.wait()?;
             while let Some(event) = self.core.next_event() {
                 self.on_event(event)?;
@@ -132,9 +147,10 @@ impl<'a> Sender<'a> {
         let channel = self
             .partition
             .join(&mut self.core, self.link, &source.name)
-            .map_err(|error| format!("cannot offer {:?}: {error}", source.name))?;
+            .map_err(|error| format!("cannot offer {:?}: {error}", source.entry.path()))?;
         self.channels.insert(source.name.clone(), channel);
         self.files.insert(channel, Outgoing::new(source));
+        self.advance(channel);
         Ok(())
     }
 
@@ -207,13 +223,25 @@ impl<'a> Sender<'a> {
     }
 
     fn on_receipt(&mut self, Receipt { name, status }: Receipt) -> Result<(), Fatal> {
+        if let Some(channel) = self.tree_offer.take_if(|_| name == TREE) {
+            self.partition.leave(&mut self.core, channel)?;
+            if status != Status::Accepted {
+                return Err(format!(
+                    "the receiver at {} is too old for --recursive. Upgrade it, or pipe `tar c` \
+                     into `ringweir send ADDR -`",
+                    self.peer
+                )
+                .into());
+            }
+        }
         let Some(&channel) = self.channels.get(&*name) else {
             return Ok(());
         };
         match (status, &self.files[&channel].stage) {
             (Status::Accepted, Stage::Offered) => self.start_reader(channel),
             (Status::Stored(stored), Stage::Sent(sent)) if stored == *sent => {
-                self.progress.file_stored(stored.bytes);
+                let kind = self.files[&channel].source.entry.kind;
+                self.progress.on_stored(kind, stored.bytes);
                 self.forget(channel)
             }
             (Status::Failed(reason), _) => {
@@ -228,6 +256,9 @@ impl<'a> Sender<'a> {
 
     fn start_reader(&mut self, channel: OutChannel) -> Result<(), Fatal> {
         let source = self.files[&channel].source.clone();
+        if source.entry.kind == Kind::Directory {
+            return self.on_report(channel, Report::Ended(Ok(Digest::default().fingerprint())));
+        }
         let work = move |reads, reporter| reader::run(&source, channel, reads, &reporter);
         match self.readers.spawn(work) {
             Ok(reader) => {
@@ -243,7 +274,7 @@ impl<'a> Sender<'a> {
 
     fn fail(&mut self, channel: OutChannel, cause: impl Display) -> Result<(), Fatal> {
         if let Some(file) = self.files.get(&channel) {
-            console::error(format_args!("{:?}: {cause}", file.source.name));
+            console::error(format_args!("{:?}: {cause}", file.source.entry.path()));
             self.progress.files_failed(1);
         }
         self.forget(channel)

@@ -1,5 +1,6 @@
 //! What `send` and `recv` have in common.
 
+pub(crate) mod entry;
 mod progress;
 pub(crate) mod protocol;
 mod stop;

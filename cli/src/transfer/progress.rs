@@ -1,6 +1,6 @@
 //! How far a run has come: a progress bar while it lasts, and a summary at its end.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -10,6 +10,7 @@ use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressState, Progress
 use ringweir::{DriverMode, Node};
 use serde_json::json;
 
+use super::entry::Kind;
 use crate::console;
 use crate::failure::Failure;
 
@@ -23,11 +24,13 @@ pub(crate) struct Progress {
     began: OnceLock<Instant>,
     files: Arc<AtomicU64>,
     bytes: AtomicU64,
+    directories: AtomicU64,
     failed: AtomicU64,
+    skipped: u64,
 }
 
 impl Progress {
-    pub(crate) fn new(total_bytes: Option<u64>) -> Self {
+    pub(crate) fn new(total_bytes: Option<u64>, skipped: u64) -> Self {
         let files = Arc::new(AtomicU64::new(0));
         let done = files.clone();
         let (bar, template) = match total_bytes {
@@ -48,7 +51,9 @@ impl Progress {
             began: OnceLock::new(),
             files,
             bytes: AtomicU64::new(0),
+            directories: AtomicU64::new(0),
             failed: AtomicU64::new(0),
+            skipped,
         }
     }
 
@@ -73,8 +78,12 @@ impl Progress {
         self.bar.inc(bytes as u64);
     }
 
-    pub(crate) fn file_stored(&self, bytes: u64) {
-        self.files.fetch_add(1, Relaxed);
+    pub(crate) fn on_stored(&self, kind: Kind, bytes: u64) {
+        let count = match kind {
+            Kind::File { .. } => &*self.files,
+            Kind::Directory => &self.directories,
+        };
+        count.fetch_add(1, Relaxed);
         self.bytes.fetch_add(bytes, Relaxed);
     }
 
@@ -82,19 +91,26 @@ impl Progress {
         self.failed.fetch_add(count as u64, Relaxed);
     }
 
-    pub(crate) fn files(&self) -> u64 {
-        self.files.load(Relaxed)
+    /// Files and empty directories.
+    pub(crate) fn stored(&self) -> u64 {
+        self.files.load(Relaxed) + self.directories.load(Relaxed)
     }
 
     pub(crate) fn failed(&self) -> u64 {
         self.failed.load(Relaxed)
     }
 
-    /// Writes the run's result to standard output. `verb` is what was done to the files.
-    pub(crate) fn summarise(&self, node: &Node, verb: &str, json: bool) -> Result<(), Failure> {
+    /// Writes the run's result. `verb` is what was done to the files.
+    pub(crate) fn summarise(
+        &self,
+        node: &Node,
+        verb: &str,
+        json: bool,
+        mut to: impl Write,
+    ) -> Result<(), Failure> {
         self.bar.finish_and_clear();
         let metrics = node.metrics();
-        let (files, bytes) = (self.files(), self.bytes.load(Relaxed));
+        let (files, bytes) = (self.files.load(Relaxed), self.bytes.load(Relaxed));
         let seconds = self
             .began
             .get()
@@ -105,6 +121,7 @@ impl Progress {
                 "registered": metrics.driver == DriverMode::UringRegistered,
                 "files": files,
                 "failed": self.failed(),
+                "skipped": self.skipped,
                 "bytes": bytes,
                 "seconds": seconds,
                 "copied_bytes": metrics.counters.copied_bytes,
@@ -113,9 +130,13 @@ impl Progress {
             .to_string()
         } else {
             let (files, bytes, driver) = (in_words(files), HumanBytes(bytes), metrics.driver);
-            format!("{verb} {files}, {bytes}, in {seconds:.2} s ({driver})")
+            let skipped = match self.skipped {
+                0 => String::new(),
+                count => format!(", and skipped {count}"),
+            };
+            format!("{verb} {files}, {bytes}, in {seconds:.2} s ({driver}){skipped}")
         };
-        writeln!(io::stdout(), "{summary}").map_err(Failure::of_output)
+        writeln!(to, "{summary}").map_err(Failure::of_output)
     }
 }
 

@@ -1,11 +1,16 @@
 //! What `send` and `recv` say to each other on their channels. docs/command.md specifies it.
 
 use std::fmt;
+use std::path::Path;
 
 use ringweir::{ChannelEvent, UserEvent};
 
 /// The receiver's channel back to the sender. No file can have its name.
 pub(crate) const RECEIPTS: &str = "/receipts";
+/// A sender offers this channel to ask whether the receiver takes entries.
+pub(crate) const TREE: &str = "/tree";
+/// The first record of a channel whose name starts so is an entry's header.
+pub(crate) const ENTRY_PREFIX: &str = "/tree/";
 pub(crate) const TEMPORARY_PREFIX: &str = ".ringweir-";
 pub(crate) const TEMPORARY_SUFFIX: &str = ".part";
 
@@ -23,16 +28,25 @@ const STORED: u8 = 2;
 const FAILED: u8 = 3;
 
 /// Says why `name` cannot be a file's, if it cannot.
-pub(crate) fn check_name(name: &str) -> Result<(), &'static str> {
-    if matches!(name, "" | "." | "..") || name.contains(['/', '\0']) {
+pub(crate) fn check_name(name: &[u8]) -> Result<(), &'static str> {
+    if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') || name.contains(&0) {
         Err("it is not a plain file name")
     } else if name.len() > MAX_NAME_BYTES {
         Err("its name is longer than 255 bytes")
-    } else if name.starts_with(TEMPORARY_PREFIX) && name.ends_with(TEMPORARY_SUFFIX) {
+    } else if name.starts_with(TEMPORARY_PREFIX.as_bytes())
+        && name.ends_with(TEMPORARY_SUFFIX.as_bytes())
+    {
         Err("names like .ringweir-*.part are kept for the receiver's temporary files")
     } else {
         Ok(())
     }
+}
+
+/// The number makes the name unique. The rest is for people, who see it in metrics and warnings.
+pub(crate) fn entry_channel(number: usize, path: &Path) -> String {
+    let mut name = format!("{ENTRY_PREFIX}{number}/{}", path.display());
+    name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
+    name
 }
 
 /// The length and checksum of a whole file.

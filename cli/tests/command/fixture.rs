@@ -136,3 +136,10 @@ pub fn send_command(address: impl Display, files: &[impl AsRef<OsStr>], flags: &
 pub fn send(address: impl Display, files: &[impl AsRef<OsStr>], flags: &str) -> Process {
     Process::start(send_command(address, files, flags))
 }
+
+pub fn recv_to_standard_output(flags: &str) -> Command {
+    let mut command = Command::new(RINGWEIR);
+    command.args(["recv", "--listen", "127.0.0.1:0", "--out", "-"]);
+    command.args(flags.split_whitespace());
+    command
+}

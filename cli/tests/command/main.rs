@@ -12,5 +12,7 @@ mod process;
 mod protocol;
 mod released;
 mod shipped_configs;
+mod standard_output;
 mod system_calls;
 mod tls;
+mod trees;

@@ -200,6 +200,94 @@ fn recv_stores_no_file_with_a_bad_name_or_a_bad_ending() {
 }
 
 #[test]
+fn recv_takes_entries_once_it_has_said_so() {
+    let fixture = Fixture::new();
+    let mut receiver = fixture.recv("--once");
+    let mut peer = ScriptedPeer::sender(receiver.address());
+    let nothing = event(&[&[1][..], &[0; 16]].concat());
+
+    peer.open("/tree");
+    peer.receipt(1, "/tree");
+    peer.file("/tree/x", &[b"\x01\xffa/b", CONTENT], &[trailer()]);
+    peer.file("/tree/y", &[b"\x02\0a/c"], &[nothing]);
+
+    assert_eq!(peer.receipt(2, "/tree/x"), FINGERPRINT);
+    assert_eq!(peer.receipt(2, "/tree/y"), [0; 16]);
+    assert_eq!(fs::read(fixture.output.join("a/b")).unwrap(), CONTENT);
+    assert!(fixture.output.join("a/c").is_dir());
+}
+
+#[test]
+fn recv_stores_no_entry_whose_path_is_not_plain() {
+    let fixture = Fixture::new();
+    let mut receiver = fixture.recv("--force");
+    let mut peer = ScriptedPeer::sender(receiver.address());
+    let mut names = (0..).map(|number| format!("/tree/{number}"));
+    let mut refused = |records: &[&[u8]], words: &str| {
+        let name = names.next().unwrap();
+        peer.file(&name, records, &[trailer()]);
+        let reason = String::from_utf8(peer.receipt(3, &name)).unwrap();
+        assert!(reason.contains(words), "{name}: {reason}");
+    };
+    let absolute = fixture.root.path().join("escaped");
+    let absolute = absolute.to_str().unwrap();
+
+    for kind in ["\x01\0", "\x02\0"] {
+        for path in [
+            "",
+            "..",
+            "../x",
+            "a/../../x",
+            absolute,
+            "a/",
+            "a//b",
+            "a/./b",
+            "a/b\0",
+        ] {
+            refused(
+                &[format!("{kind}{path}").as_bytes()],
+                "not a plain file name",
+            );
+        }
+        refused(
+            &[format!("{kind}a/.ringweir-x.part").as_bytes()],
+            "temporary",
+        );
+        refused(
+            &[format!("{kind}{}b", "a/".repeat(2000)).as_bytes()],
+            "4,000 bytes",
+        );
+    }
+    refused(&[], "no header");
+    refused(&[b"\x01"], "cut short");
+    refused(&[b"\x03\0a"], "Upgrade");
+
+    fixture.assert_received(&[]);
+    assert_eq!(names_in(&fixture.root), ["in", "out"]);
+}
+
+#[test]
+fn send_offers_no_entry_to_a_receiver_that_fails_the_tree_offer() {
+    let fixture = Fixture::new();
+    let mut end = End::new(Config::default().register_arena(false));
+    let address = end.core.listen("127.0.0.1:0").unwrap();
+    let sender = send(address, &[&fixture.input], "--recursive");
+    wait_until("the sender connects", || {
+        end.poll();
+        !end.events.is_empty()
+    });
+    let link = end.take_accepted().unwrap();
+    let mut peer = ScriptedPeer::on(end, link, "/tree/0/in");
+
+    peer.open("/receipts");
+    peer.write(&receipt(3, "/tree", b"it is not a plain file name"));
+    peer.until_closed();
+
+    sender.wait().failed(1, "too old for --recursive");
+    assert!(!peer.seen.iter().any(|it| matches!(it, Seen::Record(..))));
+}
+
+#[test]
 fn recv_stays_bounded_under_ten_thousand_offers_and_serves_another_sender() {
     let fixture = Fixture::new();
     let mut receiver = fixture.recv("");

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use ringweir_tests::Proxy;
 
-use crate::fixture::{Fixture, MIB, send_command};
+use crate::fixture::{Fixture, MIB, recv_to_standard_output, send, send_command};
 use crate::process::{Process, RINGWEIR};
 
 const RESETS: usize = 100;
@@ -85,4 +85,33 @@ fn the_release_sends_to_todays_command() {
 #[ignore = "needs the released command: run scripts/test-released"]
 fn todays_command_sends_to_the_release() {
     exchange(RINGWEIR, &released());
+}
+
+#[test]
+#[ignore = "needs the released command: run scripts/test-released"]
+fn a_recursive_send_to_the_release_says_to_upgrade_it() {
+    let fixture = Fixture::new();
+    fixture.files("file", 3, 10);
+    let mut receiver = start(&released(), &fixture.recv_command("--once"));
+
+    let sent = send(receiver.address(), &[&fixture.input], "--recursive").wait();
+
+    for exit in [sent, receiver.wait()] {
+        exit.failed(1, "too old for --recursive. Upgrade it");
+    }
+    fixture.assert_received(&[]);
+}
+
+#[test]
+#[ignore = "needs the released command: run scripts/test-released"]
+fn the_release_sends_to_todays_standard_output() {
+    let fixture = Fixture::new();
+    let file = fixture.input.join("a");
+    std::fs::write(&file, "text").unwrap();
+    let mut receiver = Process::start(recv_to_standard_output(""));
+
+    let sender = start(&released(), &send_command(receiver.address(), &[file], ""));
+
+    sender.wait().succeeded();
+    assert_eq!(receiver.wait().succeeded().stdout, "text");
 }
