@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use crate::{ConfigError, OutChannel};
 
+/// Part of the wire: every version gives this reason when it exits with a link open.
+const EXITING: &str = "its core was dropped before the link was closed";
+
 /// A failure. Its text names the cause and, where there is one, the remedy.
 ///
 /// The text is for people, and may change. A program goes by [`kind`](Self::kind).
@@ -95,7 +98,7 @@ pub enum ErrorKind {
     Rejected,
     /// The peer broke the protocol.
     Protocol,
-    /// The connection was lost and not resumed.
+    /// The connection was lost and not resumed, or the peer exited without closing the link.
     LinkLost,
     /// The peer is a new process, which knows nothing of the link.
     PeerRestarted,
@@ -134,6 +137,27 @@ impl Error {
             "use a core that was made before this process was forked",
             cause,
         )
+    }
+
+    /// What a core that exits tells its peers.
+    pub(crate) fn exiting() -> Error {
+        Error::new(ErrorKind::Aborted, EXITING)
+    }
+
+    /// The error for a link that `peer` has ended, with `reason`.
+    pub(crate) fn ended_by(peer: impl fmt::Display, reason: &str) -> Error {
+        if reason == EXITING {
+            let message = format!("{peer} has exited: {reason}. Connect again once it is back");
+            return Error::new(ErrorKind::LinkLost, message);
+        }
+        let reason = reason.replace(char::is_control, "\u{fffd}");
+        let message = format!("{peer} ended the link, and says: {reason}");
+        Error::new(ErrorKind::Rejected, message)
+    }
+
+    pub(crate) fn withdrawn(name: &str) -> Error {
+        let message = format!("channel {name:?} broke: its receiver left before it was answered");
+        Error::new(ErrorKind::Aborted, message)
     }
 
     pub(crate) fn usage(message: impl Into<String>) -> Error {
@@ -239,7 +263,10 @@ pub enum Refused {
     Lagging(OutChannel),
     /// The channel was finished or has broken. [`Event::Finished`](crate::Event::Finished) says how.
     /// A route over a partition gives this when the partition has no live channel.
-    #[error("the channel has ended")]
+    #[error(
+        "no channel takes the write: the one named has ended, or the partition has none that is live. \
+         Its Finished event says how a channel ended; join another to write more"
+    )]
     Ended,
     /// The record is longer than this call takes.
     #[error(

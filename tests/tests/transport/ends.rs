@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Instant;
 
 use ringweir::{ErrorKind, Refused};
-use ringweir_tests::{SEGMENT, Seen, TEST_TIMEOUT, fixed_window, on_each_link};
+use ringweir_tests::{SEGMENT, Seen, TEST_TIMEOUT, assert_error, fixed_window, on_each_link};
 
 const ABORTED: Result<(), ErrorKind> = Err(ErrorKind::Aborted);
 
@@ -157,9 +157,53 @@ fn a_core_that_is_dropped_breaks_its_channels_behind_what_had_arrived() {
         }
 
         let seen = server.read(&mut gate);
-        assert!(
-            matches!(seen[..], [Seen::Record(..), Seen::End(0, Err(_))]),
-            "{seen:?}"
-        );
+        let lost = Seen::End(0, Err(ErrorKind::LinkLost));
+        assert_eq!(seen, [Seen::record(0, "arrived"), lost]);
+        let error = server.outcome(pair.server_link).unwrap().unwrap_err();
+        assert_error(&error, ErrorKind::LinkLost, &["has exited"]);
+    });
+}
+
+#[test]
+fn a_close_right_after_a_drop_delivers_what_the_partition_had_queued() {
+    on_each_link(fixed_window, |mut pair| {
+        let (partition, mut gate) = pair.channels(&["orders"]);
+        let sent = pair.fill(&partition, SEGMENT);
+
+        drop(partition);
+        pair.client.core.close(pair.client_link).unwrap();
+
+        assert_eq!(pair.drain(&mut gate)[sent..], [Seen::End(0, ABORTED)]);
+        pair.client.outcome(pair.client_link).unwrap().unwrap();
+    });
+}
+
+#[test]
+fn the_answer_to_a_reader_that_left_fails_whether_or_not_the_news_is_in() {
+    on_each_link(fixed_window, |mut pair| {
+        let (mut replies, link) = (pair.partition(&[]), pair.client_link);
+        let [known, crossing, mut waits] =
+            ["known", "crossing", "waits"].map(|it| pair.gate(&[it]));
+        pair.settle();
+        drop(known);
+        pair.settle();
+        drop(crossing);
+
+        let mut answer = |name| replies.answer(&mut pair.client.core, link, name);
+        assert_error(&answer("known").unwrap_err(), ErrorKind::Aborted, &["left"]);
+        let (late, in_time) = (answer("crossing").unwrap(), answer("waits").unwrap());
+        pair.send(in_time, "reply");
+
+        assert_eq!(pair.drain(&mut waits), [Seen::record(0, "reply")]);
+        assert_eq!(pair.client.finished(late), Some(ABORTED));
+    });
+}
+
+#[test]
+fn a_broadcast_to_nobody_says_that_the_partition_has_no_channel() {
+    on_each_link(fixed_window, |mut pair| {
+        let nobody = pair.partition(&[]);
+        let refused = pair.client.core.send(nobody.broadcast(), b"x").unwrap_err();
+        assert!(refused.to_string().contains("partition has none"));
     });
 }

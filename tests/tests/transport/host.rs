@@ -441,6 +441,19 @@ fn when_the_host_program_forks_the_parent_goes_on_and_the_child_starts_its_own()
             let mut pair = Pair::connected(config.clone().resume_timeout(None));
             let (partition, mut gate) = pair.channels(&["orders"]);
             let sent = pair.fill(&partition, &[7; 20_000]);
+            // Both ends of these are in the middle of a run, and of a segment.
+            let mut midway = [10, 1000].map(|len| {
+                let (partition, mut gate) = pair.channels(&[&len.to_string()]);
+                pair.send(&partition, vec![1; len]);
+                pair.drain(&mut gate);
+                (0..2).for_each(|_| pair.send(&partition, vec![2; len]));
+                pair.settle();
+                assert!(gate.read(&mut pair.server.core).unwrap().is_some());
+                (partition, gate, len)
+            });
+            for (partition, _, len) in &midway {
+                pair.send(partition, vec![3; *len]);
+            }
 
             // SAFETY: the harness's only other thread is asleep, and holds no lock.
             let forked = unsafe { libc::fork() };
@@ -448,7 +461,14 @@ fn when_the_host_program_forks_the_parent_goes_on_and_the_child_starts_its_own()
                 let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| {
                     let error = pair.client.core.flush().unwrap_err();
                     assert_error(&error, ErrorKind::Host, &["fork"]);
-                    drop((partition, gate, pair));
+                    for (partition, gate, len) in &mut midway {
+                        let error = gate.read(&mut pair.server.core).unwrap_err();
+                        assert!(error.to_string().contains("fork"));
+                        let (core, channel) = (&mut pair.client.core, partition.channels()[0]);
+                        let refused = core.send(channel, &vec![4; *len]);
+                        assert_eq!(refused, Err(ringweir::Refused::WrongCore));
+                    }
+                    drop((partition, gate, midway, pair));
                     Traffic::mixed(1, 20).exchange(&mut Pair::connected(config));
                 }));
                 // SAFETY: this ends the child before it can return into the harness.
@@ -460,6 +480,9 @@ fn when_the_host_program_forks_the_parent_goes_on_and_the_child_starts_its_own()
 
             assert_eq!(status, 0, "the child failed");
             assert_eq!(pair.drain(&mut gate).len(), sent);
+            for (_, gate, _) in &mut midway {
+                assert_eq!(pair.drain(gate).len(), 2);
+            }
             Traffic::mixed(2, 20).exchange(&mut pair);
         });
     });

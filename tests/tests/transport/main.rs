@@ -22,6 +22,7 @@ mod large_records;
 mod limits;
 mod memory_and_credit;
 mod metrics;
+mod orders;
 mod overload;
 mod peers;
 mod pools;

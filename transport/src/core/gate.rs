@@ -191,11 +191,14 @@ impl Gate {
     /// credited again only once the gate has been asked for what follows it.
     ///
     /// # Errors
-    /// If `core` is not the gate's.
+    /// If `core` is not the gate's, or this is a forked child.
     #[inline(always)]
     pub fn read(&mut self, core: &mut Core) -> Result<Option<Item<'_>>, Error> {
         let (cursor, recv) = (&mut self.cursor, &mut core.protocol.recv);
-        let range = if *cursor.span_stamp.get_mut() == recv.runs.current.stamp {
+        // A forked child has no segment behind the cursor.
+        let range = if core.protocol.cx.is_inherited() {
+            None
+        } else if *cursor.span_stamp.get_mut() == recv.runs.current.stamp {
             cursor.next_in_span(recv)
         } else if cursor.stamp == recv.read_stamp {
             cursor.next_record()

@@ -82,8 +82,9 @@ impl Core {
     /// # Errors
     /// If the link is another core's.
     pub fn close(&mut self, link: LinkId) -> Result<(), Error> {
+        self.protocol.cx.check_core(link.core)?;
+        self.drain_dropped_partitions();
         let protocol = self.refresh();
-        protocol.cx.check_core(link.core)?;
         if protocol.cx.links.peer(link.key).is_some() {
             protocol.close_link(link.key);
         }

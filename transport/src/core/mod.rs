@@ -30,7 +30,7 @@ use crate::policy::hold_back::HoldBack;
 use crate::protocol::Protocol;
 use crate::store::Key;
 use crate::wire::frame::Ending;
-use crate::{CoreIndex, Error, ErrorKind, LinkId};
+use crate::{CoreIndex, Error, LinkId};
 
 /// A handle that the user dropped. It is listed for the next poll, since it cannot reach its core.
 enum Dropped {
@@ -117,6 +117,17 @@ impl Core {
         self.protocol()
     }
 
+    /// Lets the partitions that were dropped since the last poll deliver what they have queued. No
+    /// event has told of their loss yet, so a close that discarded it would hide that.
+    fn drain_dropped_partitions(&mut self) {
+        let Protocol { cx, send, .. } = &mut self.protocol;
+        for dropped in &*self.dropped.borrow() {
+            if let Dropped::Partition(key) = dropped {
+                send.abort_behind_queues(cx, *key);
+            }
+        }
+    }
+
     #[inline]
     fn reap_dropped(&mut self) {
         while let Some(dropped) = self.dropped.borrow_mut().pop() {
@@ -142,10 +153,7 @@ impl Drop for Core {
         // Tells the peers, if their sockets take it at once, so that they do not wait to resume.
         // After a panic the protocol may be in no state to, and they find out by the deadline.
         if !std::thread::panicking() && !self.protocol.cx.is_inherited() {
-            self.refresh().fail_all_links(&Error::new(
-                ErrorKind::Aborted,
-                "its core was dropped before the link was closed",
-            ));
+            self.refresh().fail_all_links(&Error::exiting());
             for _ in 0..3 {
                 self.connections.transmit(&mut self.protocol);
                 if self.connections.io.poll(Some(Duration::ZERO)).is_err()

@@ -216,6 +216,25 @@ impl Partition {
         Ok(channel)
     }
 
+    /// [`join`](Self::join), in answer to an [`Event::Requested`](crate::Event::Requested). Where
+    /// `join` would wait for the next reader of `name`, this fails if the one that asked has left.
+    ///
+    /// # Errors
+    /// [`Aborted`](crate::ErrorKind::Aborted) if no reader asks for `name` any more. Otherwise as for
+    /// [`Core::partition`].
+    pub fn answer(
+        &mut self,
+        core: &mut Core,
+        link: LinkId,
+        name: impl AsRef<str>,
+    ) -> Result<OutChannel, Error> {
+        core.protocol.cx.live_link(link)?;
+        if !core.is_offered(link, crate::Direction::Out, name.as_ref()) {
+            return Err(Error::withdrawn(name.as_ref()));
+        }
+        self.join(core, link, name)
+    }
+
     /// Takes a channel out. If it was finished it goes on to its clean end; otherwise it breaks.
     ///
     /// # Errors

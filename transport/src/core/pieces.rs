@@ -8,6 +8,7 @@ use ringweir_engine::{Segment, Slice};
 
 use super::{Core, Gate, Item, Partition};
 use crate::config::Settings;
+use crate::metrics::cells::ChannelCells;
 use crate::protocol::Protocol;
 use crate::wire::frame::{Ending, Form};
 use crate::{ChannelEvent, Direction, Error, LinkId, OutChannel, Refused};
@@ -64,6 +65,12 @@ impl Core {
         let (send, cx) = self.refresh().senders(id.core)?;
         let key = send.join(cx, id.key, link, name)?;
         Ok(OutChannel { key, core: id.core })
+    }
+
+    /// A sending channel's figures, which stay readable once it is gone.
+    pub(crate) fn channel_cells(&self, channel: OutChannel) -> Option<Arc<ChannelCells>> {
+        let channel = self.protocol.send.channels.get(channel.key)?;
+        Some(channel.end.cells.clone())
     }
 
     /// Breaks a channel behind what it has queued.

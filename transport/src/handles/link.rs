@@ -137,11 +137,13 @@ impl Link {
     /// ends with an error, behind its records. Once polled, it goes on even if the future is dropped.
     ///
     /// # Errors
-    /// If the link broke, or did not deliver everything within `ringweir.link.close-timeout`.
+    /// If the link broke, or did not deliver everything within `ringweir.link.close-timeout`. Also
+    /// if a channel broke with records unsent, and its writer has not returned that error.
     pub async fn close(&self) -> Result<(), Error> {
         let id = self.id();
         self.0.core().post(move |worker| worker.close(id));
-        self.closed().await
+        self.closed().await?;
+        self.0.state.status.update(|status| status.losses.check())
     }
 
     /// [`close`](Self::close), blocking the thread.
@@ -152,7 +154,7 @@ impl Link {
     /// Waits until the link is over, whichever side ends it.
     ///
     /// # Errors
-    /// As for [`close`](Self::close).
+    /// If the link broke, or did not close within `ringweir.link.close-timeout`.
     pub async fn closed(&self) -> Result<(), Error> {
         self.0
             .state

@@ -36,6 +36,7 @@ mod event_loop;
 mod fork;
 mod inline;
 mod link;
+mod losses;
 mod notifier;
 mod offer;
 mod queue;

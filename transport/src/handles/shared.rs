@@ -10,6 +10,7 @@ use atomic_waker::AtomicWaker;
 use bytes::Bytes;
 use ringweir_engine::{Follower, Segment, Slice};
 
+use super::losses::Losses;
 use super::notifier::{CoreState, Notifier};
 use super::offer::Offers;
 use super::queue::Queue;
@@ -73,6 +74,10 @@ pub(super) struct Outbox {
     pub(super) priority: AtomicBool,
     /// Set after the last step.
     pub(super) end: OnceLock<End>,
+    /// The channel takes no more records: it is over, or its link is closing.
+    pub(super) stopped: AtomicBool,
+    /// The channel broke with records unsent, and counts among its link's losses.
+    pub(super) lost: AtomicBool,
     pub(super) outcome: OnceLock<Result<(), Error>>,
 }
 
@@ -87,6 +92,8 @@ impl Outbox {
             large: AtomicBool::new(false),
             priority: AtomicBool::new(false),
             end: OnceLock::new(),
+            stopped: AtomicBool::new(false),
+            lost: AtomicBool::new(false),
             outcome: OnceLock::new(),
         }
     }
@@ -138,6 +145,7 @@ pub(super) struct LinkState {
 #[derive(Default)]
 pub(super) struct LinkStatus {
     pub(super) offers: Offers,
+    pub(super) losses: Losses,
     pub(super) outcome: Option<Result<(), Error>>,
 }
 

@@ -21,7 +21,7 @@ use super::threads::LinkGuard;
 use super::wait::{block_on, poll_attempt};
 use super::{TryError, fork};
 use crate::wire::RECORD_PREFIX;
-use crate::{ChannelEvent, Error, Slot};
+use crate::{ChannelEvent, Error, ErrorKind, Slot};
 
 /// One write adds at most two steps, and the end of the channel a third that cannot wait.
 const STEP_ROOM: usize = 3;
@@ -45,7 +45,7 @@ pub struct Writer {
     needs_spare: bool,
     process: Process,
     name: Arc<str>,
-    _link: Arc<LinkGuard>,
+    link: Arc<LinkGuard>,
 }
 
 impl Writer {
@@ -63,7 +63,7 @@ impl Writer {
             waiting: None,
             needs_spare: false,
             name,
-            _link: link,
+            link,
         }
     }
 
@@ -221,8 +221,8 @@ impl Writer {
         fork::check(self.process)?;
         self.end(End::Finished);
         self.poll(context, |writer| {
-            let outcome = writer.outbox.outcome.get().ok_or(TryError::WouldBlock)?;
-            Ok(outcome.clone()?)
+            writer.outbox.outcome.get().ok_or(TryError::WouldBlock)?;
+            Ok(writer.check_unbroken()?)
         })
     }
 
@@ -240,10 +240,7 @@ impl Writer {
 
     /// Sends what the sink holds. Everything else is on its way already.
     pub(super) fn try_flush(&mut self) -> Result<(), TryError> {
-        fork::check(self.process)?;
-        if let Some(Err(error)) = self.outbox.outcome.get() {
-            return Err(error.clone().into());
-        }
+        self.check_unbroken()?;
         match self.waiting.take() {
             Some(record) => self.send_or_keep(record),
             None => Ok(()),
@@ -282,7 +279,7 @@ impl Writer {
     #[inline(always)]
     fn room(&mut self, len: usize) -> Result<Option<Segment>, TryError> {
         if self.appender.spare_len() >= len.saturating_add(RECORD_PREFIX)
-            && self.outbox.outcome.get().is_none()
+            && !self.outbox.stopped.load(Relaxed)
             && self.process.is_current()
         {
             return Ok(None);
@@ -374,17 +371,32 @@ impl Writer {
         Ok(())
     }
 
-    fn check_open(&mut self) -> Result<(), Error> {
+    /// The caller must pass the error on, since the link's close then leaves it out.
+    fn check_unbroken(&mut self) -> Result<(), Error> {
         fork::check(self.process)?;
-        if let Some(Err(error)) = self.outbox.outcome.get() {
-            self.appender.stop();
-            return Err(error.clone());
+        let Some(Err(error)) = self.outbox.outcome.get() else {
+            return Ok(());
+        };
+        self.appender.stop();
+        if self.outbox.lost.swap(false, Relaxed) {
+            (self.link.state.status).update(|status| status.losses.on_told());
         }
+        Err(error.clone())
+    }
+
+    fn check_open(&mut self) -> Result<(), Error> {
+        self.check_unbroken()?;
         if self.outbox.end.get().is_some() {
             return Err(Error::usage(format!(
                 "channel {:?} was finished. Open another writer to send more",
                 self.name
             )));
+        }
+        if self.outbox.stopped.load(Acquire) {
+            // The outcome, which says more, may have come since the first look.
+            self.check_unbroken()?;
+            let message = format!("cannot send on {:?}: its link is closing", self.name);
+            return Err(Error::new(ErrorKind::LinkClosed, message));
         }
         Ok(())
     }

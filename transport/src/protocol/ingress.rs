@@ -14,7 +14,7 @@ use crate::time::nanos;
 use crate::wire::frame::{Data, Frame};
 use crate::wire::head::{self, Corrupt, Fault, Head, PREFIX_BYTES, SPECULATIVE_BYTES, Unit};
 use crate::wire::run;
-use crate::{Error, ErrorKind, Event};
+use crate::{Error, Event};
 
 impl Protocol {
     /// A read from a byte stream has put `bytes` bytes in `buffers`.
@@ -343,11 +343,7 @@ impl Protocol {
                     cx.links.wake(key);
                 }
             }
-            Frame::Fail { text } => {
-                let text = text.replace(char::is_control, "\u{fffd}");
-                let message = format!("{} ended the link, and says: {text}", link.peer);
-                return Err(Error::new(ErrorKind::Rejected, message));
-            }
+            Frame::Fail { text } => return Err(Error::ended_by(link.peer, &text)),
             Frame::Unknown { .. } => {}
             Frame::Data(_) | Frame::Run { .. } => unreachable!("these go with their payload"),
         }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use futures::SinkExt;
 use futures::executor::block_on;
 use ringweir::{ChannelEvent, ErrorKind};
-use ringweir_tests::fixed_window;
+use ringweir_tests::{assert_error, fixed_window};
 
 use super::*;
 
@@ -346,5 +346,51 @@ fn a_sink_that_waits_is_woken_for_room_and_for_the_end() {
                 }
             });
         }
+    });
+}
+
+#[test]
+fn a_close_or_a_shutdown_reports_unsent_records_unless_their_writer_has() {
+    for (is_told, shuts_down) in [(false, false), (false, true), (true, false)] {
+        on_each_driver(|config| {
+            in_time(move || {
+                let linked = Linked::remote(fixed_window(config));
+                let (mut writer, reader) = linked.channel("left");
+                fill(&linked.near, &mut writer, 1000);
+                drop(reader);
+                while is_told && writer.send_blocking(b"more").is_ok() {}
+                drop(writer);
+
+                let closed = match shuts_down {
+                    true => linked.near.shutdown_blocking(),
+                    false => linked.there.close_blocking(),
+                };
+                let says_so = closed.map_err(|error| error.to_string().contains("never left"));
+                assert_eq!(says_so, if is_told { Ok(()) } else { Err(true) });
+            });
+        });
+    }
+}
+
+#[test]
+fn a_peer_that_exits_with_a_link_open_is_said_to_have_exited() {
+    on_each_driver(|config| {
+        in_time(move || {
+            let cores = Cores::start(config.clone()).unwrap();
+            let mut peer = ringweir_tests::End::new(config);
+            let address = cores.listen("127.0.0.1:0").unwrap();
+            peer.core.connect(address).unwrap();
+            while peer.events.is_empty() {
+                peer.poll();
+            }
+            let link = cores.accept_blocking().unwrap();
+            let (mut reader, mut writer) = link.duplex("a").unwrap().split();
+            drop(peer);
+
+            let read = drain(&mut reader).1;
+            for end in [read, writer.finish_blocking(), link.closed_blocking()] {
+                assert_error(&end.unwrap_err(), ErrorKind::LinkLost, &["has exited"]);
+            }
+        });
     });
 }

@@ -217,3 +217,16 @@ fn whole_segments_that_are_given_up_are_replaced() {
         }
     });
 }
+
+/// Only a channel's first small records go by its queue, and later ones by the link's run.
+#[test]
+fn lone_records_wait_for_no_buffer_timeout() {
+    let never = |config: Config| config.buffer_timeout(None);
+    on_each_link(never, |linked| {
+        let (mut writer, mut reader) = linked.channel("lone");
+        for number in 0..20 {
+            writer.send_blocking(&record(number, 64)).unwrap();
+            expect(&mut reader, &record(number, 64));
+        }
+    });
+}

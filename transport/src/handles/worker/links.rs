@@ -127,7 +127,8 @@ impl Worker {
         let Some(link) = self.links.remove(&id) else {
             return;
         };
-        if let Err(error) = &result
+        let losses = link.state.status.update(|status| status.losses.check());
+        if let Err(error) = &result.clone().and(losses)
             && self.stopping
             && link.state.peer.get().is_some()
         {
@@ -138,6 +139,12 @@ impl Worker {
         link.state
             .status
             .update(|status| status.outcome = Some(result));
+    }
+
+    /// Counts a channel that broke with records unsent. Returns whether its link is still there.
+    pub(super) fn add_loss(&self, id: LinkId, cause: &Error) -> bool {
+        let status = self.links.get(&id).map(|link| &link.state.status);
+        (status.map(|status| status.update(|status| status.losses.add(cause)))).is_some()
     }
 
     pub(super) fn on_offer(&mut self, id: LinkId, direction: Direction, name: Arc<str>) {
@@ -214,6 +221,7 @@ impl Worker {
             let mut unflushed_writers = 0;
             for &index in &link.writers {
                 let writer = &mut self.writers[index];
+                writer.stop();
                 // Serve it now: its notification may be queued behind that of a descheduled thread.
                 writer.serve(&mut self.core);
                 self.served.push(index);
@@ -274,7 +282,8 @@ impl Worker {
         for (&id, link) in &self.links {
             let reason = match link.stage {
                 _ if self.deadline.is_some_and(|deadline| deadline <= now) => {
-                    "its node's handles were dropped before the link had closed".to_owned()
+                    self.core.fail_link(id, Error::exiting());
+                    continue;
                 }
                 Stage::Draining { since, .. } if now - since >= timeout => format!(
                     "the link did not close within {timeout:?} (ringweir.link.close-timeout): a \

@@ -12,7 +12,7 @@ use crate::handles::Offer;
 use crate::handles::notifier::{Notifier, TaskId};
 use crate::handles::shared::{Inbox, Limits, LinkState, Outbox};
 use crate::policy::stagger::{stagger, stagger_span};
-use crate::{Direction, Error, ErrorKind, OutChannel};
+use crate::{Direction, Error, OutChannel};
 
 /// How much of a segment a writer gives up to start at its own offset.
 const STAGGER_BYTES: usize = 2048;
@@ -39,19 +39,14 @@ impl Worker {
         let notifier = Notifier::new(self.state().clone(), TaskId::Writer(index as u32));
         let outbox = Arc::new(Outbox::new(notifier));
         if self.answers_withdrawn(link, &offer, peer_wrote) {
-            let message =
-                format!("channel {name:?} broke: its receiver left before it was answered");
-            drop(
-                outbox
-                    .outcome
-                    .set(Err(Error::new(ErrorKind::Aborted, message))),
-            );
+            drop(outbox.outcome.set(Err(Error::withdrawn(&name))));
         } else {
             let channel = self.core.join_unlisted(&self.partition, link.id, name)?;
             let span = stagger_span(limits.segment_bytes).min(STAGGER_BYTES);
             let start = stagger(channel.key, limits.segment_bytes) % STAGGER_BYTES;
             limits.staggered = start..start + limits.segment_bytes - span;
-            (self.writers).insert(WriterTask::new(outbox.clone(), channel, link.id));
+            let task = WriterTask::new(&self.core, outbox.clone(), channel, link.id);
+            self.writers.insert(task);
             self.writer_of.insert(channel, index);
             self.add_writer_to_link(link.id, index);
             self.serve_writer(index);
@@ -147,8 +142,13 @@ impl Worker {
 
     pub(super) fn on_finished(&mut self, channel: OutChannel, result: Result<(), Error>) {
         if let Some(index) = self.writer_of.remove(&channel) {
-            let writer = self.writers.remove(index);
+            let mut writer = self.writers.remove(index);
             let (link, delayed_close) = (writer.link, writer.delays_close);
+            if let Err(cause) = &result
+                && writer.loses_records()
+            {
+                (writer.outbox.lost).store(self.add_loss(link, cause), Relaxed);
+            }
             writer.end(result);
             self.remove_writer_from_link(link, index);
             if delayed_close {

@@ -1,14 +1,15 @@
 //! A writer's channel, on the core's thread: it lends segments and queues what comes back in them.
 
 use std::collections::VecDeque;
-use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::{iter, mem};
 
 use bytes::{Buf, Bytes};
 use ringweir_engine::Follower;
 
 use crate::handles::shared::{End, MAX_SPARES, MAX_STEPS, Outbox, Spare, Step};
+use crate::metrics::cells::ChannelCells;
 use crate::wire::frame::Form;
 use crate::{ChannelEvent, Core, Error, LargeRecord, LinkId, OutChannel, Refused};
 
@@ -30,6 +31,9 @@ pub(super) struct WriterTask {
     pub(super) outbox: Arc<Outbox>,
     pub(super) channel: OutChannel,
     pub(super) link: LinkId,
+    /// The records that the writer has passed on, and the channel's count of those that have left.
+    records: u64,
+    cells: Option<Arc<ChannelCells>>,
     /// The writer's open segment.
     follower: Option<Follower>,
     /// Nothing has been queued from that segment yet.
@@ -50,11 +54,18 @@ pub(super) struct WriterTask {
 }
 
 impl WriterTask {
-    pub(super) fn new(outbox: Arc<Outbox>, channel: OutChannel, link: LinkId) -> WriterTask {
+    pub(super) fn new(
+        core: &Core,
+        outbox: Arc<Outbox>,
+        channel: OutChannel,
+        link: LinkId,
+    ) -> WriterTask {
         WriterTask {
             outbox,
             channel,
             link,
+            records: 0,
+            cells: core.channel_cells(channel),
             follower: None,
             untouched: false,
             blocked: None,
@@ -102,6 +113,15 @@ impl WriterTask {
         self.blocked.is_none() && self.outbox.steps.is_empty()
     }
 
+    /// Whether a break now would lose records, of a writer that has not asked how the channel ends.
+    pub(super) fn loses_records(&mut self) -> bool {
+        let sent = self.cells.as_ref().map_or(0, |it| it.records_out.get());
+        !matches!(self.outbox.end.get(), Some(End::Finished))
+            && (self.records > sent
+                || self.follower.as_mut().and_then(Follower::take).is_some()
+                || iter::from_fn(|| self.outbox.steps.pop()).any(|it| !matches!(it, Step::Seal)))
+    }
+
     fn end_channel(&mut self, core: &mut Core, end: End) {
         self.follower = None;
         self.take_back_spares();
@@ -124,6 +144,7 @@ impl WriterTask {
             let step = self.outbox.steps.pop();
             if let Some((bytes, records)) = self.follower.as_mut().and_then(Follower::take) {
                 self.since_sweep = self.since_sweep.max(Activity::Appending);
+                self.records += u64::from(records);
                 let first = mem::take(&mut self.untouched);
                 core.queue_lent(self.channel, bytes, Form::Packed, records, first);
             }
@@ -139,6 +160,7 @@ impl WriterTask {
         if !matches!(step, Step::Event(_, Some(_))) {
             core.seal_lent(self.channel);
         }
+        self.records += u64::from(matches!(step, Step::Whole(_) | Step::Large(_)));
         match step {
             Step::Open(follower) => (self.follower, self.untouched) = (Some(follower), true),
             Step::Seal => {}
@@ -238,6 +260,12 @@ impl WriterTask {
         }
     }
 
+    /// Has the writer refuse further records, since they could not be sent.
+    pub(super) fn stop(&self) {
+        self.outbox.stopped.store(true, Release);
+        self.outbox.task.wake();
+    }
+
     fn take_back_spares(&mut self) {
         drop(self.outbox.spares.drain());
     }
@@ -253,6 +281,6 @@ impl Drop for WriterTask {
         self.outbox.outcome.get_or_init(failure);
         self.take_back_spares();
         while self.outbox.steps.pop().is_some() {}
-        self.outbox.task.wake();
+        self.stop();
     }
 }

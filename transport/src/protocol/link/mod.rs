@@ -500,7 +500,7 @@ impl Links {
 
     /// Has the link's open run leave with its next batch.
     #[inline]
-    pub(super) fn flush_run(&mut self, key: Key) {
+    pub(crate) fn flush_run(&mut self, key: Key) {
         if let Some(link) = self.get_mut(key) {
             link.runs.flushed = true;
             self.wake(key);

@@ -109,6 +109,13 @@ impl Senders {
         }
     }
 
+    /// Breaks each of a partition's unfinished channels behind all that it has queued.
+    pub(crate) fn abort_behind_queues(&mut self, cx: &mut Context, key: Key) {
+        for member in self.partitions[key].members.to_vec() {
+            self.finish(cx, member, Ending::Aborted);
+        }
+    }
+
     /// Breaks the channels that were not finished. Finished ones go on to their end.
     pub(crate) fn drop_partition(&mut self, cx: &mut Context, key: Key) {
         self.partitions[key].open = Open::default();

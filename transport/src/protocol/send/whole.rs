@@ -167,7 +167,8 @@ impl Senders {
         if self.writable(key).is_ok() {
             self.written += bytes.len() as u64;
             if form == Form::Packed && self.copy_to_run(cx, key, &bytes) {
-                return;
+                // A handle has no flush, so its records wait for no buffer timeout.
+                return cx.links.flush_run(self.channels[key].end.link);
             }
             let data = QueuedData::new(bytes, form, records, cx.now);
             self.enqueue(cx, key, data.with_handover(first));

@@ -46,6 +46,8 @@ impl Senders {
         len: usize,
     ) -> Result<Slot<'_>, Refused> {
         let place = match target {
+            // A forked child has none of the open segments.
+            _ if cx.is_inherited() => return Err(Refused::WrongCore),
             Target::Channel(key) if self.runs.is_hot(key, len) => Place::Run(key),
             Target::Channel(key)
                 if self.opens.at(key).is_some_and(|open| open.is_hot(key, len))
