@@ -68,6 +68,9 @@ pub struct Options {
     /// `polling_ratio`, against a run in which it does not
     #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub poll_every: Option<u32>,
+    /// In `bulk` and `records`, make the producer flush after every N messages
+    #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u32).range(1..), conflicts_with = "poll_every")]
+    pub flush_every: Option<u32>,
     /// In `stall`, stop the consumer this long in every 100 ms, not for good
     #[arg(long, global = true, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub pause: Option<Duration>,
@@ -105,7 +108,8 @@ pub struct Options {
     /// Write and check only each message's number, to compare with tools such as iperf3
     #[arg(long, global = true)]
     pub no_payload: bool,
-    /// The bytes that tcp-floor and epoll-mux gather for one call, to find their best on a host
+    /// The bytes that tcp-floor and epoll-mux gather for one call, or of the ring of shm-floor,
+    /// iceoryx2 or Aeron, to find their best on a host
     #[arg(long, global = true, value_name = "BYTES", value_parser = bytes)]
     pub batch: Option<usize>,
     /// Change one of Ringweir's settings at both ends, to see what it gains

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::trial::Trial;
@@ -45,6 +45,7 @@ pub trait Endpoint: Sized {
     fn connect(trial: &Trial, server: SocketAddr) -> Result<Self>;
 
     /// Opens the server on a free port of `ip`, which it announces before it waits for anyone.
+    /// A backend that is found by [`Trial::shared_name`] announces 0.
     fn accept(trial: &Trial, ip: IpAddr, announce: impl FnOnce(u16) -> Result<()>) -> Result<Self>;
 
     /// Whether polling has finished opening every channel.
@@ -66,7 +67,9 @@ pub trait Endpoint: Sized {
     fn receive(&mut self, each: impl FnMut(usize, &[u8])) -> Result<()>;
 
     /// Stops or resumes consuming one channel.
-    fn set_paused(&mut self, channel: usize, paused: bool) -> Result<()>;
+    fn set_paused(&mut self, _channel: usize, _paused: bool) -> Result<()> {
+        bail!("this backend's consumer cannot stop")
+    }
 
     fn counters(&mut self) -> Counters {
         Counters::default()

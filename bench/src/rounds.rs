@@ -1,5 +1,6 @@
 //! One scenario on several backends: many short rounds, with the backends shuffled within each.
 
+use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -99,6 +100,7 @@ impl Run {
             size: options.size.unwrap_or(scenario.default_size()),
             rate: None,
             poll_every: options.poll_every,
+            flush_every: options.flush_every,
             pause: options.pause,
             wait: Wait::Block,
             warm_up: options.warm_up.unwrap_or(length / 4),
@@ -106,6 +108,8 @@ impl Run {
             payload: !options.no_payload,
             batch: options.batch,
             cubic: false,
+            client_ip: Ipv4Addr::LOCALHOST.into(),
+            id: fastrand::u64(..),
             settings: options.settings.clone(),
         };
         trial.check()?;
@@ -124,6 +128,7 @@ impl Run {
 
     pub fn measure(mut self, session: &mut Session) -> Result<Results> {
         self.trial.cubic = session.cubic;
+        self.trial.client_ip = session.client_ip;
         if self.trial.scenario != Scenario::Idle {
             self.trial.wait = session.wait;
         }
@@ -202,6 +207,10 @@ fn check_flags(scenario: Scenario, options: &Options) -> Result<()> {
         options.poll_every.is_none()
             || (matches!(scenario, Bulk | Records | Stall) && options.rate.is_none()),
         "--poll-every applies to `bulk`, `records` and a flat-out `stall` only"
+    );
+    ensure!(
+        options.flush_every.is_none() || matches!(scenario, Bulk | Records),
+        "--flush-every applies to `bulk` and `records` only"
     );
     ensure!(
         options.stalled.is_none() || scenario == Stall,

@@ -4,8 +4,9 @@
 //! Each end is always a process of its own, so that CPU time and heap are measured for one end.
 
 use std::io::{self, BufRead, BufReader};
-use std::net::TcpStream;
+use std::net::{IpAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -21,6 +22,7 @@ pub struct Session {
     control: Control,
     /// Whether both ends may choose cubic.
     pub cubic: bool,
+    pub client_ip: IpAddr,
     pub wait: Wait,
     child: Option<LocalServer>,
     shaper: Option<Shaper>,
@@ -47,6 +49,7 @@ impl Session {
         cores.pin_client()?;
         let socket = TcpStream::connect(&address)
             .with_context(|| format!("cannot reach `ringweir-bench serve` at {address}"))?;
+        let client_ip = socket.local_addr()?.ip().to_canonical();
         let mut control = Control::new(socket)?;
         let Message::Welcome { version, cubic } = control.receive()? else {
             return Err(unexpected_message());
@@ -86,6 +89,7 @@ impl Session {
         Ok(Self {
             control,
             cubic,
+            client_ip,
             wait,
             child,
             shaper,
@@ -111,7 +115,7 @@ impl Session {
 
     /// Adds the server's error, if it sent one: its failure first shows here as a broken connection.
     fn root_cause(&mut self, error: anyhow::Error) -> anyhow::Error {
-        std::thread::sleep(std::time::Duration::from_millis(100));
+        std::thread::sleep(Duration::from_millis(100));
         match self.control.try_receive() {
             Err(theirs) if theirs.is::<ServerError>() => anyhow::anyhow!("{error:#}; {theirs}"),
             _ => error,
@@ -173,6 +177,11 @@ impl LocalServer {
 
 impl Drop for LocalServer {
     fn drop(&mut self) {
+        // It gets a moment to end by itself, since some backends have files to remove.
+        let deadline = Instant::now() + Duration::from_secs(2);
+        while matches!(self.0.try_wait(), Ok(None)) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         // Errors are ignored: they mean that the child has exited already.
         self.0.kill().ok();
         self.0.wait().ok();

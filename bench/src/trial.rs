@@ -1,6 +1,8 @@
 //! The description of one trial, which both ends work from.
 
 use std::fmt;
+use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -52,6 +54,16 @@ pub enum Backend {
     Yamux,
     /// ZeroMQ (feature `peers`)
     Zmq,
+    /// Ringweir over shared memory
+    Ipc,
+    /// The same bytes through a bare ring in shared memory: the limit of that medium
+    ShmFloor,
+    /// iceoryx2's publish-subscribe (feature `peers-ipc`)
+    Iceoryx2,
+    /// Aeron over shared memory (feature `peers-ipc`)
+    AeronIpc,
+    /// Aeron over UDP (feature `peers-ipc`)
+    AeronUdp,
 }
 
 impl fmt::Display for Backend {
@@ -127,6 +139,7 @@ pub struct Trial {
     pub size: usize,
     pub rate: Option<f64>,
     pub poll_every: Option<u32>,
+    pub flush_every: Option<u32>,
     pub pause: Option<Duration>,
     pub wait: Wait,
     pub warm_up: Duration,
@@ -134,6 +147,10 @@ pub struct Trial {
     pub payload: bool,
     pub batch: Option<usize>,
     pub cubic: bool,
+    /// The client's address, as it reaches the server.
+    pub client_ip: IpAddr,
+    /// Tells this run's files and sockets from those of any other on the host.
+    pub id: u64,
     /// Ringweir's settings that differ from the default.
     pub settings: Vec<(String, String)>,
 }
@@ -185,6 +202,21 @@ impl Trial {
     pub fn apply_settings(&self, config: Config) -> Result<Config> {
         let mut settings = self.settings.iter();
         Ok(settings.try_fold(config, |config, (key, value)| config.set(key, value))?)
+    }
+
+    /// Why the ends cannot share memory, if they cannot.
+    pub fn why_not_shared(&self) -> Option<String> {
+        (!self.client_ip.is_loopback())
+            .then(|| "it needs both ends on one host, with no path between".into())
+    }
+
+    /// The name by which the ends find what they share.
+    pub fn shared_name(&self) -> String {
+        format!("ringweir-bench-{:016x}", self.id)
+    }
+
+    pub fn shared_path(&self) -> PathBuf {
+        PathBuf::from("/dev/shm").join(self.shared_name())
     }
 
     pub fn links(&self) -> usize {

@@ -68,6 +68,21 @@ fn bulk_arrives_whole() {
 fn records_of_an_odd_size_arrive_whole_however_often_the_producer_polls() {
     assert_reports("records --channels 7 --size 61", &["records_per_s"]);
     assert_reports("records --poll-every 1", &["records_per_s"]);
+    assert_reports("records --flush-every 3 --channels 2", &["records_per_s"]);
+}
+
+#[test]
+fn a_ring_of_two_slots_wraps_and_wakes_with_nothing_lost() {
+    for work in [
+        "records --size 61 --channels 3",
+        "bulk",
+        "pingpong --channels 500",
+    ] {
+        let args = format!("{work} --backends shm-floor,epoll-mux --batch 1kb");
+        let lines = briefly(&args);
+        let ran = lines.iter().filter(|line| line["backend"] == "shm-floor");
+        assert_eq!(ran.count(), 2, "{args}");
+    }
 }
 
 #[test]
@@ -155,12 +170,14 @@ fn a_shaped_path_is_no_faster_than_its_shape() {
         let note = b"skipped a shaped path: making network namespaces needs root\n";
         return io::stderr().write_all(note).unwrap();
     }
-    let path =
-        "--backends epoll --path-rtt 20ms --path-mbit 16 --seconds 1 --rounds 1 --cores none";
+    let path = "--backends epoll,shm-floor --path-rtt 20ms --path-mbit 16 --seconds 1 --rounds 1 --cores none";
 
-    let ping = &lines(&format!("pingpong {path}"))[0];
+    let [ping, shared] = &lines(&format!("pingpong {path}"))[..] else {
+        panic!("a line for each backend");
+    };
     let bulk = &lines(&format!("bulk --size 1kb {path}"))[0];
 
+    assert!(shared["unsupported"].as_str().unwrap().contains("one host"));
     assert_eq!(ping["path_rtt_ns"], 20_000_000);
     assert!(ping["p50_ns"].as_u64().unwrap() >= 20_000_000, "{ping}");
     // What waited in buffers when the window opened may arrive on top of the path's 2 MB/s.
@@ -254,6 +271,7 @@ fn bad_usage_names_the_flag() {
         ("stall --channels 1", "--channels"),
         ("stall --pause 1s", "--pause"),
         ("pingpong --poll-every 1", "--poll-every"),
+        ("load --flush-every 1", "--flush-every"),
         ("bulk --seconds nan", "--seconds"),
         ("bulk --cores a,b", "--cores"),
         ("bulk --stalled 2", "--stalled"),

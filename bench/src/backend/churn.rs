@@ -25,7 +25,7 @@ pub fn unsupported(backend: Backend, unit: Unit) -> Option<String> {
     match (backend, unit) {
         (Backend::Handles, Unit::Gate) => Some("handles have no gates".into()),
         (Backend::Uring | Backend::Epoll | Backend::Handles, _) => None,
-        _ => Some("`churn` measures only Ringweir".into()),
+        _ => Some("`churn` measures only uring, epoll and handles".into()),
     }
 }
 

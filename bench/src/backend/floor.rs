@@ -11,6 +11,7 @@ use anyhow::{Result, bail};
 use socket2::SockRef;
 
 use super::buffer::Buffer;
+use super::turns::Turns;
 use crate::endpoint::{Counters, Endpoint, Offer};
 use crate::scenario::Scenario;
 use crate::socket::{self, unless_blocked};
@@ -24,8 +25,7 @@ pub struct Floor {
     outgoing: Buffer,
     incoming: Buffer,
     size: usize,
-    channels: usize,
-    next_channel: usize,
+    turns: Turns,
     expects_messages: bool,
     paused: bool,
     /// What the socket is set to; zero is non-blocking.
@@ -43,8 +43,7 @@ impl Floor {
             outgoing: Buffer::new(batch, trial.size),
             incoming: Buffer::new(batch.div_ceil(2), trial.size),
             size: trial.size,
-            channels: trial.channels,
-            next_channel: 0,
+            turns: Turns::new(trial),
             expects_messages,
             paused: false,
             timeout: Duration::ZERO,
@@ -147,16 +146,11 @@ impl Endpoint for Floor {
         }
         let messages = self.incoming.held().chunks_exact(self.size);
         let len = messages.len() * self.size;
-        let mut channel = self.next_channel;
+        let mut turns = self.turns;
         for message in messages {
-            each(channel, message);
-            channel = if channel + 1 == self.channels {
-                0
-            } else {
-                channel + 1
-            };
+            each(turns.take(), message);
         }
-        self.next_channel = channel;
+        self.turns = turns;
         self.incoming.consume(len);
         Ok(())
     }

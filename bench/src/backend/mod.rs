@@ -9,6 +9,10 @@ mod mux;
 mod own_loop;
 #[cfg(feature = "peers")]
 mod peers;
+#[cfg(feature = "peers-ipc")]
+mod peers_ipc;
+mod shm_floor;
+mod turns;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -23,8 +27,9 @@ use crate::{client, server};
 macro_rules! with_endpoint {
     ($backend:expr, $E:ident => $body:expr, else $absent:expr) => {
         match $backend {
-            Backend::Uring => with_endpoint!($E = own_loop::Uring, $body),
-            Backend::Epoll => with_endpoint!($E = own_loop::Epoll, $body),
+            Backend::Uring | Backend::Epoll | Backend::Ipc => {
+                with_endpoint!($E = own_loop::OwnLoop, $body)
+            }
             Backend::Handles => with_endpoint!($E = handles::Threaded, $body),
             Backend::HandlesInline => with_endpoint!($E = handles::Inline, $body),
             Backend::EpollMux => with_endpoint!($E = mux::Mux, $body),
@@ -39,6 +44,13 @@ macro_rules! with_endpoint {
             Backend::Zmq => with_endpoint!($E = peers::Zmq, $body),
             #[cfg(not(feature = "peers"))]
             Backend::Tokio | Backend::H2 | Backend::Yamux | Backend::Zmq => $absent,
+            Backend::ShmFloor => with_endpoint!($E = shm_floor::ShmFloor, $body),
+            #[cfg(feature = "peers-ipc")]
+            Backend::Iceoryx2 => with_endpoint!($E = peers_ipc::Iceoryx, $body),
+            #[cfg(feature = "peers-ipc")]
+            Backend::AeronIpc | Backend::AeronUdp => with_endpoint!($E = peers_ipc::Aeron, $body),
+            #[cfg(not(feature = "peers-ipc"))]
+            Backend::Iceoryx2 | Backend::AeronIpc | Backend::AeronUdp => $absent,
         }
     };
     ($E:ident = $endpoint:ty, $body:expr) => {{
@@ -61,7 +73,11 @@ pub fn unsupported(backend: Backend, trial: &Trial) -> Option<String> {
     {
         return Some(reason);
     }
-    with_endpoint!(backend, E => E::unsupported(trial), else Some(not_built(backend).to_string()))
+    let trial = Trial {
+        backend,
+        ..trial.clone()
+    };
+    with_endpoint!(backend, E => E::unsupported(&trial), else Some(not_built(backend).to_string()))
 }
 
 pub fn run_client(trial: &Trial, control: &mut Control, clock_offset: i64) -> Result<[Report; 2]> {
@@ -72,7 +88,11 @@ pub fn run_server(trial: &Trial, control: &mut Control) -> Result<()> {
     with_endpoint!(trial.backend, E => server::run::<E>(trial, control), else Err(not_built(trial.backend)))
 }
 
-#[cfg(not(feature = "peers"))]
+#[cfg(not(all(feature = "peers", feature = "peers-ipc")))]
 fn not_built(backend: Backend) -> anyhow::Error {
-    anyhow::anyhow!("{backend} is not built in; build with `--features peers`")
+    let feature = match backend {
+        Backend::Iceoryx2 | Backend::AeronIpc | Backend::AeronUdp => "peers-ipc",
+        _ => "peers",
+    };
+    anyhow::anyhow!("{backend} is not built in; build with `--features {feature}`")
 }

@@ -1,4 +1,5 @@
-//! `uring` and `epoll`: Ringweir through its own-the-loop API.
+//! `uring`, `epoll` and `ipc`: Ringweir through its own-the-loop API. They differ only in the driver
+//! and the address.
 
 use std::collections::HashMap;
 use std::iter;
@@ -8,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use ringweir::{
-    Config, Core, Direction, DriverChoice, Event, Gate, Item, LargeRecord, LinkId, Node,
-    OutChannel, Partition, Refused, Wait,
+    Address, Config, Core, Dial, Direction, DriverChoice, Event, Gate, Item, LargeRecord, LinkId,
+    Node, OutChannel, Partition, Refused, Wait,
 };
 
 use crate::endpoint::{Counters, Endpoint, Offer};
 use crate::scenario::Scenario;
 use crate::socket::CUBIC;
-use crate::trial::{PRIORITY_CHANNEL, TIMEOUT, Trial};
+use crate::trial::{Backend, PRIORITY_CHANNEL, TIMEOUT, Trial};
 
 const SEGMENT_BYTES: usize = 32 << 10;
 const DEFAULT_ARENA_BYTES: usize = 64 << 20;
@@ -46,8 +47,33 @@ pub fn counters(node: &Node) -> Counters {
     }
 }
 
-pub type Uring = OwnLoop<true>;
-pub type Epoll = OwnLoop<false>;
+fn driver(trial: &Trial) -> DriverChoice {
+    match trial.backend {
+        Backend::Uring => DriverChoice::Uring,
+        Backend::Epoll => DriverChoice::Epoll,
+        _ => DriverChoice::Auto,
+    }
+}
+
+/// Tries the trial's driver and carrier on the client's host.
+fn probe(trial: &Trial) -> Result<Address> {
+    let config = Config::default()
+        .arena_bytes(1 << 20)
+        .register_arena(false)
+        .driver(driver(trial));
+    let address = address(trial, (trial.client_ip, 0).into());
+    Ok(Node::new(config)?
+        .core(0)?
+        .listen_on(&address.to_string())?)
+}
+
+/// The server's address for the trial's carrier.
+fn address(trial: &Trial, server: SocketAddr) -> Address {
+    match trial.backend {
+        Backend::Ipc => Address::Ipc(format!("@{}", trial.shared_name()).into()),
+        _ => Address::Tcp(server),
+    }
+}
 
 struct GateState {
     gate: Gate,
@@ -55,7 +81,7 @@ struct GateState {
     is_read: bool,
 }
 
-pub struct OwnLoop<const URING: bool> {
+pub struct OwnLoop {
     outgoing: Vec<OutChannel>,
     _partitions: Vec<Partition>,
     /// One for each channel of `--stalled`, then one for all other channels.
@@ -68,13 +94,9 @@ pub struct OwnLoop<const URING: bool> {
     busy: Offer,
 }
 
-impl<const URING: bool> OwnLoop<URING> {
+impl OwnLoop {
     fn node(trial: &Trial) -> Result<(Node, Core)> {
-        let driver = match URING {
-            true => DriverChoice::Uring,
-            false => DriverChoice::Epoll,
-        };
-        let node = Node::new(config(trial, driver)?)?;
+        let node = Node::new(config(trial, driver(trial))?)?;
         let core = node.core(0)?;
         Ok((node, core))
     }
@@ -154,21 +176,19 @@ impl<const URING: bool> OwnLoop<URING> {
     }
 }
 
-impl<const URING: bool> Endpoint for OwnLoop<URING> {
-    fn unsupported(_trial: &Trial) -> Option<String> {
-        let probe = Config::default()
-            .arena_bytes(1 << 20)
-            .register_arena(false)
-            .driver(DriverChoice::Uring);
-        URING
-            .then(|| Node::new(probe).err())?
-            .map(|error| error.to_string())
+impl Endpoint for OwnLoop {
+    fn unsupported(trial: &Trial) -> Option<String> {
+        match trial.backend {
+            Backend::Epoll => None,
+            Backend::Ipc if let Some(reason) = trial.why_not_shared() => Some(reason),
+            _ => probe(trial).err().map(|error| error.to_string()),
+        }
     }
 
     fn connect(trial: &Trial, server: SocketAddr) -> Result<Self> {
         let (node, mut core) = Self::node(trial)?;
         let links = (0..trial.links())
-            .map(|_| core.connect(server))
+            .map(|_| core.connect(Dial::from(address(trial, server))))
             .collect::<Result<Vec<_>, _>>()?;
         let channels = [trial.open_channels(), trial.echoed_channels()];
         Self::declare(trial, node, core, &links, channels)
@@ -176,7 +196,12 @@ impl<const URING: bool> Endpoint for OwnLoop<URING> {
 
     fn accept(trial: &Trial, ip: IpAddr, announce: impl FnOnce(u16) -> Result<()>) -> Result<Self> {
         let (node, mut core) = Self::node(trial)?;
-        announce(core.listen((ip, 0))?.port())?;
+        announce(
+            match core.listen_on(&address(trial, (ip, 0).into()).to_string())? {
+                Address::Tcp(bound) => bound.port(),
+                _ => 0,
+            },
+        )?;
         // Links arrive in any order. Where there are several, a channel's name tells which it is on.
         let (mut links, deadline) = (vec![None; trial.links()], Instant::now() + TIMEOUT);
         while links.contains(&None) {

@@ -41,9 +41,12 @@ impl<E: Endpoint> Client<'_, E> {
     pub(super) fn flood(&mut self) -> Result<()> {
         let mut flood = Flood::new(self.trial);
         while self.tick() < self.window.until {
-            let accepted = match self.trial.poll_every {
-                None => self.offer_many(flood.burst, &mut flood)?,
-                Some(every) => self.offer_between_polls(every as usize, &mut flood)?,
+            let accepted = match (self.trial.poll_every, self.trial.flush_every) {
+                (Some(every), _) => {
+                    self.offer_between(every, &mut flood, |e| e.poll(Duration::ZERO))?
+                }
+                (_, Some(every)) => self.offer_between(every, &mut flood, E::flush)?,
+                _ => self.offer_many(flood.burst, &mut flood)?,
             };
             if !accepted {
                 self.endpoint.poll(self.trial.poll_timeout(Nanos::MAX))?;
@@ -52,13 +55,19 @@ impl<E: Endpoint> Client<'_, E> {
         Ok(())
     }
 
-    fn offer_between_polls(&mut self, every: usize, flood: &mut Flood) -> Result<bool> {
-        const MESSAGES_PER_CLOCK: usize = 256;
+    /// Sends a few messages, with a call to `between` after `every` so many.
+    fn offer_between(
+        &mut self,
+        every: u32,
+        flood: &mut Flood,
+        between: impl Fn(&mut E) -> Result<()>,
+    ) -> Result<bool> {
+        const MESSAGES_PER_CLOCK: u32 = 256;
         for _ in 0..MESSAGES_PER_CLOCK.div_ceil(every) {
-            if !self.offer_many(every, flood)? {
+            if !self.offer_many(every as usize, flood)? {
                 return Ok(false);
             }
-            self.endpoint.poll(Duration::ZERO)?;
+            between(&mut self.endpoint)?;
         }
         Ok(true)
     }

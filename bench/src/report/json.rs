@@ -34,6 +34,8 @@ struct Line<'a> {
     seconds: f64,
     rate: Option<f64>,
     poll_every: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    flush_every: Option<u32>,
     pause_ns: Option<u64>,
     payload: bool,
     congestion: &'static str,
@@ -122,6 +124,7 @@ fn line<'a>(results: &'a Results, ours: &'a BackendResults) -> Line<'a> {
         seconds: trial.length.as_secs_f64(),
         rate: trial.rate,
         poll_every: trial.poll_every,
+        flush_every: trial.flush_every,
         pause_ns: trial.pause.map(host::nanos),
         payload: trial.payload,
         congestion: if trial.cubic {

@@ -189,6 +189,9 @@ fn heading(trial: &Trial, rounds: usize) -> String {
         trial
             .poll_every
             .map(|every| format!("polling every {every}")),
+        trial
+            .flush_every
+            .map(|every| format!("flushing every {every}")),
         (!trial.payload).then(|| "no payload work".into()),
         Some(
             if trial.wait == Wait::Spin {
