@@ -7,6 +7,7 @@ from pathlib import Path
 from . import PlotError, pages, svg
 from .pictures import PICTURES
 from .results import Result, parse
+from .targets import TARGETS
 
 
 def main(arguments: list[str]) -> int:
@@ -34,13 +35,18 @@ def main(arguments: list[str]) -> int:
         metavar="FILE",
         help="also rewrite the marked tables of this Markdown page; may be repeated",
     )
+    parser.add_argument(
+        "--targets",
+        action="store_true",
+        help="also print each of Ringweir's targets, as met, missed or absent",
+    )
     options = parser.parse_args(arguments)
     try:
         results = [result for file in options.files for result in read(file)]
         # Everything is made before anything is written, so bad input changes no file.
         files = pictures(results, options.out)
         files |= {page: pages.rewritten(page, results) for page in options.page}
-        if not files:
+        if not files and not options.targets:
             raise PlotError(
                 "nothing to draw: `plot --help` lists the scenarios it takes"
             )
@@ -48,6 +54,8 @@ def main(arguments: list[str]) -> int:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8")
             print(path)
+        if options.targets:
+            print(*(target.line(results) for target in TARGETS), sep="\n")
     except (PlotError, OSError, UnicodeError) as error:
         print(f"plot: {error}", file=sys.stderr)
         return 1

@@ -14,7 +14,7 @@ ABSENT = "\N{EN DASH}"
 
 
 def rewritten(page: Path, results: list[Result]) -> str:
-    """The page with new tables. A table that has no results at all stays as it is."""
+    """The page with new tables. A table or a row that has no results stays as it is."""
     text = page.read_text(encoding="utf-8")
     if not 0 < len(MARKED.findall(text)) == text.count(OPENING):
         raise PlotError(
@@ -36,16 +36,23 @@ def rewritten(page: Path, results: list[Result]) -> str:
             return marked[0]
         for label in empty:
             print(f"{page}: no results for {name}, row {label}", file=sys.stderr)
-        return f"{opening}\n{_markdown(table, rows)}\n{closing}"
+        return f"{opening}\n{_markdown(table, rows, marked[0])}\n{closing}"
 
     return MARKED.sub(replace, text)
 
 
-def _markdown(table: Table, rows: list[tuple[str, list[str | None]]]) -> str:
+def _markdown(table: Table, rows: list[tuple[str, list[str | None]]], old: str) -> str:
     def line(cells: list[str]) -> str:
         return f"| {' | '.join(cells)} |\n"
 
+    def row(label: str, cells: list[str | None]) -> str:
+        was = re.search(rf"^\| {re.escape(label)} \|.*\n", old, re.MULTILINE)
+        if was and not any(cells) and line(table.titles) in old:
+            return was[0]
+        texts = [cell or ABSENT for cell in cells]
+        return line([label, *texts, *[ABSENT] * (len(table.titles) - len(texts) - 1)])
+
     last = "---" if table.ends_in_text else "---:"
     rule = f"|---|{'---:|' * (len(table.titles) - 2)}{last}|\n"
-    body = (line([label, *(c or ABSENT for c in cells)]) for label, cells in rows)
+    body = (row(label, cells) for label, cells in rows)
     return line(table.titles) + rule + "".join(body)

@@ -15,11 +15,12 @@ CONDITIONS = {
     "size": "{:,.0f} B",
     "rate": "{:,.0f} a second",
     "poll_every": "polling every {:,.0f}",
+    "flush_every": "flushing every {:,.0f}",
     "pause_ns": "pausing {:,.0f} ms in 100",
 }
 # The settings that are off in a `Run` that does not name them.
 OPTIONAL = (
-    *("idle_channels", "stalled", "rate", "poll_every", "pause_ns"),
+    *("idle_channels", "stalled", "rate", "poll_every", "flush_every", "pause_ns"),
     *("path_rtt_ns", "path_first_rtt_ns", "path_loss"),
 )
 

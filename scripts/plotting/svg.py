@@ -9,16 +9,18 @@ WIDTH = 760
 LEFT, RIGHT = 96, 620
 TOP = 64
 INK, FAINT, GRID = "#1f2328", "#59636e", "#e3e6ea"
-# Okabe and Ito's colours, which stay apart for the colour-blind.
+# Mostly Okabe and Ito's colours, which stay apart for the colour-blind.
 COLOURS = {
     "uring": "#0072b2",
     "epoll": "#56b4e9",
+    "handles-inline": "#b392f0",
     "epoll-mux": "#d55e00",
     "tcp-floor": "#1f2328",
     "tokio": "#009e73",
     "h2": "#e69f00",
     "yamux": "#cc79a7",
     "zmq": "#8c8c8c",
+    "aeron-udp": "#8b5a2b",
 }
 OTHER = "#6f42c1"
 

@@ -3,26 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from . import runs
 from .results import Result, Run
-from .units import BYTES, PER_SECOND, plain, scaled, show
+from .runs import CHANNELS, Measure, bulk, load, on_paths, pingpong, records
+from .units import PER_SECOND, plain, scaled, show
 
 # Returns the text of a cell, or None if the results lack its figure.
 Cell = Callable[[list[Result]], str | None]
 Row = tuple[str, list[Cell]]
-# A row's label, its run and its figure.
-Measure = tuple[str, Run, str]
 
 TIMES = "\N{MULTIPLICATION SIGN}"
-MS = 1e6
 BASELINES = ["tcp-floor", "epoll-mux"]
-OTHERS = [*BASELINES, "epoll", "tokio", "h2", "yamux", "zmq"]
-CHANNELS = {1: "1 channel", 100: "100 channels", 1000: "1,000 channels"}
-PATHS = {
-    "1 ms": {"path_rtt_ns": 1 * MS},
-    "20 ms": {"path_rtt_ns": 20 * MS},
-    "100 ms": {"path_rtt_ns": 100 * MS},
-    "20 ms, 0.1% loss": {"path_rtt_ns": 20 * MS, "path_loss": 0.001},
-}
+OTHERS = [*BASELINES, "epoll", "tokio", "h2", "yamux", "zmq", "aeron-udp"]
+SHARED = ["shm-floor", "iceoryx2", "aeron-ipc"]
 
 
 @dataclass(frozen=True)
@@ -58,12 +51,14 @@ def worded(wording: str, *parts: Cell) -> Cell:
     return cell
 
 
-def headline(measure: Measure, others: dict[str, str]) -> Row:
+def headline(
+    label: str, measure: Measure, others: dict[str, str], backend: str = "uring"
+) -> Row:
     """A figure, and its ratios in words. `others` has the words for each backend."""
-    label, run, figure = measure
+    _, run, figure = measure
     wording = ", ".join(f"{{}} {TIMES} {words}" for words in others.values())
-    ratios = (ratio(run, figure, other) for other in others)
-    return label, [value(run, figure), worded(wording, *ratios)]
+    ratios = (ratio(run, figure, other, backend) for other in others)
+    return label, [value(run, figure, backend), worded(wording, *ratios)]
 
 
 def compared(
@@ -86,105 +81,79 @@ def side_by_side(measures: Sequence[Measure], backends: list[str]) -> Table:
     return Table(["measure", *(f"`{backend}`" for backend in backends)], rows)
 
 
-def bulk(channels: int) -> Measure:
-    run = Run("bulk", channels=channels, size=32 << 10)
-    return f"`bulk`, {CHANNELS[channels]}", run, "bytes_per_s"
-
-
-def records(size: int, channels: int) -> Measure:
-    label = f"`records`, {scaled(BYTES, size)}, {CHANNELS[channels]}"
-    return label, Run("records", channels=channels, size=size), "records_per_s"
-
-
-def pingpong(wait: str, percentile: str) -> Measure:
-    label = f"`pingpong`, {'spinning' if wait == 'spin' else 'sleeping'}, {percentile}"
-    return label, Run("pingpong", wait, channels=1, size=64), f"{percentile}_ns"
-
-
-def load(channels: int, rate: float) -> Run:
-    return Run("load", channels=channels, size=64, rate=rate)
-
-
 def load_row(channels: int, rate: float) -> Row:
-    run, cells = load(channels, rate), []
-    for figure in ("p50_ns", "p99_ns"):
+    cells = []
+    for percentile in ("p50", "p99"):
+        _, run, figure = load(channels, rate, percentile)
         cells += [value(run, figure), ratio(run, figure, "epoll-mux")]
     return f"{CHANNELS[channels]}, {scaled(PER_SECOND, rate)}", cells
 
 
-def pausing(rate: int) -> Measure:
-    label = f"the same at {rate:,} messages a second: the others' p99"
-    return label, Run("stall", channels=100, pause_ns=50 * MS, rate=rate), "p99_ns"
+def beside_mux(measure: Measure) -> Row:
+    label, run, figure = measure
+    values = (value(run, figure, backend) for backend in ("uring", "epoll-mux"))
+    return label, [*values, ratio(run, figure, "epoll-mux")]
 
 
-def polling(channels: int) -> Measure:
-    label = (
-        f"polling after every 64 B record on {CHANNELS[channels]}: rate against none"
-    )
-    return label, Run("records", channels=channels, poll_every=1), "polling_ratio"
-
-
-def churn(label: str, unit: str, count: int, backend: str = "uring") -> Row:
-    run = Run("churn", None, unit=unit, channels=count)
-    figures = [
-        f"{step}_{name}"
-        for step in ("open", "end")
-        for name in ("at_tenth_ns", "ns", "growth")
-    ]
-    return f"{count:,} {label}", [value(run, figure, backend) for figure in figures]
-
-
-def on_path(scenario: str, label: str, figure: str) -> list[Measure]:
-    rate = {"rate": 20_000} if scenario == "load" else {}
-    return [
-        (f"{label}, {name}", Run(scenario, None, **rate, **path), figure)
-        for name, path in PATHS.items()
-    ]
-
-
-SLEEPING_BULK = Run("bulk", "block", channels=1)
-MIXED, LINKS = Run("mixed", channels=2), Run("links", channels=128)
-MIXED_P99 = "`mixed`, p99", MIXED, "p99_ns"
-STALL = Run("stall", channels=100)
-IDLE = Run("idle", None, idle_channels=1000)
-IDLE_LINKS = Run("idle", None, channels=1000)
-INSTRUCTIONS = Run("instructions")
-AT_20_MS = PATHS["20 ms"]
-BESIDE_STALLED = Run("stall", None, stalled=220, **AT_20_MS)
-RTT_CHANGE = Run("bulk", None, path_first_rtt_ns=1 * MS, **AT_20_MS)
+CHURN_FIGURES = [
+    f"{step}_{name}"
+    for step in ("open", "end")
+    for name in ("at_tenth_ns", "ns", "growth")
+]
+THROUGH_HANDLES = [
+    bulk(1),
+    records(64, 1),
+    records(64, 100),
+    runs.HEALTHY,
+    pingpong("spin", "p50"),
+    pingpong("block", "p50"),
+    runs.MIXED_P99,
+]
 
 TABLES = {
     "headline": Table(
         ["work", "Ringweir", "beside it"],
         [
             headline(
-                ("32 KiB messages on 100 channels", *bulk(100)[1:]),
+                "32 KiB messages on 100 channels",
+                bulk(100),
                 {"tcp-floor": "a bare socket", "h2": "HTTP/2", "yamux": "yamux"},
             ),
             headline(
-                ("64 B records on 100 channels", *records(64, 100)[1:]),
+                "64 B records on 100 channels",
+                records(64, 100),
                 {"epoll-mux": "a batching epoll loop with no flow control"},
             ),
             headline(
-                (
-                    "their median latency at 5 million a second",
-                    load(100, 5e6),
-                    "p50_ns",
-                ),
+                "their median latency at 5 million a second",
+                load(100, 5e6, "p50"),
                 {"epoll-mux": "that loop's"},
             ),
             headline(
-                ("a 64 B round trip, spinning", *pingpong("spin", "p50")[1:]),
+                "a 64 B round trip, spinning",
+                pingpong("spin", "p50"),
                 {"tcp-floor": "a bare socket's time", "tokio": "tokio's"},
+            ),
+            headline(
+                "the same over shared memory",
+                pingpong("spin", "p50"),
+                {"aeron-ipc": "Aeron's time", "iceoryx2": "iceoryx2's"},
+                "ipc",
+            ),
+            headline(
+                "64 B records on 100 channels over shared memory",
+                records(64, 100),
+                {"aeron-ipc": "Aeron", "iceoryx2": "iceoryx2"},
+                "ipc",
             ),
             (
                 "99 channels while one consumer is stopped",
                 [
-                    worded("{} of their rate", value(STALL, "healthy_ratio")),
+                    worded("{} of their rate", value(runs.STALL, "healthy_ratio")),
                     worded(
                         "the epoll loop keeps {}, tokio {} and ZeroMQ {}",
                         *(
-                            value(STALL, "healthy_ratio", b)
+                            value(runs.STALL, "healthy_ratio", b)
                             for b in ("epoll-mux", "tokio", "zmq")
                         ),
                     ),
@@ -196,81 +165,107 @@ TABLES = {
     "throughput": compared(
         [
             *map(bulk, CHANNELS),
-            ("`bulk`, 1 channel, sleeping", SLEEPING_BULK, "bytes_per_s"),
-            *(records(size, n) for size in (64, 256, 1024) for n in CHANNELS),
-            ("`mixed`, the bulk channel", MIXED, "bytes_per_s"),
-            ("`links`, round trips", LINKS, "records_per_s"),
+            ("`bulk`, 1 channel, sleeping", runs.SLEEPING_BULK, "bytes_per_s"),
+            *(records(size, n) for size in runs.SIZES for n in CHANNELS),
+            ("`mixed`, the bulk channel", runs.MIXED, "bytes_per_s"),
+            runs.LINKS_RATE,
         ],
         OTHERS,
     ),
     "latency": compared(
         [
-            *(pingpong(wait, p) for wait in ("spin", "block") for p in ("p50", "p99")),
-            MIXED_P99,
+            *runs.PINGPONGS,
+            runs.MIXED_P99,
         ],
         OTHERS,
     ),
     "load": Table(
         ["`load`", "p50", f"{TIMES} `epoll-mux`", "p99", f"{TIMES} `epoll-mux`"],
-        [load_row(n, rate) for n in CHANNELS for rate in (1e5, 1e6, 5e6, 1e7)],
+        [load_row(n, rate) for n in CHANNELS for rate in runs.RATES],
     ),
-    "isolation": side_by_side(
+    "isolation": Table(
+        ["measure", "`uring`", "`epoll-mux`", "ratio"],
         [
-            (
-                "1 of 100 consumers stops: the others' throughput, against no stall",
-                STALL,
-                "healthy_ratio",
+            *side_by_side(
+                [
+                    (
+                        "1 of 100 consumers stops: the others' throughput, against no stall",
+                        runs.STALL,
+                        "healthy_ratio",
+                    ),
+                    (
+                        "1 of 1,000 stops: the same",
+                        Run("stall", channels=1000),
+                        "healthy_ratio",
+                    ),
+                ],
+                ["uring", "epoll-mux"],
+            ).rows,
+            beside_mux(
+                (
+                    "1 of 100 pauses for 50 ms in every 100: the others' throughput",
+                    Run("stall", channels=100, pause_ns=50 * runs.MS),
+                    "bytes_per_s",
+                )
             ),
-            (
-                "1 of 1,000 stops: the same",
-                Run("stall", channels=1000),
-                "healthy_ratio",
-            ),
-            (
-                "1 of 100 stops for 50 ms in every 100: the others' throughput",
-                Run("stall", channels=100, pause_ns=50 * MS),
-                "bytes_per_s",
-            ),
-            pausing(10_000),
-            pausing(25_000),
-            (
-                "`backpressure`: the time until the producer is refused",
-                Run("backpressure", rate=100e6 / 1024),
-                "propagation_ns",
+            beside_mux(runs.pausing(10_000)),
+            beside_mux(runs.pausing(25_000)),
+            beside_mux(
+                (
+                    "`backpressure`: the time until the producer is refused",
+                    Run("backpressure", rate=100e6 / 1024),
+                    "propagation_ns",
+                )
             ),
         ],
-        ["uring", "epoll-mux"],
+    ),
+    "shm-throughput": compared(
+        [
+            *map(bulk, (1, 100)),
+            *(records(64, channels) for channels in (1, 100)),
+            *map(runs.flushing, (1, 100)),
+            records(1024, 100),
+            runs.HEALTHY,
+        ],
+        [*SHARED, "tcp-floor"],
+        "ipc",
+    ),
+    "shm-latency": compared(
+        [
+            *runs.PINGPONGS,
+            *(load(100, rate, p) for rate in (1e5, 1e6, 5e6) for p in ("p50", "p99")),
+        ],
+        [*SHARED, *BASELINES],
+        "ipc",
     ),
     "paths": compared(
         [
-            *on_path("bulk", "`bulk`", "bytes_per_s"),
-            *on_path("load", "`load` p50", "p50_ns"),
-            *on_path("load", "`load` p99", "p99_ns"),
-            *on_path("mixed", "`mixed` p99", "p99_ns"),
+            *on_paths("bulk", "`bulk`", "bytes_per_s"),
+            *on_paths("load", "`load` p50", "p50_ns"),
+            *on_paths("load", "`load` p99", "p99_ns"),
+            *on_paths("mixed", "`mixed` p99", "p99_ns"),
         ],
         BASELINES,
     ),
     "path-changes": Table(
         ["case", "`uring`", "against the undisturbed run"],
         [
-            (
-                "one channel beside 220 whose consumers do not read",
-                [value(BESIDE_STALLED, f) for f in ("bytes_per_s", "alone_ratio")],
-            ),
-            (
-                "`bulk`, in the fifth second after the round trip rose from 1 ms",
-                [value(RTT_CHANGE, f) for f in ("bytes_per_s", "rtt_change_ratio")],
-            ),
+            (label, [value(run, "bytes_per_s"), value(run, figure)])
+            for label, run, figure in (runs.BESIDE_STALLED, runs.RTT_CHANGE)
         ],
     ),
     "cpu": compared(
         [
             (
                 "CPU time of both ends in a sleeping `bulk`",
-                SLEEPING_BULK,
+                runs.SLEEPING_BULK,
                 "cpu_s_per_gb",
             ),
-            ("system calls for a round trip in `links`", LINKS, "syscalls_per_record"),
+            (
+                "system calls for a round trip in `links`",
+                runs.LINKS,
+                "syscalls_per_record",
+            ),
         ],
         OTHERS,
     ),
@@ -279,9 +274,12 @@ TABLES = {
         [
             (
                 "user-space instructions to send and receive one 64 B record over TCP",
-                [value(INSTRUCTIONS, "instructions", "tcp")],
+                [value(runs.INSTRUCTIONS, "instructions", "tcp")],
             ),
-            ("the same within a node", [value(INSTRUCTIONS, "instructions", "local")]),
+            (
+                "the same within a node",
+                [value(runs.INSTRUCTIONS, "instructions", "local")],
+            ),
             *side_by_side(
                 [
                     (
@@ -289,8 +287,8 @@ TABLES = {
                         Run("records", idle_channels=10_000),
                         "idle_ratio",
                     ),
-                    polling(1),
-                    polling(100),
+                    runs.polling(1),
+                    runs.polling(100),
                 ],
                 ["uring"],
             ).rows,
@@ -298,41 +296,21 @@ TABLES = {
     ),
     "idle": side_by_side(
         [
-            ("1,000 idle channels: share of a CPU", IDLE, "idle_cpu_share"),
-            ("1,000 idle links: share of a CPU", IDLE_LINKS, "idle_cpu_share"),
-            (
-                "an idle channel: heap, outside the arena",
-                IDLE,
-                "heap_bytes_per_channel",
-            ),
+            ("1,000 idle channels: share of a CPU", runs.IDLE, "idle_cpu_share"),
+            ("1,000 idle links: share of a CPU", runs.IDLE_LINKS, "idle_cpu_share"),
+            runs.IDLE_HEAP,
         ],
-        ["uring", "handles"],
+        ["uring", *runs.HANDLES],
     ),
     "churn": Table(
         ["N", "open, at N/10", "at N", "ratio", "end, at N/10", "at N", "ratio"],
         [
-            churn("channels in one gate", "channel", 100_000),
-            churn("channels with a gate each", "gate", 10_000),
-            churn("links", "link", 1000),
-            churn("pairs of handles", "channel", 10_000, "handles"),
-            churn("links through handles", "link", 1000, "handles"),
+            (label, [value(run, figure, backend) for figure in CHURN_FIGURES])
+            for label, run, backend in runs.CHURN
         ],
     ),
-    "handles": compared(
-        [
-            bulk(1),
-            records(64, 1),
-            records(64, 100),
-            (
-                "`stall`: the others' throughput, against no stall",
-                STALL,
-                "healthy_ratio",
-            ),
-            pingpong("spin", "p50"),
-            pingpong("block", "p50"),
-            MIXED_P99,
-        ],
-        ["uring", *BASELINES],
-        "handles",
-    ),
+    **{
+        backend: compared(THROUGH_HANDLES, ["uring", *BASELINES], backend)
+        for backend in runs.HANDLES
+    },
 }

@@ -31,7 +31,7 @@ def show(figure: str, value: float) -> str:
             return scaled(PER_SECOND, value)
         case "cpu_s_per_gb":
             return f"{value:.2f} s/GB"
-        case "heap_bytes_per_channel":
+        case "heap_bytes_per_channel" | "copied_bytes":
             return f"{value:,.0f} B"
         case "instructions":
             return f"{value:,.0f}"

@@ -123,6 +123,35 @@ class Plot(unittest.TestCase):
         self.assertIn("no results for load, row 1 channel, 1 M/s", self.err.getvalue())
         self.assertIn("no results for churn, which stays", self.err.getvalue())
 
+    def test_a_row_with_no_results_keeps_its_figures(self) -> None:
+        _, page = self.publish(marked("load"), line("load", rate=1e6, p50_ns=7e3))
+        _, page = self.publish(page, line("load", rate=5e6, p50_ns=9e3))
+
+        self.assertIn("| 1 channel, 1 M/s | 7 µs |", page)
+        self.assertIn("| 1 channel, 5 M/s | 9 µs |", page)
+
+    def test_a_target_against_the_peers_is_judged_by_the_faster(self) -> None:
+        def against(figure: str, iceoryx2: float, aeron: float) -> dict[str, object]:
+            return {"iceoryx2": {figure: iceoryx2}, "aeron-ipc": {figure: aeron}}
+
+        source = self.out / "results.jsonl"
+        rate = "records_per_s"
+        lines = (
+            line("pingpong", "ipc", ratios=against("p50_ns", 0.5, 1.2)),
+            line("records", "ipc", ratios=against(rate, 30, 2.5)),
+            line("records", "ipc", flush_every=1, ratios=against(rate, 9, 0.9)),
+            line("records", "ipc", channels=100, ratios={"iceoryx2": {rate: 30}}),
+        )
+        source.write_text("\n".join(lines), encoding="utf-8")
+        with redirect_stdout(io.StringIO()) as out:
+            self.assertEqual(main([str(source), "--targets"]), 0)
+
+        verdicts = re.findall(r"^(.*?) +ipc: .* aeron-ipc$", out.getvalue(), re.M)
+        self.assertEqual(
+            [" ".join(verdict.split()) for verdict in verdicts],
+            ["MISSED 1.20", "met 2.50", "MISSED 0.90", "absent", "absent"],
+        )
+
     def test_a_badly_marked_page_is_named_and_nothing_is_written(self) -> None:
         for text in ("no table", marked("load", "prose\n"), marked("unknown")):
             result = self.publish(text, line("stall", bytes_per_s=1))
