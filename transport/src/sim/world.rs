@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::network::Network;
@@ -17,7 +18,7 @@ use crate::node::NodeState;
 use crate::policy::hold_back::HoldBack;
 use crate::protocol::{Protocol, inspect};
 use crate::time::Time;
-use crate::{Config, Core, CoreIndex, Dial, DriverMode, Event, LinkId, Wait};
+use crate::{Address, Config, Core, CoreIndex, Dial, DriverMode, Event, LinkId, Wait};
 
 /// What a core's turn costs, so that time passes even for cores that never rest.
 const TURN: Duration = Duration::from_micros(1);
@@ -214,6 +215,14 @@ impl World {
         let address = self.core(id).listen((Ipv4Addr::LOCALHOST, 0)).unwrap();
         self.set_path(address, path);
         address
+    }
+
+    /// Has the core listen for shared memory, at a name that no other world has.
+    pub(crate) fn listen_for_processes(&mut self, id: CoreId) -> Address {
+        static TAKEN: AtomicU64 = AtomicU64::new(0);
+        let (process, number) = (std::process::id(), TAKEN.fetch_add(1, Ordering::Relaxed));
+        let address = format!("ipc://@ringweir-sim-{process}-{number}");
+        self.core(id).listen_on(&address).unwrap()
     }
 
     /// Dials `far`, through its node's first core, and runs until the link is up.

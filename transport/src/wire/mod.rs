@@ -5,6 +5,7 @@
 pub(crate) mod frame;
 pub(crate) mod head;
 pub(crate) mod hello;
+pub(crate) mod ipc;
 pub(crate) mod run;
 
 use std::ops::Range;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ringweir_engine::{Credentials, OwnRing, PeerHeap, Rings, UnixConnection};
 use slab::Slab;
 
-use super::session::{Batch, MAX_HEAD_BYTES, MAX_LOANS, Session};
+use super::session::{Batch, Session};
 use super::socket::LoansGuard;
 use super::{IpcLinks, SocketKey};
 use crate::Error;
@@ -17,6 +17,7 @@ use crate::connection::carrier::Env;
 use crate::protocol::{Negotiated, Peer};
 use crate::store::Key;
 use crate::wire::hello::{Greeting, HELLO_BYTES, Hello};
+use crate::wire::ipc::{MAX_HEAD_BYTES, MAX_LOANS};
 
 const MAX_REASON_BYTES: usize = 512;
 

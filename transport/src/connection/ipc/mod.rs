@@ -30,6 +30,7 @@ use crate::protocol::{Carriage, Protocol};
 use crate::store::Key;
 use crate::time::Time;
 use crate::wire::hello::Token;
+use crate::wire::ipc::MAX_HEAD_BYTES;
 use crate::{CarrierKind, Error, PeerProcess};
 
 const CARRIAGE: Carriage = Carriage {
@@ -86,7 +87,7 @@ pub(super) struct IpcLinks {
 
 impl IpcLinks {
     pub(super) fn new(protocol: &Protocol, node: Token, slots: CoreSlots) -> IpcLinks {
-        let head_bytes = protocol.cx.links.head_limit().min(session::MAX_HEAD_BYTES);
+        let head_bytes = protocol.cx.links.head_limit().min(MAX_HEAD_BYTES);
         IpcLinks {
             handshake: Handshake::new(&protocol.cx.settings, node, protocol.cx.index, head_bytes),
             slots,

@@ -9,27 +9,11 @@ use ringweir_engine::{Credentials, Loan, Message, PeerHeap, Rings, Slice, UnixCo
 use slab::Slab;
 
 use super::SocketKey;
-use super::socket::{OVER, WAKE};
 use crate::Error;
 use crate::protocol::{Borrowed, MAX_LOCAL_FRAMES, Protocol};
 use crate::store::Key;
 use crate::wire::head::{Fault, PREFIX_BYTES, Prefix};
-
-/// The kinds of message.
-const HEAD: u8 = 1;
-const RUN: u8 = 2;
-const PAYLOAD: u8 = 3;
-/// Three `u32`: the loan's number, its offset in the heap and its length.
-const RUN_LOAN: u8 = 4;
-const PAYLOAD_LOAN: u8 = 5;
-/// The numbers of loans that are over, each a `u32`.
-const RETURNS: u8 = 6;
-
-const LOAN_BYTES: usize = 12;
-/// The most loans that one direction of a link has at a time.
-pub(super) const MAX_LOANS: usize = 4096;
-pub(super) const MAX_HEAD_BYTES: usize = 8192;
-const MAX_RETURNS: usize = 64;
+use crate::wire::ipc::*;
 
 pub(super) struct Session {
     pub(super) link: Key,
@@ -221,7 +205,9 @@ impl Session {
                     }
                     RETURNS => take_returns(&mut self.loans, protocol, &message)?,
                     kind => {
-                        return Err(Error::protocol(format_args!("a message of kind {kind}")).into());
+                        return Err(
+                            Error::protocol(format_args!("a message of kind {kind}")).into()
+                        );
                     }
                 }
             }

@@ -18,10 +18,9 @@ use super::{IpcLinks, Owner, SocketKey};
 use crate::connection::carrier::Env;
 use crate::store::Key;
 use crate::wire::head::MIN_HEAD_LIMIT;
+use crate::wire::ipc::WAKE;
 use crate::{Error, ErrorKind};
 
-pub(super) const WAKE: u8 = 1;
-pub(super) const OVER: u8 = 2;
 /// Keeps a flood on one socket from delaying the other links.
 const MESSAGES_PER_TURN: usize = 16;
 

@@ -1,7 +1,9 @@
 //! What the fuzz targets run: any bytes against the wire's decoders, and a lying peer against a
 //! real core.
 
+mod batch;
 mod peer;
+mod process;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -10,13 +12,14 @@ mod user;
 use std::time::Duration;
 
 use self::peer::Peer;
+use self::process::Process;
 use self::script::Script;
 use self::user::User;
 use super::{CoreId, World};
 use crate::Config;
 use crate::wire::frame::Frame;
 use crate::wire::head::{PREFIX_BYTES, Prefix};
-use crate::wire::hello::{Greeting, Hello};
+use crate::wire::hello::{ANY_CORE, Greeting, Hello, RESUMPTION, Status, VERSION};
 
 const SEGMENT_BYTES: usize = 4096;
 const SEGMENTS: usize = 48;
@@ -25,6 +28,30 @@ const MAX_TURNS: usize = 20_000;
 /// All that a core may queue for a peer, with these limits: a full log, a full control queue, and
 /// a little for each segment.
 const MAX_QUEUED: usize = 16_384;
+
+/// A peer that does as its script says.
+trait Liar {
+    /// Takes in what the core has sent.
+    fn poll(&mut self);
+    fn act(&mut self, script: &mut Script<'_>);
+}
+
+fn honest_hello() -> Hello {
+    Hello {
+        oldest_version: VERSION,
+        newest_version: VERSION,
+        status: Status::New,
+        core: ANY_CORE,
+        required_features: 0,
+        optional_features: RESUMPTION,
+        segment_bytes: SEGMENT_BYTES as u32,
+        head_bytes: SEGMENT_BYTES as u32,
+        node: [1; 16],
+        token: [1; 16],
+        epoch: 0,
+        position: 0,
+    }
+}
 
 /// Decodes `bytes` as a hello, a head and frames. What decodes must survive being encoded.
 pub fn decode(bytes: &[u8]) {
@@ -52,12 +79,21 @@ pub fn decode(bytes: &[u8]) {
 /// Whatever it says, the core must not panic, spin, miscount or hoard, its other link must still
 /// work, and every segment must come home.
 pub fn converse(bytes: &[u8]) {
+    play(bytes, Peer::new);
+}
+
+/// Like [`converse`], with a peer over shared memory.
+pub fn share_memory(bytes: &[u8]) {
+    play(bytes, |world, core, _| Process::new(world, core));
+}
+
+fn play<L: Liar>(bytes: &[u8], liar: fn(&mut World, CoreId, &mut Script<'_>) -> L) {
     let mut script = Script(bytes);
     let mut world = World::new(0);
     let config = config(&mut script);
     let core = world.node(&config);
     let mut user = User::new(&mut world, core);
-    let mut peer = Peer::new(&mut world, core, &mut script);
+    let mut peer = liar(&mut world, core, &mut script);
     let mut span = Duration::from_millis(1);
     loop {
         run(&mut world, core, &mut peer, &mut user, span);
@@ -100,7 +136,7 @@ fn config(script: &mut Script<'_>) -> Config {
         .max_record_bytes(4 * SEGMENT_BYTES as u64)
 }
 
-fn run(world: &mut World, core: CoreId, peer: &mut Peer, user: &mut User, span: Duration) {
+fn run(world: &mut World, core: CoreId, peer: &mut impl Liar, user: &mut User, span: Duration) {
     let end = world.now() + span;
     for _ in 0..MAX_TURNS {
         peer.poll();

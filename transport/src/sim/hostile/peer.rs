@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use ringweir_engine::SocketId;
 
-use super::SEGMENT_BYTES;
+use super::batch::Batch;
 use super::script::Script;
+use super::{Liar, honest_hello};
 use crate::io::{Completion, Io};
 use crate::sim::port::Port;
 use crate::sim::{CoreId, Path, World};
-use crate::wire::frame::{Data, Ending, Form, Frame, Grant};
+use crate::wire::frame::Frame;
 use crate::wire::head::{PREFIX_BYTES, Prefix, SPECULATIVE_BYTES};
-use crate::wire::hello::{ANY_CORE, Greeting, HELLO_BYTES, Hello, RESUMPTION, Status, VERSION};
-use crate::{ChannelEvent, Direction, StallCause};
+use crate::wire::hello::{Greeting, HELLO_BYTES, Hello, Status};
 
 const PATH: Path = Path {
     buffer_bytes: 16 << 10,
@@ -31,9 +31,7 @@ pub(super) struct Peer {
     position: u64,
     /// It reads nothing.
     deaf: bool,
-    /// The frames of the next batch, and their payloads.
-    frames: Vec<u8>,
-    payloads: Vec<u8>,
+    batch: Batch,
     last_batch: Vec<u8>,
 }
 
@@ -60,24 +58,13 @@ impl Peer {
             port,
             address,
             hello: Hello {
-                oldest_version: VERSION,
-                newest_version: VERSION,
                 status: address.map_or(Status::Welcome, |_| Status::New),
-                core: ANY_CORE,
-                required_features: 0,
-                optional_features: RESUMPTION,
-                segment_bytes: SEGMENT_BYTES as u32,
-                head_bytes: SEGMENT_BYTES as u32,
-                node: [1; 16],
-                token: [1; 16],
-                epoch: 0,
-                position: 0,
+                ..honest_hello()
             },
             connection: None,
             position: 0,
             deaf: false,
-            frames: Vec::new(),
-            payloads: Vec::new(),
+            batch: Batch::default(),
             last_batch: Vec::new(),
         };
         peer.reconnect();
@@ -124,42 +111,6 @@ impl Peer {
         }
     }
 
-    pub(super) fn poll(&mut self) {
-        self.port.poll(Some(Duration::ZERO)).unwrap();
-        while let Some(done) = self.port.next_completion() {
-            match (done, &mut self.connection) {
-                (Completion::Accepted { socket, .. }, _) => self.take_up(socket),
-                (Completion::SentBytes { socket, .. }, Some(it)) if it.socket == socket => {
-                    it.sending = false
-                }
-                (
-                    Completion::ReceivedBytes {
-                        socket,
-                        result: Ok(1..),
-                        bytes,
-                    },
-                    Some(it),
-                ) if it.socket == socket => {
-                    it.receiving = false;
-                    it.unread.extend(bytes);
-                    while self.understand().is_some() {}
-                }
-                _ => {}
-            }
-        }
-        let Some(it) = &mut self.connection else {
-            return;
-        };
-        if !it.unsent.is_empty() && !std::mem::replace(&mut it.sending, true) {
-            self.port
-                .send_bytes(it.socket, std::mem::take(&mut it.unsent));
-        }
-        if !self.deaf && !std::mem::replace(&mut it.receiving, true) {
-            self.port.receive_bytes(it.socket, Vec::new(), 1 << 16);
-        }
-        self.port.prepare_to_wait().unwrap();
-    }
-
     /// Takes in one hello or batch, if it is whole. All that the core sends must be well formed.
     fn understand(&mut self) -> Option<()> {
         let connection = self.connection.as_mut()?;
@@ -195,25 +146,6 @@ impl Peer {
         Some(())
     }
 
-    pub(super) fn act(&mut self, script: &mut Script<'_>) {
-        match script.below(32) {
-            0..18 => {
-                self.add_frame(script);
-                self.send_batch(usize::MAX);
-            }
-            18..22 => self.add_frame(script),
-            22 => self.frames.extend(script.bytes()),
-            23 => self.send_batch(usize::MAX),
-            24 => self.send_batch(script.len()),
-            25 => self.say(script.bytes()),
-            26 => self.say(&self.last_batch.repeat(script.pick(&[1, 1, 2, 100]))),
-            27 | 28 => self.reconnect(),
-            29 => self.deaf = !self.deaf,
-            30 => self.position = self.position.wrapping_add(script.number()).wrapping_sub(2),
-            _ => self.change_hello(script),
-        }
-    }
-
     fn change_hello(&mut self, script: &mut Script<'_>) {
         use Status::*;
         let (hello, number) = (&mut self.hello, script.number());
@@ -236,128 +168,72 @@ impl Peer {
     /// Sends the first `bytes` of the batch. It always has checksums, which the core may ignore.
     fn send_batch(&mut self, bytes: usize) {
         let mut batch = vec![0; PREFIX_BYTES];
-        let frame_bytes = self.frames.len();
-        batch.append(&mut self.frames);
-        if !self.payloads.is_empty() {
+        let Batch { frames, payloads } = std::mem::take(&mut self.batch);
+        let (frame_bytes, payloads) = (frames.len(), payloads.concat());
+        batch.extend(frames);
+        if !payloads.is_empty() {
             batch.resize(batch.len().max(SPECULATIVE_BYTES), 0);
         }
         Prefix::write(&mut batch, frame_bytes, self.position, true);
-        batch.append(&mut self.payloads);
+        batch.extend(payloads);
         self.say(&batch[..bytes.min(batch.len())]);
         self.last_batch = batch;
     }
-
-    fn add_frame(&mut self, script: &mut Script<'_>) {
-        use Ending::*;
-        let (kind, channel) = (script.below(32), script.number() as u32);
-        let end = [Direction::Out, Direction::In][kind % 2];
-        let endings = [
-            Clean, Clean, Aborted, Refused, Lagged, LinkClosed, NoSegments,
-        ];
-        let event = ChannelEvent::Watermark(0);
-        let frame = match kind {
-            0..6 => Frame::Declare {
-                end,
-                channel,
-                name: script.name().into(),
-                grant: grant(script),
-            },
-            6..13 => return self.add_data(channel, script),
-            13 => Frame::Seal { channel },
-            14 => Frame::Backlog {
-                channel,
-                backlog: script.number() as u32,
-            },
-            15 | 16 => Frame::Credit {
-                channel,
-                grant: grant(script),
-            },
-            17 => Frame::Recall {
-                channel,
-                segments: script.number() as u32,
-            },
-            18 => Frame::Return {
-                channel,
-                returned: script.number(),
-            },
-            19 => Frame::Event { channel, event },
-            20 => Frame::PriorityEvent {
-                channel,
-                event,
-                records_before: script.number(),
-            },
-            21 => Frame::Barrier {
-                channel,
-                barrier: script.number(),
-            },
-            22 => Frame::CancelBarrier {
-                channel,
-                barrier: script.number(),
-            },
-            23 => Frame::Unblock { channel },
-            24 => Frame::Stall {
-                channel,
-                cause: StallCause::SegmentsHeld,
-            },
-            25 => Frame::Bye,
-            26 | 27 => Frame::Decline {
-                end,
-                name: script.name().into(),
-                ending: script.pick(&endings),
-            },
-            28 | 29 => Frame::Close {
-                end,
-                channel,
-                ending: script.pick(&endings),
-            },
-            30 => Frame::Ping {
-                stamp: script.number(),
-            },
-            _ => Frame::Pong {
-                stamp: script.number(),
-            },
-        };
-        frame.encode(&mut self.frames);
-    }
-
-    fn add_data(&mut self, channel: u32, script: &mut Script<'_>) {
-        use Form::*;
-        let form = script.pick(&[Packed, Packed, Bare, Whole, Chunk, LastChunk]);
-        let flags = script.byte();
-        let flag = |place: u8| flags >> place & 1 == 1;
-        let mut payload = vec![flags; script.len()];
-        if form == Packed && !flag(7) {
-            payload.splice(..0, (payload.len() as u32).to_le_bytes());
-        }
-        let data = Data {
-            channel,
-            len: if flags == 255 {
-                script.number() as u32
-            } else {
-                payload.len() as u32
-            },
-            records: script.number() as u32,
-            backlog: script.number() as u32,
-            checksum: crc32c::crc32c(&payload) ^ u32::from(flag(6) && flag(5)),
-            form,
-            seals: flag(0) || (flag(1) && !form.shares_segment()),
-            inline: flag(2),
-            handover: flag(3),
-        };
-        Frame::Data(data).encode(&mut self.frames);
-        match data.inline {
-            true => self.frames.extend(payload),
-            false => self.payloads.extend(payload),
-        }
-    }
 }
 
-fn grant(script: &mut Script<'_>) -> Grant {
-    Grant {
-        segments: script.number(),
-        events: [script.number(); 2],
-        exclusive: script.number() as u32,
-        window: script.number() as u32,
-        seal_bytes: script.number() as u32,
+impl Liar for Peer {
+    fn poll(&mut self) {
+        self.port.poll(Some(Duration::ZERO)).unwrap();
+        while let Some(done) = self.port.next_completion() {
+            match (done, &mut self.connection) {
+                (Completion::Accepted { socket, .. }, _) => self.take_up(socket),
+                (Completion::SentBytes { socket, .. }, Some(it)) if it.socket == socket => {
+                    it.sending = false
+                }
+                (
+                    Completion::ReceivedBytes {
+                        socket,
+                        result: Ok(1..),
+                        bytes,
+                    },
+                    Some(it),
+                ) if it.socket == socket => {
+                    it.receiving = false;
+                    it.unread.extend(bytes);
+                    while self.understand().is_some() {}
+                }
+                _ => {}
+            }
+        }
+        let Some(it) = &mut self.connection else {
+            return;
+        };
+        if !it.unsent.is_empty() && !std::mem::replace(&mut it.sending, true) {
+            self.port
+                .send_bytes(it.socket, std::mem::take(&mut it.unsent));
+        }
+        if !self.deaf && !std::mem::replace(&mut it.receiving, true) {
+            self.port.receive_bytes(it.socket, Vec::new(), 1 << 16);
+        }
+        self.port.prepare_to_wait().unwrap();
+    }
+
+    fn act(&mut self, script: &mut Script<'_>) {
+        match script.below(32) {
+            0..18 => {
+                self.batch.add_frame(script);
+                self.send_batch(usize::MAX);
+            }
+            18..22 => self.batch.add_frame(script),
+            22 => self.batch.frames.extend(script.bytes()),
+            23 => self.send_batch(usize::MAX),
+            24 => self.send_batch(script.len()),
+            25 => self.say(script.bytes()),
+            26 => self.say(&self.last_batch.repeat(script.pick(&[1, 1, 2, 100]))),
+            27 | 28 => self.reconnect(),
+            29 => self.deaf = !self.deaf,
+            30 => self.position = self.position.wrapping_add(script.number()).wrapping_sub(2),
+            _ => self.change_hello(script),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! A short run of the fuzz targets on seeded noise. An input on which they fail belongs here.
 
-use super::{converse, decode};
+use super::{converse, decode, share_memory};
 use crate::sim::Rng;
 
 /// The user and the peer each declare both ends of "a", and the peer grants credit.
@@ -27,5 +27,24 @@ fn a_peer_that_follows_noise_does_no_harm() {
     for seed in 0..200 {
         let settings_and_role = [seed as u8, (seed / 64) as u8];
         converse(&[&settings_and_role, OPENING, &noise(seed, 200)].concat());
+    }
+}
+
+/// The user and the peer declare the ends of "a". The peer sends a small record, for which it is
+/// given a run id, and then lends a run of two records.
+#[rustfmt::skip]
+const RUN_ON_LOAN: &[u8] = &[
+    9, 0, 0,
+    0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+    0, 0, 6, 0, 0, 4, 1, 1, 0,
+    9, 25, 0, 7,
+    0, 32, 1, 0, 9, 0, 9, 1,
+];
+
+#[test]
+fn a_process_that_follows_noise_does_no_harm() {
+    for seed in 0..200 {
+        let opening = [OPENING, RUN_ON_LOAN][seed as usize % 2];
+        share_memory(&[&[(seed / 2) as u8], opening, &noise(seed, 200)].concat());
     }
 }

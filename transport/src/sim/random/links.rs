@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::Run;
 use super::setup::{REQUEST_TIMEOUT, millis};
 use crate::sim::{CoreId, Mishap, Way};
-use crate::{Dial, Direction, Error, ErrorKind, Event, LinkId};
+use crate::{Address, Dial, Direction, Error, ErrorKind, Event, LinkId};
 
 /// One end of a link or a channel, as its user knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,11 +35,20 @@ pub(super) struct Link {
     pub(super) cores: [CoreId; 2],
     pub(super) ends: [End<LinkId>; 2],
     /// The address dialled, and the core that listens there.
-    route: Option<(SocketAddr, CoreId)>,
+    route: Option<(Address, CoreId)>,
     pub(super) closing: bool,
     closed_by: [bool; 2],
     /// Something was done that lets it fail.
     pub(super) doomed: bool,
+}
+
+impl Link {
+    fn tcp_route(&self) -> Option<SocketAddr> {
+        match self.route {
+            Some((Address::Tcp(address), _)) => Some(address),
+            _ => None,
+        }
+    }
 }
 
 impl Run {
@@ -55,10 +64,14 @@ impl Run {
             (self.world.core(near).connect_local(far.index), None)
         } else {
             let listener = far.sibling(self.rng.below(self.world.shared(far).slots.len()));
-            let path = self.draw_path();
-            let address = self.world.listen(listener, path);
+            let path =
+                (!self.rng.one_in(self.hazards.shared_memory_one_in)).then(|| self.draw_path());
+            let address = match path {
+                Some(path) => self.world.listen(listener, path).into(),
+                None => self.world.listen_for_processes(listener),
+            };
             self.note(near, format_args!("dials {listener:?} over {path:?}"));
-            let dial = Dial::from(address).core(far.index);
+            let dial = Dial::from(address.clone()).core(far.index);
             (
                 self.world.core(near).connect(dial),
                 Some((address, listener)),
@@ -83,8 +96,8 @@ impl Run {
     }
 
     pub(super) fn plan_mishap(&mut self, link: usize) {
-        let Link { route, cores, .. } = self.links[link];
-        let Some((address, _)) = route.filter(|_| self.hazards.cuts) else {
+        let (route, cores) = (self.links[link].tcp_route(), self.links[link].cores);
+        let Some(address) = route.filter(|_| self.hazards.cuts) else {
             return;
         };
         let is_checked = cores.iter().any(|core| self.settings(*core).checksums);
@@ -103,8 +116,8 @@ impl Run {
     }
 
     pub(super) fn disturb_link(&mut self, link: usize) {
-        let Link { route, cores, .. } = self.links[link];
-        let Some((address, _)) = route else { return };
+        let (route, cores) = (self.links[link].tcp_route(), self.links[link].cores);
+        let Some(address) = route else { return };
         if self.hazards.cuts && self.rng.one_in(2) {
             let (way, cut) = (self.rng.pick(&[Way::There, Way::Back]), self.draw_cut());
             self.note(cores[0], format_args!("link {link}: {cut:?} {way:?}"));
@@ -142,7 +155,8 @@ impl Run {
         self.note(core, format_args!("is dropped"));
         self.world.drop_core(core);
         for link in &mut self.links {
-            link.doomed |= link.cores.contains(&core) || link.route.is_some_and(|it| it.1 == core);
+            link.doomed |=
+                link.cores.contains(&core) || link.route.as_ref().is_some_and(|it| it.1 == core);
             for side in 0..2 {
                 if link.cores[side] == core && link.ends[side].open().is_some() {
                     link.ends[side] = End::Broken;
@@ -182,11 +196,19 @@ impl Run {
     }
 
     fn on_accepted(&mut self, id: CoreId, accepted: LinkId) {
+        let mut links = self.world.metrics(id).links.into_iter();
+        let path = links
+            .find(|it| it.number == accepted.number())
+            .and_then(|it| it.path);
+        self.tally.shared_memory_links += u64::from(path.is_some());
         let core = self.world.core(id);
         let (address, sibling) = (core.peer_address(accepted), core.peer_core(accepted));
         let is_it = |link: &&mut Link| {
-            let is_from_there = match link.route {
-                Some((dialled, _)) => address.is_some_and(|peer| peer.port() == dialled.port()),
+            let is_from_there = match &link.route {
+                Some((Address::Ipc(dialled), _)) => path.as_ref() == Some(dialled),
+                Some((Address::Tcp(dialled) | Address::Rdma(dialled), _)) => {
+                    address.is_some_and(|peer| peer.port() == dialled.port())
+                }
                 None => sibling.is_some_and(|peer| link.cores[0] == id.sibling(peer.0)),
             };
             is_from_there && link.cores[1] == id && link.ends[1] == End::Planned

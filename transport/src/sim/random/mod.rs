@@ -69,6 +69,7 @@ struct Tally {
     clean_ends: u64,
     broken_ends: u64,
     resumptions: u64,
+    shared_memory_links: u64,
     newcomers: u64,
     fingerprint: u64,
 }
@@ -82,6 +83,7 @@ impl Tally {
         self.clean_ends += run.clean_ends;
         self.broken_ends += run.broken_ends;
         self.resumptions += run.resumptions;
+        self.shared_memory_links += run.shared_memory_links;
         self.newcomers += run.newcomers;
         self.fingerprint ^= run.fingerprint;
     }
@@ -126,6 +128,7 @@ fn seeds_keep_every_promise() {
         let least = tally
             .barriers_aligned
             .min(tally.resumptions)
+            .min(tally.shared_memory_links)
             .min(tally.newcomers);
         assert!(tally.clean_ends > count && tally.records > 50 * count && least > count / 10);
     }

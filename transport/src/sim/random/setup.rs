@@ -33,6 +33,8 @@ pub(super) struct Hazards {
     pub(super) floods: bool,
     /// Channels come by the dozen, which fills heads.
     pub(super) crowds: bool,
+    /// How seldom a link that is dialled goes over shared memory.
+    pub(super) shared_memory_one_in: usize,
 }
 
 impl Hazards {
@@ -47,6 +49,7 @@ impl Hazards {
             scarcity: rng.one_in(2),
             floods: rng.one_in(40),
             crowds: rng.one_in(60),
+            shared_memory_one_in: rng.pick(&[1, 3, 1000, 1000]),
         }
     }
 }
