@@ -91,6 +91,10 @@ pub enum Event {
     Finished {
         /// The channel.
         channel: OutChannel,
+        /// Its link.
+        link: LinkId,
+        /// Its name.
+        name: Arc<str>,
         /// `Ok` when it was finished and all of it reached the receiver's gate.
         result: Result<(), Error>,
     },

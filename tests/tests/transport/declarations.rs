@@ -160,3 +160,34 @@ fn channels_join_and_leave_a_live_partition_and_gate() {
         assert_eq!(pair.drain(&mut gate), [Seen::record(1, "hello")]);
     });
 }
+
+#[test]
+fn a_channel_has_its_name_and_its_link_while_it_lives_and_at_its_end() {
+    ringweir_tests::on_each_link(
+        |config| config,
+        |mut pair| {
+            let (partition, mut gate) = pair.channels(&["bids", "asks"]);
+            let (sender, receiver) = (partition.channels()[1], gate.channels()[1]);
+            let (client, server) = (&pair.client.core, &pair.server.core);
+            assert_eq!(
+                (sender.name(client), receiver.name(server)),
+                (Some("asks"), Some("asks"))
+            );
+            assert_eq!(sender.link(client), Some(pair.client_link));
+            assert_eq!(receiver.link(server), Some(pair.server_link));
+            assert_eq!((sender.name(server), receiver.link(client)), (None, None));
+
+            pair.client.core.finish(sender).unwrap();
+            pair.run_until(|pair| pair.client.finished(sender).is_some());
+
+            let Some(ringweir::Item::End { link, name, .. }) =
+                gate.read(&mut pair.server.core).unwrap()
+            else {
+                panic!("the channel has not ended");
+            };
+            assert_eq!((link, &*name), (pair.server_link, "asks"));
+            assert!(pair.client.events.iter().any(|event| matches!(event,
+            Event::Finished { link, name, .. } if (*link, &**name) == (pair.client_link, "asks"))));
+        },
+    );
+}

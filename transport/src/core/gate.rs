@@ -2,6 +2,7 @@
 //! to the protocol only for the next piece.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::{fmt, mem};
 
@@ -44,6 +45,10 @@ pub enum Item<'a> {
         channel: InChannel,
         /// Its number.
         index: usize,
+        /// Its link.
+        link: LinkId,
+        /// Its name.
+        name: Arc<str>,
         /// `Ok` only if the sender finished it and every record was read.
         result: Result<(), Error>,
     },
@@ -273,12 +278,16 @@ impl Gate {
                 Reading::End {
                     channel,
                     index,
+                    link,
+                    name,
                     result,
                 } => {
                     self.channels.remove(InChannel { key: channel, core });
                     Item::End {
                         channel: InChannel { key: channel, core },
                         index: index as usize,
+                        link: LinkId { key: link, core },
+                        name,
                         result,
                     }
                 }

@@ -1,6 +1,7 @@
 //! The own-the-loop API: a core, and the handles that it gives out.
 
 mod buffer;
+mod channel;
 mod gate;
 mod links;
 mod partition;

@@ -197,7 +197,9 @@ impl Worker {
                     self.serve_writer(index);
                 }
             }
-            Event::Finished { channel, result } => self.on_finished(channel, result),
+            Event::Finished {
+                channel, result, ..
+            } => self.on_finished(channel, result),
             Event::Connected { link } => self.on_up(link),
             Event::Accepted { link } => self.on_accepted(link),
             Event::Closed { link, result } => self.on_closed(link, result),

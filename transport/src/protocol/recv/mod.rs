@@ -33,7 +33,7 @@ pub(crate) struct Receivers {
     /// core's id, so that a gate of another core is forced off too.
     pub(crate) read_stamp: u64,
     pub(crate) runs: RunReaders,
-    pub(super) channels: Table<RecvChannel>,
+    pub(crate) channels: Table<RecvChannel>,
     pub(super) gates: Table<Gate>,
     inboxes: Chains<Arrival>,
 }

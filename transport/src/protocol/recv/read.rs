@@ -1,5 +1,7 @@
 //! The order in which a gate's reader gets what has arrived.
 
+use std::sync::Arc;
+
 use ringweir_engine::Slice;
 
 use super::Receivers;
@@ -30,6 +32,8 @@ pub(crate) enum Reading {
     End {
         channel: Key,
         index: u32,
+        link: Key,
+        name: Arc<str>,
         result: Result<(), Error>,
     },
     Aligned(u64),
@@ -136,10 +140,13 @@ impl Receivers {
                 return None;
             }
             Arrival::End(result) => {
+                let (link, name) = (state.end.link, state.end.name().clone());
                 self.leave(cx, key);
                 return Some(Reading::End {
                     channel,
                     index,
+                    link,
+                    name,
                     result,
                 });
             }

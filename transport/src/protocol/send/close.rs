@@ -86,9 +86,14 @@ impl Senders {
             partition.promised -= 1;
             let required = partition.required();
             partition.pool.lower_promise(&mut cx.pools, required);
+            let (link, name) = (cx.link_id(channel.end.link), channel.end.name().clone());
             partition.supply(cx, &mut self.channels);
-            let channel = OutChannel { key, core: cx.id };
-            cx.events.push(Event::Finished { channel, result });
+            cx.events.push(Event::Finished {
+                channel: OutChannel { key, core: cx.id },
+                link,
+                name,
+                result,
+            });
         }
         self.reap_channel(cx, key);
     }

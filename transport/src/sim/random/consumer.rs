@@ -156,6 +156,7 @@ impl Run {
                 channel,
                 index,
                 result,
+                ..
             } => {
                 let (channel, over) = self.source(place, index, channel);
                 self.on_end(channel, result, over);

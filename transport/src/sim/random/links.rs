@@ -184,7 +184,9 @@ impl Run {
             Event::Requested { link, name } => self.on_asked(link, Direction::Out, &name),
             Event::Readable { gate } => self.on_readable(gate),
             Event::Writable { partition, channel } => self.on_writable(partition, channel),
-            Event::Finished { channel, result } => self.on_finished(channel, result),
+            Event::Finished {
+                channel, result, ..
+            } => self.on_finished(channel, result),
             Event::TurnedAway { error, .. } => {
                 assert_eq!(error.kind(), ErrorKind::InsufficientBuffers);
             }
