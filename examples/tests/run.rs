@@ -24,6 +24,12 @@ fn a_core_runs_inside_an_epoll_loop() {
 }
 
 #[test]
+fn a_core_runs_inside_tokio() {
+    let printed = run(env!("CARGO_BIN_EXE_tokio-loop"));
+    assert_eq!(printed, "20000 calls answered\n");
+}
+
+#[test]
 fn a_relay_copies_nothing() {
     let printed = run(env!("CARGO_BIN_EXE_relay"));
     assert_eq!(printed, "20000 records relayed, 0 bytes copied\n");

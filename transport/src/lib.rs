@@ -58,7 +58,7 @@
 //! | `tls` | mutual TLS on every link: `Tls` and `Config::tls` |
 //! | `yaml` | Flink-style configuration files: `Config::from_yaml` |
 //! | `prometheus` | OpenMetrics text and its server: `Node::serve_metrics` |
-//! | `tokio` | tokio's `AsyncRead` and `AsyncWrite` for the [`handles`] |
+//! | `tokio` | `TokioCore`, which drives a core in a tokio task, and tokio's `AsyncRead` and `AsyncWrite` for the [`handles`] |
 //!
 //! # Stability
 //!
@@ -91,6 +91,8 @@ mod protocol;
 mod sim;
 mod store;
 mod time;
+#[cfg(feature = "tokio")]
+mod tokio_core;
 #[cfg(test)]
 mod trace;
 mod wire;
@@ -117,3 +119,5 @@ pub use self::plan::Plan;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub use self::sim::hostile as fuzzing;
+#[cfg(feature = "tokio")]
+pub use self::tokio_core::TokioCore;

@@ -31,5 +31,6 @@ mod resumption;
 mod routing;
 mod soak;
 mod tls;
+mod tokio_core;
 mod transcripts;
 mod waiting;
