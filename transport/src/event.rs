@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::{Error, GateId, LinkId, OutChannel, PartitionId};
+use crate::{DialId, Error, GateId, LinkId, OutChannel, PartitionId};
 
 /// Something that happened during [`Core::poll`](crate::Core::poll).
 #[derive(Clone, Debug)]
@@ -113,6 +113,24 @@ pub enum Event {
     },
     /// A [`CoreWaker`](crate::CoreWaker) was used.
     Woken,
+    /// A dial from [`Core::keep_connected`](crate::Core::keep_connected) has a new link, which
+    /// raises this in place of `Connected`. What the peer sent since the last link is not on it.
+    #[non_exhaustive]
+    DialConnected {
+        /// The dial.
+        dial: DialId,
+        /// Its new link, which has no channels yet.
+        link: LinkId,
+    },
+    /// A dial from [`Core::keep_connected`](crate::Core::keep_connected) could not make a link, and
+    /// will try again.
+    #[non_exhaustive]
+    DialFailed {
+        /// The dial.
+        dial: DialId,
+        /// Why this attempt failed.
+        error: Error,
+    },
 }
 
 /// Which end of a channel a core holds.

@@ -48,6 +48,10 @@ handle! {
     LinkId
 }
 handle! {
+    /// A dial from [`Core::keep_connected`](crate::Core::keep_connected). It outlives its links.
+    DialId
+}
+handle! {
     /// The sending end of a channel.
     OutChannel
 }

@@ -106,13 +106,13 @@ pub use self::config::{
 };
 pub use self::connection::{Address, CarrierKind, Dial, PeerProcess};
 pub use self::core::{
-    Buffer, Chunk, Core, CoreWaker, Gate, Item, LargeRecord, OwnedRecord, Partition, Record, Route,
-    Unsent, Wait,
+    Buffer, Chunk, Core, CoreWaker, Gate, Item, LargeRecord, Mesh, OwnedRecord, Partition, Record,
+    Route, Unsent, Wait,
 };
 pub use self::driver_mode::DriverMode;
 pub use self::error::{Error, ErrorKind, Refused};
 pub use self::event::{ChannelEvent, Direction, Event, StallCause, UserEvent};
-pub use self::ids::{CoreIndex, GateId, InChannel, LinkId, OutChannel, PartitionId};
+pub use self::ids::{CoreIndex, DialId, GateId, InChannel, LinkId, OutChannel, PartitionId};
 pub use self::io::PeerIdentity;
 pub use self::node::Node;
 pub use self::plan::Plan;

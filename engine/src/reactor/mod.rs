@@ -234,6 +234,11 @@ impl Reactor {
             && let Some(open) = self.sockets.get_open(socket)
         {
             self.backend.unwatch(open);
+            // A ring polls only a listener's proxy, so the port need not wait for the cancellation.
+            if let Some(Ok(copy)) = (open.proxy.as_ref()).map(|it| it.as_fd().try_clone_to_owned())
+            {
+                open.fd = copy.into();
+            }
             self.sockets.close(socket, abort);
         }
     }

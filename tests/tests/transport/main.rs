@@ -5,6 +5,7 @@ mod barriers;
 mod buffers;
 mod causes;
 mod checksums;
+mod connecting;
 mod cores;
 mod deadlines;
 mod declarations;

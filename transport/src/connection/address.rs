@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::io::addresses_of;
+use crate::wire::label::Label;
 use crate::{Address, CarrierKind, CoreIndex, Error, ErrorKind};
 
 /// Stands for the peer of a link whose name has no address yet.
@@ -29,6 +30,7 @@ pub struct Dial {
     pub(super) addresses: Vec<SocketAddr>,
     pub(super) core: Option<CoreIndex>,
     pub(super) server_name: Option<String>,
+    pub(crate) label: Label,
 }
 
 impl From<SocketAddr> for Dial {
@@ -40,6 +42,7 @@ impl From<SocketAddr> for Dial {
             addresses: vec![address],
             core: None,
             server_name: None,
+            label: Label::NONE,
         }
     }
 }
@@ -92,6 +95,7 @@ impl Dial {
             addresses: Vec::new(),
             core: None,
             server_name: None,
+            label: Label::NONE,
         }
     }
 
@@ -135,6 +139,17 @@ impl Dial {
             core: Some(core.into()),
             ..self
         }
+    }
+
+    /// Tells the peer who dials, or what for. It can read that from
+    /// [`Core::label`](crate::Core::label) as soon as it has the link. A label proves nothing, since
+    /// any dialler can give any.
+    ///
+    /// # Errors
+    /// Unless it has 1 to 40 bytes, and no control character.
+    pub fn label(self, label: &str) -> Result<Dial, Error> {
+        let label = Label::new(label)?;
+        Ok(Dial { label, ..self })
     }
 
     /// The name that the peer's certificate must have, under TLS. By default it is the host's

@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use crate::config::Settings;
 use crate::protocol::Negotiated;
 use crate::wire::hello::{ANY_CORE, CHECKSUMS, Hello, RESUMPTION, RUNS, Status, Token, VERSION};
+use crate::wire::label::Label;
 use crate::{CoreIndex, Error, ErrorKind};
 
 /// One core's side of every handshake.
@@ -33,6 +34,7 @@ impl Handshake {
             token: Token::default(),
             epoch: 0,
             position: 0,
+            label: Label::NONE,
         };
         Handshake { ours }
     }
@@ -67,6 +69,7 @@ impl Handshake {
             peer_head_bytes: theirs.head_bytes as usize,
             checksums: (self.ours.optional_features | theirs.optional_features) & CHECKSUMS != 0,
             runs: self.agrees_on_runs(theirs),
+            label: label_of(theirs),
         }
     }
 
@@ -138,6 +141,14 @@ impl Handshake {
 
 pub(super) fn is_request(hello: &Hello) -> bool {
     matches!(hello.status, Status::New | Status::Resume)
+}
+
+/// Only a dialler labels a link, and only a new one.
+pub(super) fn label_of(hello: &Hello) -> Label {
+    match hello.status {
+        Status::New => hello.label,
+        _ => Label::NONE,
+    }
 }
 
 /// The hello's `core` field for a dialler's choice.

@@ -12,6 +12,7 @@ use super::mailbox::{CoreSlots, Mail};
 use crate::protocol::{Carriage, MAX_LOCAL_FRAMES, Negotiated, Peer, Protocol};
 use crate::store::Key;
 use crate::wire::head::{self, Fault};
+use crate::wire::label::Label;
 use crate::{CarrierKind, CoreIndex, Error, ErrorKind, Event};
 
 const CARRIAGE: Carriage = Carriage {
@@ -184,6 +185,7 @@ impl LocalLinks {
             peer_head_bytes: protocol.cx.links.head_limit(),
             checksums: false,
             runs: protocol.cx.settings.inline_bytes > 0,
+            label: Label::NONE,
         };
         protocol
             .link_up(link, negotiated, false)

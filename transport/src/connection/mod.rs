@@ -104,6 +104,15 @@ impl Connections {
         }
     }
 
+    /// `address` is one that [`listen`](Self::listen) returned.
+    pub(crate) fn stop_listening(&mut self, address: &Address) {
+        match address {
+            Address::Tcp(address) => self.io.stop_listening(*address),
+            Address::Ipc(path) => self.ipc.stop_listening(&mut *self.io, path),
+            other => unreachable!("this build cannot listen on {other}"),
+        }
+    }
+
     pub(crate) fn connect_local(
         &mut self,
         protocol: &mut Protocol,

@@ -96,6 +96,16 @@ impl Address {
         Ok(found.map(kind).collect())
     }
 
+    /// Whether the two have the same carrier, and the same port or path.
+    pub(crate) fn shares_port(&self, other: &Address) -> bool {
+        match (self, other) {
+            (Address::Tcp(a), Address::Tcp(b)) | (Address::Rdma(a), Address::Rdma(b)) => {
+                a.port() == b.port()
+            }
+            _ => self == other,
+        }
+    }
+
     /// For an address that was bound from a [`SocketAddr`].
     pub(crate) fn into_socket_address(self) -> SocketAddr {
         match self {

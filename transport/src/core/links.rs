@@ -1,49 +1,16 @@
 //! Making and ending links, and turning down what a peer declares on them.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 
 use super::Core;
 use crate::connection::UNRESOLVED;
 use crate::protocol::Peer;
 use crate::wire::frame::Ending;
 use crate::{
-    Address, CarrierKind, CoreIndex, Dial, Direction, Error, ErrorKind, LinkId, PeerIdentity,
-    PeerProcess,
+    CarrierKind, CoreIndex, Dial, Direction, Error, ErrorKind, LinkId, PeerIdentity, PeerProcess,
 };
 
 impl Core {
-    /// Accepts links for all of the node's cores, and returns the address that was bound.
-    ///
-    /// A peer that asks for another core is handed to it. Each link starts with
-    /// [`Event::Accepted`](crate::Event::Accepted) on the core that gets it.
-    ///
-    /// # Errors
-    /// If the address cannot be resolved or bound.
-    pub fn listen(&mut self, address: impl ToSocketAddrs) -> Result<SocketAddr, Error> {
-        let bound = self.listen_on_any(&Address::of_host(address, Address::Tcp)?)?;
-        Ok(bound.into_socket_address())
-    }
-
-    /// Like [`listen`](Self::listen), for any carrier: `address` is `HOST:PORT`, `ipc://PATH` or
-    /// `rdma://HOST:PORT`.
-    ///
-    /// # Errors
-    /// If the address has none of those forms, or cannot be resolved or bound.
-    pub fn listen_on(&mut self, address: &str) -> Result<Address, Error> {
-        self.listen_on_any(&Address::resolve(address)?)
-    }
-
-    pub(crate) fn listen_on_any(&mut self, addresses: &[Address]) -> Result<Address, Error> {
-        let mut failure = Error::usage("cannot listen: the host has no address");
-        for address in addresses {
-            match self.connections.listen(&mut self.protocol, address) {
-                Ok(bound) => return Ok(bound),
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
-    }
-
     /// Starts a link to a [`SocketAddr`], or to a host's name by way of [`Dial::host`]. Channels
     /// can be declared and written at once.
     ///
@@ -55,7 +22,10 @@ impl Core {
     /// If the host refuses a socket, or the core or the arena has no room for another link.
     pub fn connect(&mut self, peer: impl Into<Dial>) -> Result<LinkId, Error> {
         self.refresh();
-        let link = self.connections.dial(&mut self.protocol, peer.into())?;
+        let peer = peer.into();
+        let label = peer.label;
+        let link = self.connections.dial(&mut self.protocol, peer)?;
+        self.protocol.cx.links.set_label(link, label);
         Ok(self.protocol().cx.link_id(link))
     }
 
@@ -130,6 +100,11 @@ impl Core {
                 .decline(link.key, end, name, Ending::Refused);
         }
         Ok(())
+    }
+
+    /// What the dialler of a live link gave to [`Dial::label`], at either end.
+    pub fn label(&self, link: LinkId) -> Option<&str> {
+        self.protocol.cx.links.label(link.key)
     }
 
     /// What carries a live link.

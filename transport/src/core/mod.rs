@@ -2,8 +2,11 @@
 
 mod buffer;
 mod channel;
+mod dials;
 mod gate;
 mod links;
+mod listeners;
+mod mesh;
 mod partition;
 mod pieces;
 mod poll;
@@ -20,7 +23,10 @@ use std::time::Duration;
 use ringweir_engine::Waker;
 
 pub use self::buffer::{Buffer, Unsent};
+use self::dials::KeptDials;
 pub use self::gate::{Gate, Item};
+pub use self::mesh::Mesh;
+pub(crate) use self::mesh::{Forming, MeshPlan};
 pub use self::partition::{Partition, Route};
 pub(crate) use self::pieces::Piece;
 pub use self::poll::{CoreWaker, Wait};
@@ -31,7 +37,7 @@ use crate::policy::hold_back::HoldBack;
 use crate::protocol::Protocol;
 use crate::store::Key;
 use crate::wire::frame::Ending;
-use crate::{CoreIndex, Error, LinkId};
+use crate::{Address, CoreIndex, Error, LinkId};
 
 /// A handle that the user dropped. It is listed for the next poll, since it cannot reach its core.
 enum Dropped {
@@ -44,8 +50,8 @@ type DropList = Rc<RefCell<Vec<Dropped>>>;
 
 /// One thread's share of a [`Node`](crate::Node): its reactor, its pools and its links.
 ///
-/// Nothing blocks but [`poll`](Self::poll), and nothing moves unless the core is polled. A core
-/// that goes unpolled for longer than the heartbeat timeout looks dead to its peers.
+/// Nothing blocks but [`poll`](Self::poll) and [`mesh`](Self::mesh), and nothing moves unless the
+/// core is polled. A core that goes unpolled for longer than the heartbeat timeout looks dead to its peers.
 ///
 /// Dropping a core breaks its links. To lose nothing, [`close`](Self::close) each and poll until
 /// its [`Event::Closed`](crate::Event::Closed).
@@ -63,6 +69,8 @@ pub struct Core {
     hold_back: HoldBack,
     waker: Waker,
     dropped: DropList,
+    listeners: Vec<Address>,
+    kept: KeptDials,
     /// How long an adaptive wait spins.
     pub(crate) spin: Duration,
     #[cfg(debug_assertions)]
@@ -87,6 +95,8 @@ impl Core {
             hold_back,
             waker,
             dropped: DropList::default(),
+            listeners: Vec::new(),
+            kept: KeptDials::default(),
             spin,
             #[cfg(debug_assertions)]
             turns: 0,

@@ -105,7 +105,17 @@ impl Core {
         if self.protocol.cx.events.is_empty() {
             return None;
         }
-        self.protocol.next_event()
+        self.take_event()
+    }
+
+    #[inline(never)]
+    fn take_event(&mut self) -> Option<Event> {
+        match self.protocol.next_event() {
+            Some(event @ (Event::Connected { link } | Event::Closed { link, .. })) => {
+                Some(self.follow_dials(link, event))
+            }
+            other => other,
+        }
     }
 
     /// A handle with which other threads end this core's wait.
@@ -126,7 +136,7 @@ impl Core {
     pub fn prepare_to_wait(&mut self) -> Result<Option<Duration>, Error> {
         self.protocol.cx.check_process()?;
         self.drain_wakeups();
-        let limit = self.prepare_to_sleep(NEVER);
+        let limit = self.prepare_to_sleep(NEVER, Core::has_events);
         let may_wait = self.connections.io.prepare_to_wait().map_err(failed)?;
         Ok(if may_wait {
             limit
@@ -168,7 +178,7 @@ impl Core {
             }
             self.drain_wakeups();
         }
-        let limit = self.prepare_to_sleep(end);
+        let limit = self.prepare_to_sleep(end, Core::has_events);
         self.poll_io(limit)
     }
 
@@ -204,8 +214,27 @@ impl Core {
         }
     }
 
+    /// One turn for a caller that takes only some of the events. It sleeps though others wait.
+    pub(super) fn poll_unless(
+        &mut self,
+        end: Time,
+        has_work: impl FnOnce(&Core) -> bool,
+    ) -> Result<(), Error> {
+        self.drain_wakeups();
+        let limit = self.prepare_to_sleep(end, has_work);
+        self.poll_io(limit)
+    }
+
+    fn has_events(&self) -> bool {
+        !self.protocol.cx.events.is_empty()
+    }
+
     /// Sends all that is held back, and returns how long the core may sleep.
-    fn prepare_to_sleep(&mut self, end: Time) -> Option<Duration> {
+    fn prepare_to_sleep(
+        &mut self,
+        end: Time,
+        has_work: impl FnOnce(&Core) -> bool,
+    ) -> Option<Duration> {
         self.hold_back.on_rest(self.protocol.send.written);
         self.protocol.cx.links.release_held_credit();
         self.send_due();
@@ -214,7 +243,7 @@ impl Core {
             self.protocol.cx.links.release_held_credit();
             self.send_due();
         }
-        let may_sleep = self.protocol.cx.events.is_empty()
+        let may_sleep = !has_work(self)
             && (!self.connections.shares_memory()
                 || self.connections.announce_sleep(&mut self.protocol));
         let protocol = &self.protocol;
@@ -249,7 +278,9 @@ impl Core {
             self.protocol.reclaim();
             self.publish_counts();
         }
-        self.protocol.run_timers();
+        if self.protocol.run_timers() {
+            self.dial_due();
+        }
         self.connections.run_timers(&mut self.protocol);
         #[cfg(debug_assertions)]
         self.check_invariants();

@@ -1,13 +1,13 @@
 //! The handle on a node whose cores run on their own threads. It makes links.
 
 use std::fmt;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
 
 use super::shared::LinkState;
 use super::threads::{CoreHandle, Threads};
 use super::wait::block_on;
-use super::{EventLoop, Link};
+use super::{Dialler, EventLoop, Link};
 use crate::{Address, Config, CoreIndex, Dial, Error, ErrorKind, Node};
 
 /// A node whose cores run on threads of their own. Clones are the same node.
@@ -16,9 +16,9 @@ use crate::{Address, Config, CoreIndex, Dial, Error, ErrorKind, Node};
 /// reader is dropped. The last drop gives the links up to a second to close, and joins the threads.
 #[derive(Clone)]
 pub struct Cores {
-    threads: Arc<Threads>,
+    pub(super) threads: Arc<Threads>,
     /// The core that listens and connects.
-    core: CoreHandle,
+    pub(super) core: CoreHandle,
 }
 
 impl Cores {
@@ -87,14 +87,16 @@ impl Cores {
         })
     }
 
-    /// Listens until the threads stop, and returns the address that was bound. Take the links from
+    /// Listens, and returns the address that was bound. Take the links from
     /// [`accept`](Self::accept). Looking up a host's name blocks.
     ///
     /// # Errors
     /// If the address cannot be resolved or bound.
     pub fn listen(&self, address: impl ToSocketAddrs) -> Result<SocketAddr, Error> {
         let addresses = Address::of_host(address, Address::Tcp)?;
-        let bound = self.core.call(move |worker| worker.listen(&addresses))?;
+        let bound = self
+            .core
+            .call(move |worker| worker.running_core()?.listen_on_any(&addresses))?;
         Ok(bound.into_socket_address())
     }
 
@@ -105,7 +107,28 @@ impl Cores {
     /// If the address has none of those forms, or cannot be resolved or bound.
     pub fn listen_on(&self, address: &str) -> Result<Address, Error> {
         let addresses = Address::resolve(address)?;
-        self.core.call(move |worker| worker.listen(&addresses))
+        self.core
+            .call(move |worker| worker.running_core()?.listen_on_any(&addresses))
+    }
+
+    /// Like [`listen`](Self::listen), on a socket that you made or inherited.
+    ///
+    /// # Errors
+    /// As for [`Core::listen_with`](crate::Core::listen_with).
+    pub fn listen_with(&self, listener: TcpListener) -> Result<SocketAddr, Error> {
+        self.core
+            .call(|worker| worker.running_core()?.listen_with(listener))
+    }
+
+    /// Closes the listener that returned `address`, as
+    /// [`Core::stop_listening`](crate::Core::stop_listening) does. Its links go on.
+    ///
+    /// # Errors
+    /// If this handle's core does not listen there.
+    pub fn stop_listening(&self, address: impl Into<Address>) -> Result<(), Error> {
+        let address = address.into();
+        self.core
+            .call(|worker| worker.running_core()?.stop_listening(address))
     }
 
     /// The next link that a peer made to any of the cores, over TCP or from within the node.
@@ -141,6 +164,21 @@ impl Cores {
     /// [`connect`](Self::connect), blocking the thread.
     pub fn connect_blocking(&self, peer: impl Into<Dial>) -> Result<Link, Error> {
         block_on(self.connect(peer))
+    }
+
+    /// Keeps a link to `peer` up for as long as the [`Dialler`] lives. It does not wait.
+    ///
+    /// # Errors
+    /// If the host refuses a socket, or there is no room for another link.
+    pub fn keep_connected(&self, peer: impl Into<Dial>) -> Result<Dialler, Error> {
+        let peer = peer.into();
+        let (id, status) = self.core.call(|worker| worker.keep_connected(peer))?;
+        Ok(Dialler {
+            id,
+            status,
+            core: self.core.clone(),
+            threads: self.threads.clone(),
+        })
     }
 
     /// Makes a link to a core of this node, with no socket and no copy. Its other end comes from

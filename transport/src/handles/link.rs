@@ -31,6 +31,11 @@ impl Link {
         self.0.state.id
     }
 
+    /// What its dialler gave to [`Dial::label`](crate::Dial::label), at either end.
+    pub fn label(&self) -> Option<&str> {
+        self.0.state.label.as_deref()
+    }
+
     /// What carries it.
     pub fn carrier(&self) -> CarrierKind {
         self.0.state.carrier

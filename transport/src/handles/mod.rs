@@ -31,12 +31,14 @@
 //! its way to a reader.
 
 mod cores;
+mod dialler;
 mod duplex;
 mod event_loop;
 mod fork;
 mod inline;
 mod link;
 mod losses;
+mod mesh;
 mod notifier;
 mod offer;
 mod queue;
@@ -51,6 +53,7 @@ mod worker;
 mod writer;
 
 pub use self::cores::Cores;
+pub use self::dialler::Dialler;
 pub use self::duplex::Duplex;
 pub use self::event_loop::EventLoop;
 pub use self::link::Link;

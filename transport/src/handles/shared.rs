@@ -136,6 +136,7 @@ pub(super) struct Peer {
 pub(super) struct LinkState {
     pub(super) id: LinkId,
     pub(super) carrier: CarrierKind,
+    pub(super) label: Option<Box<str>>,
     pub(super) core: Arc<CoreState>,
     /// Set once the link is up, and followed by an update of `status`.
     pub(super) peer: OnceLock<Peer>,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringweir_engine::{Completion as Raw, IoCounts, Reactor, Segment, Slice, SocketId};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use super::{Completion, DetachedSocket, Io, OnResolved, Resolved};
 use crate::config::Settings;
@@ -32,7 +32,15 @@ pub(crate) fn addresses_of(name: &str) -> io::Result<Vec<SocketAddr>> {
     Ok(addresses)
 }
 
+struct Listener {
+    socket: SocketId,
+    bound: SocketAddr,
+    /// The user made it, so connections may have reached it before its options were set.
+    is_users: bool,
+}
+
 pub(crate) struct Kernel {
+    listeners: Vec<Listener>,
     reactor: Reactor,
     settings: Arc<Settings>,
     started: Instant,
@@ -41,6 +49,7 @@ pub(crate) struct Kernel {
 impl Kernel {
     pub(crate) fn new(reactor: Reactor, settings: Arc<Settings>, started: Instant) -> Kernel {
         Kernel {
+            listeners: Vec::new(),
             reactor,
             settings,
             started,
@@ -50,6 +59,11 @@ impl Kernel {
     /// A socket with the options that must be set before it connects. Accepted sockets inherit them.
     fn socket(&self, address: SocketAddr) -> io::Result<Socket> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        self.set_options(&socket)?;
+        Ok(socket)
+    }
+
+    fn set_options(&self, socket: &Socket) -> io::Result<()> {
         socket.set_tcp_nodelay(true)?;
         if let Some(name) = &self.settings.congestion {
             socket
@@ -67,7 +81,28 @@ impl Kernel {
         if let Some(bytes) = self.settings.receive_buffer_bytes {
             socket.set_recv_buffer_size(bytes)?;
         }
-        Ok(socket)
+        Ok(())
+    }
+
+    fn add_listener(&mut self, listener: TcpListener, is_users: bool) -> io::Result<SocketAddr> {
+        let bound = listener.local_addr()?;
+        if self.listeners.iter().any(|other| other.bound == bound) {
+            return Err(io::ErrorKind::AddrInUse.into());
+        }
+        self.listeners.push(Listener {
+            socket: self.reactor.listen(listener)?,
+            bound,
+            is_users,
+        });
+        Ok(bound)
+    }
+
+    fn set_up_accepted(&mut self, from: SocketId, stream: TcpStream) -> io::Result<SocketId> {
+        if (self.listeners.iter()).any(|it| it.socket == from && it.is_users) {
+            self.set_options(&SockRef::from(&stream))?;
+        }
+        self.run_hook(&stream)?;
+        self.reactor.attach(stream)
     }
 
     fn run_hook(&self, socket: impl AsFd) -> io::Result<()> {
@@ -105,10 +140,23 @@ impl Io for Kernel {
         socket.set_reuse_address(true)?;
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;
-        let listener = TcpListener::from(socket);
-        let bound = listener.local_addr()?;
-        self.reactor.listen(listener)?;
-        Ok(bound)
+        self.add_listener(socket.into(), false)
+    }
+
+    fn listen_with(&mut self, listener: TcpListener) -> io::Result<SocketAddr> {
+        let socket = SockRef::from(&listener);
+        if !socket.is_listener()? || socket.local_addr()?.as_socket().is_none() {
+            let cause = "it is not a TCP socket that listens. Call `listen` on one first";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+        }
+        self.set_options(&socket)?;
+        self.add_listener(listener, true)
+    }
+
+    fn stop_listening(&mut self, bound: SocketAddr) {
+        for listener in self.listeners.extract_if(.., |it| it.bound == bound) {
+            self.reactor.close(listener.socket, false);
+        }
     }
 
     fn connect(&mut self, address: SocketAddr, _server_name: Option<&str>) -> io::Result<SocketId> {
@@ -164,18 +212,17 @@ impl Io for Kernel {
     fn next_completion(&mut self) -> Option<Completion> {
         loop {
             return Some(match self.reactor.next_completion()? {
-                Raw::Accepted { stream, peer, .. } => {
-                    match self
-                        .run_hook(&stream)
-                        .and_then(|()| self.reactor.attach(stream))
-                    {
-                        Ok(socket) => Completion::Accepted { socket, peer },
-                        Err(error) => {
-                            tracing::warn!(%peer, %error, "cannot set up an accepted connection");
-                            continue;
-                        }
+                Raw::Accepted {
+                    listener,
+                    stream,
+                    peer,
+                } => match self.set_up_accepted(listener, stream) {
+                    Ok(socket) => Completion::Accepted { socket, peer },
+                    Err(error) => {
+                        tracing::warn!(%peer, %error, "cannot set up an accepted connection");
+                        continue;
                     }
-                }
+                },
                 Raw::Readable { key } => Completion::Readable { key },
                 Raw::Connected { socket, result } => Completion::Connected { socket, result },
                 Raw::Sent {

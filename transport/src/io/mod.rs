@@ -8,7 +8,7 @@ mod tls;
 
 use std::any::Any;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -104,6 +104,8 @@ pub(crate) trait Io {
 
     /// Returns the address that was bound.
     fn listen(&mut self, address: SocketAddr) -> io::Result<SocketAddr>;
+    fn listen_with(&mut self, listener: TcpListener) -> io::Result<SocketAddr>;
+    fn stop_listening(&mut self, bound: SocketAddr);
     /// `server_name` is the name that the peer must prove, if it proves any.
     fn connect(&mut self, address: SocketAddr, server_name: Option<&str>) -> io::Result<SocketId>;
     /// Takes out a socket that has no operation in flight.

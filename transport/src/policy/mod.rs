@@ -6,6 +6,7 @@ pub(crate) mod flight;
 pub(crate) mod hold_back;
 pub(crate) mod key_groups;
 pub(crate) mod read_ahead;
+pub(crate) mod redial;
 pub(crate) mod round_trip;
 pub(crate) mod stagger;
 pub(crate) mod window;

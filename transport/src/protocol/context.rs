@@ -52,6 +52,8 @@ pub(super) enum Timer {
     RecallIdle(Key),
     Debloat(Key),
     Sweep,
+    /// Only wakes the core, for a deadline of its own.
+    Alarm,
 }
 
 /// What the next sweep must visit. It looks at nothing else.
@@ -216,6 +218,10 @@ impl Context {
 
     pub(super) fn set_timer(&mut self, delay: Duration, timer: Timer) {
         self.timers.set(self.now + delay, timer);
+    }
+
+    pub(crate) fn set_alarm(&mut self, at: Time) {
+        self.timers.set(at, Timer::Alarm);
     }
 
     /// The sweep runs only while segments move or a channel starves, so an idle core stays asleep.

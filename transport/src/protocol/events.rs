@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use crate::Event;
 use crate::store::Key;
+use crate::{Event, LinkId};
 
 const USUAL_EVENTS: usize = 256;
 /// From this length on, events that only inform are dropped.
@@ -80,6 +80,32 @@ impl EventQueue {
     pub(super) fn remove_offers(&mut self, key: Key) {
         self.events.retain(|event| {
             !matches!(event, Event::Offered { link, .. } | Event::Requested { link, .. } if link.key == key)
+        });
+    }
+
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &Event> {
+        self.events.iter()
+    }
+
+    /// Takes a link's `Connected`, `Accepted` or `Closed` out of turn.
+    pub(crate) fn take(&mut self, place: usize) -> Event {
+        let event = self.events.remove(place).expect("it was just found");
+        self.closes -= usize::from(matches!(event, Event::Closed { .. }));
+        event
+    }
+
+    /// Drops what is said of the life of a link that the user was never given.
+    pub(crate) fn remove_link(&mut self, of: LinkId) {
+        self.events.retain(|event| match event {
+            Event::Connected { link }
+            | Event::Accepted { link }
+            | Event::Interrupted { link, .. }
+            | Event::Resumed { link } => *link != of,
+            Event::Closed { link, .. } => {
+                self.closes -= usize::from(*link == of);
+                *link != of
+            }
+            _ => true,
         });
     }
 

@@ -186,11 +186,15 @@ impl Protocol {
         }
     }
 
+    /// Returns whether any was due.
     #[inline]
-    pub(crate) fn run_timers(&mut self) {
+    pub(crate) fn run_timers(&mut self) -> bool {
+        let mut any = false;
         while let Some((due, timer)) = self.cx.timers.pop_due(self.cx.now) {
             self.on_timer(timer, due);
+            any = true;
         }
+        any
     }
 
     fn on_timer(&mut self, timer: Timer, due: Time) {
@@ -225,6 +229,7 @@ impl Protocol {
             Timer::RecallIdle(gate) => self.recv.recall_idle(cx, gate),
             Timer::Debloat(gate) => self.recv.debloat(cx, gate),
             Timer::Sweep => self.sweep(),
+            Timer::Alarm => {}
         }
     }
 

@@ -285,6 +285,10 @@ impl Network {
         }
     }
 
+    pub(super) fn stop_listening(&mut self, address: SocketAddr) {
+        self.routes[route_of(address)].listener = None;
+    }
+
     pub(super) fn set_path(&mut self, address: SocketAddr, path: Path) {
         self.routes[route_of(address)].path = path;
         self.connections_to(address)

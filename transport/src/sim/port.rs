@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::collections::btree_map::Entry;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -70,6 +70,14 @@ impl Io for Port {
 
     fn listen(&mut self, address: SocketAddr) -> io::Result<SocketAddr> {
         self.network.borrow_mut().listen(self.number, address)
+    }
+
+    fn listen_with(&mut self, _listener: TcpListener) -> io::Result<SocketAddr> {
+        Err(io::Error::other("a real socket is not on this network"))
+    }
+
+    fn stop_listening(&mut self, bound: SocketAddr) {
+        self.network.borrow_mut().stop_listening(bound);
     }
 
     fn connect(&mut self, address: SocketAddr, _server_name: Option<&str>) -> io::Result<SocketId> {

@@ -2,6 +2,8 @@
 
 use bytes::{Buf, BufMut};
 
+use super::label::Label;
+
 pub(crate) const HELLO_BYTES: usize = 128;
 pub(crate) const MAGIC: &[u8; 8] = b"RINGWEIR";
 pub(crate) const VERSION: u16 = 1;
@@ -77,6 +79,8 @@ pub(crate) struct Hello {
     pub(crate) epoch: u64,
     /// How many numbered frames this end has received whole.
     pub(crate) position: u64,
+    /// Only a dialler has one.
+    pub(crate) label: Label,
 }
 
 /// What the first bytes of a connection turned out to be.
@@ -105,6 +109,7 @@ impl Hello {
         bytes.put_slice(&self.token);
         bytes.put_u64_le(self.epoch);
         bytes.put_u64_le(self.position);
+        bytes.put_slice(&self.label.0);
         bytes.resize(HELLO_BYTES - 4, 0);
         bytes.put_u32_le(crc32c::crc32c(&bytes));
         bytes
@@ -145,6 +150,7 @@ impl Hello {
             token: body.get_u128_le().to_le_bytes(),
             epoch: body.get_u64_le(),
             position: body.get_u64_le(),
+            label: Label(*body.first_chunk().expect("a hello has room for it")),
         })
     }
 }

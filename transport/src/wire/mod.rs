@@ -6,6 +6,7 @@ pub(crate) mod frame;
 pub(crate) mod head;
 pub(crate) mod hello;
 pub(crate) mod ipc;
+pub(crate) mod label;
 pub(crate) mod run;
 
 use std::ops::Range;

@@ -12,6 +12,7 @@ use super::{CARRIAGE, IpcLinks, Owner, SocketKey, Timer};
 use crate::connection::UNRESOLVED;
 use crate::connection::carrier::Env;
 use crate::connection::mailbox::Mail;
+use crate::io::Io;
 use crate::protocol::Peer;
 use crate::wire::hello::{ANY_CORE, Status};
 use crate::{CoreIndex, Error, ErrorKind, Event};
@@ -54,6 +55,16 @@ impl IpcLinks {
         self.sockets
             .insert(key, Owner::Listener(Listener { socket, path }));
         Ok(())
+    }
+
+    pub(in crate::connection) fn stop_listening(&mut self, io: &mut dyn Io, path: &str) {
+        self.sockets.retain(|_, owner| match owner {
+            Owner::Listener(listener) if *listener.path == *path => {
+                io.unwatch(listener.socket.as_fd());
+                false
+            }
+            _ => true,
+        });
     }
 
     pub(super) fn accept(&mut self, env: &mut Env, key: SocketKey) {

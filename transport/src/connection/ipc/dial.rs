@@ -42,7 +42,7 @@ impl IpcLinks {
         UnixConnection::check_path(&path)
             .map_err(|error| Error::usage(format!("cannot dial {address}: {error}")))?;
         let mut hello = self.handshake.hello(Status::New, Token::default(), 0);
-        hello.core = hello::wanted_core(dial.core)?;
+        (hello.core, hello.label) = (hello::wanted_core(dial.core)?, dial.label);
         // The heap comes first, since channels can be written to before the link is up.
         super::make_heap(env.protocol)?;
         let link = env.protocol.add_link(Peer::Process(None), CARRIAGE);

@@ -14,6 +14,7 @@ use super::socket::LoansGuard;
 use super::{IpcLinks, SocketKey};
 use crate::Error;
 use crate::connection::carrier::Env;
+use crate::connection::hello::label_of;
 use crate::protocol::{Negotiated, Peer};
 use crate::store::Key;
 use crate::wire::hello::{Greeting, HELLO_BYTES, Hello};
@@ -121,6 +122,7 @@ impl IpcLinks {
             peer_head_bytes: (theirs.head_bytes as usize).min(MAX_HEAD_BYTES),
             checksums: false,
             runs: self.handshake.agrees_on_runs(theirs),
+            label: label_of(theirs),
         };
         env.protocol
             .cx

@@ -216,6 +216,7 @@ impl TcpLinks {
         let (core, token, epoch) = (session.dialler().core, session.token, session.epoch);
         let hello = Hello {
             core,
+            label: session.dialler().dial.label,
             position: env.protocol.cx.links.restart_decoder(link),
             ..self.handshake.hello(status, token, epoch)
         };

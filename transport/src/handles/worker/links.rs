@@ -10,7 +10,7 @@ use crate::handles::Offer;
 use crate::handles::offer::Offers;
 use crate::handles::shared::{LinkState, Peer};
 use crate::handles::watch::Watch;
-use crate::{Address, Core, Direction, Error, ErrorKind, LinkId};
+use crate::{Core, Direction, Error, ErrorKind, LinkId};
 
 /// The most links that wait to be accepted, those that are over included.
 const BACKLOG: usize = 4096;
@@ -46,9 +46,9 @@ impl Drop for LinkEntry {
 }
 
 impl Worker {
-    pub(in crate::handles) fn listen(&mut self, addresses: &[Address]) -> Result<Address, Error> {
+    pub(in crate::handles) fn running_core(&mut self) -> Result<&mut Core, Error> {
         self.check_running()?;
-        self.core.listen_on_any(addresses)
+        Ok(&mut self.core)
     }
 
     pub(in crate::handles) fn link(
@@ -60,7 +60,7 @@ impl Worker {
         Ok(self.add_link(id))
     }
 
-    fn check_running(&self) -> Result<(), Error> {
+    pub(super) fn check_running(&self) -> Result<(), Error> {
         if self.stopping {
             Err(super::shut_down())
         } else {
@@ -79,11 +79,12 @@ impl Worker {
         }))
     }
 
-    fn add_link(&mut self, id: LinkId) -> Arc<LinkState> {
+    pub(super) fn add_link(&mut self, id: LinkId) -> Arc<LinkState> {
         let state = Arc::new(LinkState {
             id,
             core: self.state().clone(),
             carrier: self.core.carrier(id).unwrap_or_default(),
+            label: self.core.label(id).map(Box::from),
             peer: OnceLock::new(),
             status: Watch::default(),
         });
@@ -124,6 +125,7 @@ impl Worker {
     }
 
     pub(super) fn on_closed(&mut self, id: LinkId, result: Result<(), Error>) {
+        self.dials.on_closed(id, &result);
         let Some(link) = self.links.remove(&id) else {
             return;
         };
@@ -266,6 +268,8 @@ impl Worker {
     /// Closes every link, within `timeout` if that is less than their own.
     pub(in crate::handles) fn stop(&mut self, timeout: Option<Duration>) {
         self.stopping = true;
+        self.stop_all_dials();
+        self.fail_mesh(super::shut_down());
         if let Some(timeout) = timeout {
             self.deadline = Some(Instant::now() + timeout);
             self.schedule_sweep();

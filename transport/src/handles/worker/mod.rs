@@ -3,7 +3,9 @@
 //! Each task and link reports an outcome to its handle when it is dropped. So the handles learn of
 //! every way in which the thread can end, a panic included.
 
+mod dials;
 mod links;
+mod mesh;
 mod reader_task;
 mod spinner;
 mod tasks;
@@ -16,7 +18,10 @@ use std::{mem, thread};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use self::dials::Dials;
 use self::links::LinkEntry;
+pub(super) use self::mesh::MeshOutcome;
+use self::mesh::MeshTask;
 use self::reader_task::ReaderTask;
 use self::spinner::{Spinner, Work};
 use self::writer_task::WriterTask;
@@ -40,6 +45,8 @@ pub(super) struct Worker {
     writer_of: FxHashMap<OutChannel, usize>,
     reader_of: FxHashMap<GateId, usize>,
     links: FxHashMap<LinkId, LinkEntry>,
+    dials: Dials,
+    mesh: Option<MeshTask>,
     /// All writers' channels. Each is promised a segment, so none can stop another.
     partition: Partition,
     core: Core,
@@ -98,6 +105,8 @@ impl Worker {
             writer_of: FxHashMap::default(),
             reader_of: FxHashMap::default(),
             links: FxHashMap::default(),
+            dials: Dials::default(),
+            mesh: None,
             partition: core.empty_partition()?,
             calls,
             served: Vec::new(),
@@ -200,6 +209,10 @@ impl Worker {
             Event::Finished {
                 channel, result, ..
             } => self.on_finished(channel, result),
+            Event::Connected { .. } | Event::Accepted { .. } | Event::Closed { .. }
+                if self.on_mesh_event(&event) => {}
+            Event::DialConnected { dial, link } => self.on_dial_connected(dial, link),
+            Event::DialFailed { dial, error } => self.dials.on_failed(dial, error),
             Event::Connected { link } => self.on_up(link),
             Event::Accepted { link } => self.on_accepted(link),
             Event::Closed { link, result } => self.on_closed(link, result),
@@ -231,6 +244,7 @@ impl Worker {
 
     fn sweep(&mut self) {
         self.next_sweep = None;
+        self.advance_mesh();
         if self.expire_closing_links() | self.sweep_tasks() {
             self.schedule_sweep();
         }

@@ -17,7 +17,7 @@ mod session;
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -175,6 +175,14 @@ impl<M: Io> Io for Encrypted<M> {
 
     fn listen(&mut self, address: SocketAddr) -> io::Result<SocketAddr> {
         self.wire.listen(address)
+    }
+
+    fn listen_with(&mut self, listener: TcpListener) -> io::Result<SocketAddr> {
+        self.wire.listen_with(listener)
+    }
+
+    fn stop_listening(&mut self, bound: SocketAddr) {
+        self.wire.stop_listening(bound);
     }
 
     fn connect(&mut self, address: SocketAddr, server_name: Option<&str>) -> io::Result<SocketId> {

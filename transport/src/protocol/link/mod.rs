@@ -51,6 +51,7 @@ use crate::store::{Key, Members, Table};
 use crate::time::Time;
 use crate::wire::frame::Frame;
 use crate::wire::head::MIN_HEAD_LIMIT;
+use crate::wire::label::Label;
 use crate::wire::run::max_run_bytes;
 use crate::{CarrierKind, CoreIndex, Direction, Error, Plan};
 
@@ -108,6 +109,7 @@ pub(crate) struct Negotiated {
     pub(crate) peer_head_bytes: usize,
     pub(crate) checksums: bool,
     pub(crate) runs: bool,
+    pub(crate) label: Label,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -152,6 +154,7 @@ pub(crate) struct Link {
     quota: PeerQuota,
     due: bool,
     pub(super) closing: Closing,
+    label: Option<Arc<str>>,
     pub(super) cells: Arc<LinkCells>,
 }
 
@@ -359,6 +362,17 @@ impl Links {
         self.get(key).map(|link| link.peer)
     }
 
+    pub(crate) fn label(&self, key: Key) -> Option<&str> {
+        self.get(key)?.label.as_deref()
+    }
+
+    /// A link keeps the first label that it gets.
+    pub(crate) fn set_label(&mut self, key: Key, label: Label) {
+        if let Some(link) = self.get_mut(key).filter(|link| link.label.is_none()) {
+            link.label = label.text();
+        }
+    }
+
     pub(crate) fn carrier(&self, key: Key) -> Option<CarrierKind> {
         self.get(key).map(|link| link.carriage.kind)
     }
@@ -421,6 +435,7 @@ impl Links {
             quota: PeerQuota::default(),
             due: false,
             closing: Closing::default(),
+            label: None,
             cells: Arc::new(LinkCells {
                 number: key.stamp,
                 core: core.0,
@@ -463,6 +478,7 @@ impl Links {
         link.holding_up_since = None;
         link.up = true;
         link.cells.up.set(1);
+        self.set_label(key, terms.label);
         self.wake(key);
         Ok(())
     }

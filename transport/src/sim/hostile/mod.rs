@@ -20,6 +20,7 @@ use crate::Config;
 use crate::wire::frame::Frame;
 use crate::wire::head::{PREFIX_BYTES, Prefix};
 use crate::wire::hello::{ANY_CORE, Greeting, Hello, RESUMPTION, Status, VERSION};
+use crate::wire::label::Label;
 
 const SEGMENT_BYTES: usize = 4096;
 const SEGMENTS: usize = 48;
@@ -50,6 +51,7 @@ fn honest_hello() -> Hello {
         token: [1; 16],
         epoch: 0,
         position: 0,
+        label: Label::NONE,
     }
 }
 

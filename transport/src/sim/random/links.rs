@@ -187,6 +187,9 @@ impl Run {
             Event::Finished {
                 channel, result, ..
             } => self.on_finished(channel, result),
+            Event::DialConnected { .. } | Event::DialFailed { .. } => {
+                unreachable!("these users keep no dial up")
+            }
             Event::TurnedAway { error, .. } => {
                 assert_eq!(error.kind(), ErrorKind::InsufficientBuffers);
             }
