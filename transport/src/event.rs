@@ -192,6 +192,15 @@ pub enum ChannelEvent {
     Barrier(u64),
     /// The application's own.
     User(UserEvent),
+    /// This many records and events are missing here, because a broadcast
+    /// [skipped](crate::Partition::set_skip_laggards) this channel while it was full. Two of these
+    /// in a row add up. A relay can emit one to pass a gap on.
+    Skipped {
+        /// Whole records.
+        records: u64,
+        /// Events of the other kinds.
+        events: u64,
+    },
 }
 
 /// The bytes of a [`ChannelEvent::User`].

@@ -4,10 +4,11 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-use ringweir_tests::Proxy;
+use ringweir::{Config, ErrorKind};
+use ringweir_tests::{End, Proxy};
 
 use crate::fixture::{Fixture, MIB, recv_to_standard_output, send, send_command};
-use crate::process::{Process, RINGWEIR};
+use crate::process::{Process, RINGWEIR, wait_until};
 
 const RESETS: usize = 100;
 
@@ -114,4 +115,27 @@ fn the_release_sends_to_todays_standard_output() {
 
     sender.wait().succeeded();
     assert_eq!(receiver.wait().succeeded().stdout, "text");
+}
+
+#[test]
+#[ignore = "needs the released command: run scripts/test-released"]
+fn the_release_is_told_that_it_lagged_where_a_broadcast_first_skips_it() {
+    let fixture = Fixture::new();
+    let mut subscriber = start(&released(), &fixture.recv_command("--limit feed=1mb"));
+    let mut end = End::new(Config::default().register_arena(false));
+    let link = end.core.connect(subscriber.address()).unwrap();
+    let feed = end.core.partition([(link, "feed")]).unwrap();
+    feed.set_skip_laggards(&mut end.core, true).unwrap();
+
+    for _ in 0..1000 {
+        end.core.send(feed.broadcast(), &[0; 10_000]).unwrap();
+    }
+    wait_until("the subscriber has come to the gap", || {
+        end.poll();
+        subscriber.stderr().contains("lagged behind a broadcast")
+    });
+
+    let outcome = end.finished(feed.channels()[0]);
+    assert_eq!(outcome, Some(Err(ErrorKind::Lagged)));
+    assert!(end.outcome(link).is_none(), "the link goes on");
 }

@@ -30,6 +30,7 @@ mod pools;
 mod records;
 mod resumption;
 mod routing;
+mod skipping;
 mod soak;
 mod tls;
 mod tokio_core;

@@ -6,7 +6,9 @@ use std::net::SocketAddr;
 
 use crate::config::Settings;
 use crate::protocol::Negotiated;
-use crate::wire::hello::{ANY_CORE, CHECKSUMS, Hello, RESUMPTION, RUNS, Status, Token, VERSION};
+use crate::wire::hello::{
+    ANY_CORE, CHECKSUMS, Hello, RESUMPTION, RUNS, SKIPS, Status, Token, VERSION,
+};
 use crate::wire::label::Label;
 use crate::{CoreIndex, Error, ErrorKind};
 
@@ -25,7 +27,8 @@ impl Handshake {
             status: Status::New,
             core: core.0 as u16,
             required_features: 0,
-            optional_features: flag(CHECKSUMS, settings.checksums)
+            optional_features: SKIPS
+                | flag(CHECKSUMS, settings.checksums)
                 | flag(RESUMPTION, settings.resume_timeout.is_some())
                 | flag(RUNS, settings.inline_bytes > 0),
             segment_bytes: settings.segment_bytes as u32,
@@ -70,6 +73,7 @@ impl Handshake {
             checksums: (self.ours.optional_features | theirs.optional_features) & CHECKSUMS != 0,
             runs: self.agrees_on_runs(theirs),
             label: label_of(theirs),
+            skips: theirs.optional_features & SKIPS != 0,
         }
     }
 

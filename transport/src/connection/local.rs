@@ -186,6 +186,7 @@ impl LocalLinks {
             checksums: false,
             runs: protocol.cx.settings.inline_bytes > 0,
             label: Label::NONE,
+            skips: true,
         };
         protocol
             .link_up(link, negotiated, false)

@@ -127,8 +127,8 @@ impl Partition {
     /// Every live channel, from one shared segment: all of them or none. With no live channel, a
     /// write is [`Refused::Ended`].
     ///
-    /// One slow consumer holds up all, unless there is a [lag limit](Self::set_lag_limit). To let it
-    /// miss records instead, write to each channel by itself and pass over those that refuse. Where
+    /// One slow consumer holds up all, unless there is a [lag limit](Self::set_lag_limit) or
+    /// the partition [skips laggards](Self::set_skip_laggards). Where
     /// subscribers come and go, [`leave`](Self::leave) each channel at its
     /// [`Event::Finished`](crate::Event::Finished).
     ///
@@ -194,6 +194,52 @@ impl Partition {
     pub fn set_lag_limit(&self, core: &mut Core, limit: Option<Duration>) -> Result<(), Error> {
         let (send, _) = core.protocol.senders(self.id.core)?;
         send.partitions[self.id.key].lag_limit = limit;
+        Ok(())
+    }
+
+    /// Has a broadcast skip each channel that is full, so that it waits for no consumer. That
+    /// channel misses whole records, and events, until it has sent what it had queued. Its reader gets
+    /// [`ChannelEvent::Skipped`](crate::ChannelEvent::Skipped) in their place. A reader whose
+    /// Ringweir is too old for that gets [`ErrorKind::Lagged`](crate::ErrorKind::Lagged) there.
+    ///
+    /// No refusal reminds you to poll, so poll as you write: every channel is full once a window of
+    /// records has not left. Each channel gets a copy of the records, and a lag limit has no effect.
+    /// Aligned barriers, and writes by any other route, are never skipped.
+    ///
+    /// ```
+    /// use ringweir::{ChannelEvent, Config, Event, Item, Node, Wait};
+    ///
+    /// let mut core = Node::new(Config::default())?.core(0)?;
+    /// let link = core.connect_local(0)?;
+    /// let ticks = core.partition([(link, "ticks")])?;
+    /// ticks.set_skip_laggards(&mut core, true)?;
+    /// for _ in 0..1000 {
+    ///     core.send(ticks.broadcast(), &[0; 1000])?;
+    /// }
+    ///
+    /// let (mut subscriber, mut read, mut missed) = (core.empty_gate()?, 0, 0);
+    /// while read + missed < 1000 {
+    ///     core.poll(Wait::Spin)?;
+    ///     while let Some(event) = core.next_event() {
+    ///         if let Event::Offered { link, name, .. } = event {
+    ///             subscriber.join(&mut core, link, name)?;
+    ///         }
+    ///     }
+    ///     match subscriber.read(&mut core)? {
+    ///         Some(Item::Record(_)) => read += 1,
+    ///         Some(Item::Event { event: ChannelEvent::Skipped { records, .. }, .. }) => missed += records,
+    ///         _ => {}
+    ///     }
+    /// }
+    /// assert!(read > 0 && missed > 0);
+    /// # Ok::<(), ringweir::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `core` is not the partition's.
+    pub fn set_skip_laggards(&self, core: &mut Core, skip: bool) -> Result<(), Error> {
+        let (send, cx) = core.protocol.senders(self.id.core)?;
+        send.set_skipping(cx, self.id.key, skip);
         Ok(())
     }
 

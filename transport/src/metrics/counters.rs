@@ -77,6 +77,8 @@ counters! {
     priority_events,
     /// Channels ended for lagging behind a broadcast.
     lagged_channels,
+    /// Records that a broadcast skipped, once for each channel that missed them.
+    skipped_records,
     /// Stalls that the watchdog reported.
     stalls,
     /// Links that resumed on a new connection.

@@ -526,6 +526,11 @@ fn put_event(out: &mut impl BufMut, event: &ChannelEvent) {
             out.put_slice(&[2, bytes.len() as u8]);
             out.put_slice(bytes);
         }
+        ChannelEvent::Skipped { records, events } => {
+            out.put_u8(3);
+            out.put_u64_le(*records);
+            out.put_u64_le(*events);
+        }
     }
 }
 
@@ -540,6 +545,10 @@ fn get_event(bytes: &mut &[u8]) -> Result<ChannelEvent, Malformed> {
                     .map_err(|_| Malformed("an oversized event"))?,
             )
         }
+        3 => ChannelEvent::Skipped {
+            records: bytes.try_get_u64_le()?,
+            events: bytes.try_get_u64_le()?,
+        },
         _ => return Err(Malformed("an unknown event")),
     })
 }

@@ -18,6 +18,9 @@ pub(crate) const RESUMPTION: u32 = 2;
 /// Optional feature: this end knows runs. They are used if both ends do.
 pub(crate) const RUNS: u32 = 4;
 
+/// Optional feature: this end knows the `Skipped` event.
+pub(crate) const SKIPS: u32 = 16;
+
 pub(crate) type Token = [u8; 16];
 
 /// What a dialler asks for, or what an acceptor answers.

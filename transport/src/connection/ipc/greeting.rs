@@ -17,7 +17,7 @@ use crate::connection::carrier::Env;
 use crate::connection::hello::label_of;
 use crate::protocol::{Negotiated, Peer};
 use crate::store::Key;
-use crate::wire::hello::{Greeting, HELLO_BYTES, Hello};
+use crate::wire::hello::{Greeting, HELLO_BYTES, Hello, SKIPS};
 use crate::wire::ipc::{MAX_HEAD_BYTES, MAX_LOANS};
 
 const MAX_REASON_BYTES: usize = 512;
@@ -123,6 +123,7 @@ impl IpcLinks {
             checksums: false,
             runs: self.handshake.agrees_on_runs(theirs),
             label: label_of(theirs),
+            skips: theirs.optional_features & SKIPS != 0,
         };
         env.protocol
             .cx

@@ -110,6 +110,7 @@ pub(crate) struct Negotiated {
     pub(crate) checksums: bool,
     pub(crate) runs: bool,
     pub(crate) label: Label,
+    pub(crate) skips: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -126,6 +127,8 @@ pub(crate) struct Link {
     pub(super) carriage: Carriage,
     pub(super) up: bool,
     pub(super) checksums: bool,
+    /// The peer knows the `Skipped` event.
+    pub(super) knows_skips: bool,
     pub(super) pool: PoolId,
     /// The pool has its promised segments.
     pub(super) has_segments: bool,
@@ -419,6 +422,7 @@ impl Links {
             control: VecDeque::with_capacity(8),
             grants: PendingGrants::new(),
             scheduler: Scheduler::new(),
+            knows_skips: false,
             runs: Runs::default(),
             flight: Flight::new(carriage.replays),
             holding_up_since: None,
@@ -471,6 +475,7 @@ impl Links {
             link.cells.reached.get_or_init(|| address);
         }
         (link.checksums, link.runs.enabled) = (terms.checksums, terms.runs);
+        link.knows_skips = terms.skips;
         link.encoder.read_ahead = 0;
         link.encoder.head_bytes = terms.peer_head_bytes.clamp(MIN_HEAD_LIMIT, own_limit);
         link.heartbeat.restart(now);

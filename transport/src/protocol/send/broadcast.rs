@@ -1,16 +1,16 @@
-//! Records that go to all of a partition's channels, from one shared segment.
+//! Records that go to all of a partition's channels, from one shared segment, unless they `skip`.
 //!
 //! At any moment either the broadcast segment or the channels' own have unflushed records, never
 //! both. That keeps each channel's order.
 
-use ringweir_engine::Segment;
+use ringweir_engine::{Segment, Slice};
 
-use super::Senders;
 use super::flush::OpenOwner;
 use super::queue::QueuedData;
+use super::{Records, Senders};
 use crate::protocol::context::Context;
 use crate::store::Key;
-use crate::wire::frame::Ending;
+use crate::wire::frame::{Ending, Form};
 use crate::{OutChannel, Refused};
 
 impl Senders {
@@ -27,7 +27,9 @@ impl Senders {
             return Ok(());
         }
         let open = &self.partitions[key].open;
-        if !open.whole && open.fits(len) {
+        if self.partitions[key].skips {
+            self.prepare_skipping(cx, key, len)?;
+        } else if !open.whole && open.fits(len) {
             self.admit_broadcast(cx, key, 0)?;
         } else {
             let segment = self.next_broadcast_segment(cx, key)?;
@@ -42,7 +44,7 @@ impl Senders {
     }
 
     /// Checks that every channel takes `segments` more: a broadcast goes to all or to none.
-    pub(super) fn admit_broadcast(
+    fn admit_broadcast(
         &mut self,
         cx: &mut Context,
         key: Key,
@@ -100,6 +102,9 @@ impl Senders {
         key: Key,
     ) -> Result<Segment, Refused> {
         let partition = self.partitions.get_mut(key).ok_or(Refused::Ended)?;
+        if partition.skips {
+            return self.take_own_segment(cx, key);
+        }
         let was_open = partition.open.segment.is_attached();
         if let Some(data) = partition.open.cut(true) {
             self.enqueue_broadcast(cx, key, data);
@@ -136,12 +141,45 @@ impl Senders {
 
     #[inline]
     pub(super) fn flush_broadcast(&mut self, cx: &mut Context, key: Key) {
-        if let Some(data) = self.partitions[key].open.cut(false) {
+        let partition = &mut self.partitions[key];
+        if partition.skips {
+            self.copy_own_segment(cx, key);
+        } else if let Some(data) = partition.open.cut(false) {
             self.enqueue_broadcast(cx, key, data);
         }
     }
 
-    pub(super) fn enqueue_broadcast(&mut self, cx: &mut Context, key: Key, data: QueuedData) {
+    /// Broadcasts one record that already lies in a segment. `take` is called only on success.
+    pub(super) fn broadcast_slice(
+        &mut self,
+        cx: &mut Context,
+        key: Key,
+        form: Form,
+        take: impl FnOnce() -> Slice,
+    ) -> Result<(), Refused> {
+        let skips = self.partitions.get(key).ok_or(Refused::Ended)?.skips;
+        self.flush_broadcast(cx, key);
+        if skips {
+            self.admit_skipping(cx, key)?;
+            let (bytes, count, written) = (&*take(), 1, cx.now);
+            self.copy_to_all(
+                cx,
+                key,
+                Records {
+                    bytes,
+                    form,
+                    count,
+                    written,
+                },
+            );
+        } else {
+            self.admit_broadcast(cx, key, 1)?;
+            self.enqueue_broadcast(cx, key, QueuedData::new(take(), form, 1, cx.now));
+        }
+        Ok(())
+    }
+
+    fn enqueue_broadcast(&mut self, cx: &mut Context, key: Key, data: QueuedData) {
         for place in 0..self.partitions[key].members.len() {
             let copy = QueuedData {
                 bytes: data.bytes.clone(),

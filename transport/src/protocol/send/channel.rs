@@ -60,6 +60,9 @@ pub(crate) struct SendChannel {
     pub(super) ready: bool,
     /// A `Writable` event waits for the user.
     pub(crate) announced: bool,
+    /// The records and events that were skipped, less the gaps that stand for them.
+    #[cfg(test)]
+    pub(super) items_skipped: u64,
 }
 
 impl SendChannel {
@@ -90,6 +93,8 @@ impl SendChannel {
             priority: false,
             ready: false,
             announced: false,
+            #[cfg(test)]
+            items_skipped: 0,
         }
     }
 

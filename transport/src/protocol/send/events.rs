@@ -34,26 +34,50 @@ impl Senders {
         let class = if priority { PRIORITY } else { ORDERED };
         let slots = cx.event_slots()[class];
         let is_full = |channel: &SendChannel| u32::from(channel.events_queued[class]) >= slots;
-        self.push_to_all(cx, target, is_full, |send, cx, key| {
-            if !priority && send.emit_in_run(cx, key, event) {
-                return;
-            }
-            send.flush_broadcast(cx, send.channels[key].partition);
-            send.flush_open(cx, key);
-            let channel = &mut send.channels[key];
-            channel.events_queued[class] += 1;
-            if priority {
-                let entry = Entry::PriorityEvent {
-                    event,
-                    records_before: channel.records_queued,
-                    barriers_before: channel.barriers_written,
-                };
-                send.entries.push_back(&mut channel.queue.urgent, entry);
+        let push =
+            |send: &mut Senders, cx: &mut Context, key| send.push_event(cx, key, event, class);
+        let partition = match target {
+            Target::Broadcast(key) if self.partitions.get(key).is_some_and(|it| it.skips) => key,
+            _ => return self.push_to_all(cx, target, is_full, push),
+        };
+        self.admit_skipping(cx, partition)?;
+        self.flush_broadcast(cx, partition);
+        let (records, events) = match event {
+            ChannelEvent::Skipped { records, events } => (records, events),
+            _ => (0, 1),
+        };
+        for place in 0..self.partitions[partition].members.len() {
+            let key = self.partitions[partition].members[place];
+            if is_full(&self.channels[key]) || (!priority && self.is_in_gap(key)) {
+                self.skip(cx, key, records, events);
             } else {
-                channel.queue.push(&mut send.entries, Entry::Event(event));
+                push(self, cx, key);
             }
-            channel.mark_ready(cx, key);
-        })
+        }
+        Ok(())
+    }
+
+    fn push_event(&mut self, cx: &mut Context, key: Key, event: ChannelEvent, class: usize) {
+        // A gap goes through the queue, where it can grow, and is kept from a peer that is too old.
+        let is_gap = matches!(event, ChannelEvent::Skipped { .. });
+        if class == ORDERED && !is_gap && self.emit_in_run(cx, key, event) {
+            return;
+        }
+        self.flush_broadcast(cx, self.channels[key].partition);
+        self.flush_open(cx, key);
+        let channel = &mut self.channels[key];
+        channel.events_queued[class] += 1;
+        if class == PRIORITY {
+            let entry = Entry::PriorityEvent {
+                event,
+                records_before: channel.records_queued,
+                barriers_before: channel.barriers_written,
+            };
+            self.entries.push_back(&mut channel.queue.urgent, entry);
+        } else {
+            channel.queue.push(&mut self.entries, Entry::Event(event));
+        }
+        channel.mark_ready(cx, key);
     }
 
     pub(crate) fn barrier(

@@ -3,6 +3,7 @@
 use super::Senders;
 use super::channel::SendChannel;
 use super::queue::{Entry, QueuedData};
+use crate::ChannelEvent;
 use crate::protocol::context::Context;
 use crate::protocol::link::Logged;
 use crate::store::{Chains, Key};
@@ -85,6 +86,14 @@ impl Senders {
             true => None,
             false => channel.next(cx, &mut self.entries),
         };
+        if let Some(Next::Frame(Frame::Event { event, .. } | Frame::PriorityEvent { event, .. })) =
+            &next
+            && matches!(event, ChannelEvent::Skipped { .. })
+            && !cx.links[channel.end.link].knows_skips
+        {
+            self.end_at_gap(cx, key);
+            return false;
+        }
         let logged = next.map(|next| match next {
             Next::Frame(frame) => frame.into(),
             Next::Data(data) => self.data_frame(cx, key, data),

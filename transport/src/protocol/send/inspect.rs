@@ -48,7 +48,13 @@ pub(crate) fn items_written(send: &Senders, key: crate::store::Key) -> Option<u6
     let events =
         (0..2).map(|class| channel.events_sent[class] + u64::from(channel.events_queued[class]));
     let barriers = u64::from(channel.barriers_written);
-    Some(channel.records_queued + u64::from(unflushed) + barriers + events.sum::<u64>())
+    Some(
+        channel.items_skipped
+            + channel.records_queued
+            + u64::from(unflushed)
+            + barriers
+            + events.sum::<u64>(),
+    )
 }
 
 /// Whether a sender with no receiver, or at a barrier, holds segments that were not promised to it.

@@ -72,6 +72,8 @@ pub(crate) struct Partition {
     pub(super) last_barrier: Option<u64>,
     pub(super) cancelled_barrier: Option<u64>,
     pub(crate) lag_limit: Option<Duration>,
+    /// A broadcast skips a channel that is full.
+    pub(super) skips: bool,
     pub(super) dropped: bool,
 }
 
@@ -98,15 +100,23 @@ impl Partition {
         key: Key,
         unused: u32,
     ) -> Result<Segment, Refused> {
-        let (borrowing, tag) = (
-            self.borrowing(channel.need(cx, unused)),
-            Tag::Out(key.index),
-        );
+        let need = channel.need(cx, unused);
+        let segment = self.take(cx, channel, key, need);
+        segment.ok_or_else(|| self.refuse_for_segment(cx, channel, key))
+    }
+
+    pub(super) fn take(
+        &mut self,
+        cx: &mut Context,
+        channel: &mut SendChannel,
+        key: Key,
+        need: Need,
+    ) -> Option<Segment> {
+        let (borrowing, tag) = (self.borrowing(need), Tag::Out(key.index));
         let segment = (channel.quota).take(&mut self.pool, &mut cx.pools, borrowing, tag);
         channel.end.cells.buffers_in_use.set(channel.quota.in_use);
         cx.to_sweep.partitions.insert(channel.partition);
-        let segment = segment.map(|it| cx.place(it, |cx| cx.lends(channel.end.link)));
-        segment.ok_or_else(|| self.refuse_for_segment(cx, channel, key))
+        segment
     }
 
     pub(super) fn take_for_broadcast(
@@ -115,13 +125,13 @@ impl Partition {
         channels: &Table<SendChannel>,
         key: Key,
     ) -> Option<Segment> {
-        // The segment stays until its last channel has sent it.
+        // A shared segment stays until its last channel has sent it.
         let mut needs = self
             .members
             .iter()
             .map(|member| channels[*member].need(cx, 0));
         let need = needs
-            .find(|need| *need != Need::Earned)
+            .find(|need| *need != Need::Earned && !self.skips)
             .unwrap_or(Need::Earned);
         let (borrowing, tag) = (self.borrowing(need), Tag::Broadcast(key.index));
         cx.to_sweep.partitions.insert(key);
@@ -195,6 +205,7 @@ impl Senders {
             last_barrier: None,
             cancelled_barrier: None,
             lag_limit: None,
+            skips: false,
             dropped: false,
         });
         self.channels.reserve(count);

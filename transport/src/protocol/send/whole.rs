@@ -64,9 +64,7 @@ impl Senders {
         let shares = !alone && len + RECORD_PREFIX <= cx.settings.segment_bytes;
         let form = if shares { Form::Bare } else { Form::Whole };
         if let Target::Broadcast(partition) = target {
-            self.flush_broadcast(cx, partition);
-            self.admit_broadcast(cx, partition, 1)?;
-            self.enqueue_broadcast(cx, partition, QueuedData::new(take(), form, 1, cx.now));
+            self.broadcast_slice(cx, partition, form, take)?;
         } else {
             self.route(target, |send, key| {
                 let partition = send.writable(key)?.partition;

@@ -56,7 +56,10 @@ struct Urgent {
 #[derive(Debug, Default)]
 pub(super) struct Model {
     ordered: VecDeque<Written>,
+    /// For each of those, whether a gap may stand for it.
+    may_skip: VecDeque<bool>,
     urgent: VecDeque<Urgent>,
+    has_skippable: bool,
     records_written: u64,
     records_read: u64,
     barriers_written: u64,
@@ -79,6 +82,29 @@ impl Model {
             Written::Event(_) => {}
         }
         self.ordered.push_back(written);
+        self.may_skip.push_back(false);
+    }
+
+    pub(super) fn allow_skip_of_last(&mut self) {
+        let is_barrier = matches!(self.ordered.back(), Some(Written::Barrier(_)));
+        *self.may_skip.back_mut().unwrap() = !is_barrier;
+        self.has_skippable = true;
+    }
+
+    /// Checks that a gap stands for exactly the items that are due.
+    fn read_gap(&mut self, records: u64, events: u64) {
+        self.may_skip
+            .drain(..self.may_skip.len() - self.ordered.len());
+        let count = (records + events) as usize;
+        assert!(count > 0, "a gap is empty");
+        assert!(
+            self.may_skip.drain(..count).all(|it| it),
+            "too much was skipped"
+        );
+        let missed = self.ordered.drain(..count);
+        let missed = missed.filter(|it| matches!(it, Written::Record(_)));
+        assert_eq!(missed.count() as u64, records, "a gap miscounts");
+        self.records_read += records;
     }
 
     pub(super) fn is_untouched(&self) -> bool {
@@ -147,6 +173,9 @@ impl Model {
     pub(super) fn read_event(&mut self, event: ChannelEvent, passed: Option<u64>, over: u64) {
         let Some(passed) = passed else {
             self.pass_barriers(over);
+            if let ChannelEvent::Skipped { records, events } = event {
+                return self.read_gap(records, events);
+            }
             let due = self.ordered.pop_front();
             return assert!(
                 matches!(due, Some(Written::Event(due)) if due == event),
@@ -158,9 +187,10 @@ impl Model {
         while self.barriers_passed < due.barriers_before {
             self.pass_barrier(over);
         }
-        assert_eq!(
-            Some(passed),
-            due.records_before.checked_sub(self.records_read),
+        // It does not count the records in a gap that it has overtaken.
+        let unread = due.records_before.checked_sub(self.records_read);
+        assert!(
+            Some(passed) == unread || (self.has_skippable && Some(passed) < unread),
             "a priority event says how many records it passed, and none passes it"
         );
     }

@@ -70,6 +70,7 @@ pub(super) struct Producer {
     /// Every channel that it has had.
     pub(super) channels: Vec<usize>,
     pub(super) has_lag_limit: bool,
+    skips: bool,
     /// The highest barrier that it has cancelled.
     pub(super) cancelled: u64,
 }
@@ -109,13 +110,16 @@ impl Run {
                 let limit =
                     (self.hazards.vandals && self.rng.one_in(4)).then(|| self.rng.span(millis(20)));
                 partition.set_lag_limit(core, limit).unwrap();
+                let skips = self.rng.one_in(4);
+                partition.set_skip_laggards(core, skips).unwrap();
                 let handles = partition.channels().to_vec();
                 self.producers.push(Producer {
                     core: id,
                     jobs: Vec::new(),
                     partition: Some(partition),
                     channels: Vec::new(),
-                    has_lag_limit: limit.is_some(),
+                    has_lag_limit: limit.is_some() && !skips,
+                    skips,
                     cancelled: 0,
                 });
                 (self.producers.len() - 1, handles)
@@ -167,6 +171,8 @@ impl Run {
             8 => (aim, Deed::Buffers(None), 15),
             9 => (own, Deed::Large(None), 2),
             10 => (aim, Deed::Events, 80),
+            // The model cannot tell which priority events a gap stands for.
+            _ if self.producers[producer].skips => (own, Deed::PriorityEvents, 20),
             _ => (aim, Deed::PriorityEvents, 20),
         };
         let job = match deed {
@@ -317,6 +323,9 @@ impl Run {
         }
         let Ok(Some(written)) = result else {
             assert!(takers.is_empty(), "a refused write reached {takers:?}");
+            let is_lagging = matches!(result, Err(Refused::Lagging(_) | Refused::Busy));
+            let skips = job.aim == Aim::Broadcast && self.producers[place].skips;
+            assert!(!(skips && is_lagging), "a skipping broadcast waits");
             return result.map(drop);
         };
         let id = self.producers[place].core;
@@ -326,8 +335,12 @@ impl Run {
             Aim::Broadcast => assert_eq!(takers.len(), live, "a broadcast reaches all"),
             _ => assert_eq!(takers.len(), 1, "a routed write reaches one channel"),
         }
+        let may_skip = job.aim == Aim::Broadcast && self.producers[place].skips;
         for taker in takers {
             self.channels[taker].model.write(written);
+            if may_skip {
+                self.channels[taker].model.allow_skip_of_last();
+            }
         }
         job.left -= 1;
         Ok(())

@@ -13,6 +13,7 @@ mod growth;
 mod laggards;
 mod lending;
 mod paths;
+mod skipping;
 mod story;
 mod watchdog;
 mod window;
