@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ringweir_engine::{Arena, Driver, Mode, Pools, Reactor, ReactorOptions, host};
 
@@ -28,7 +28,7 @@ use crate::{Config, Core, CoreIndex, DriverChoice, DriverMode, Error, ErrorKind,
 pub struct Node {
     state: Arc<NodeState>,
     driver: Driver,
-    started: Instant,
+    started: u64,
     spin: Duration,
     #[cfg(feature = "tls")]
     tls: Option<crate::io::CurrentTls>,
@@ -192,7 +192,7 @@ impl Node {
             .map_err(|error| Error::host("start a thread to watch the TLS files", error))?,
             state,
             driver,
-            started: Instant::now(),
+            started: host::monotonic_nanos(),
             spin,
         })
     }
@@ -266,7 +266,7 @@ impl Node {
             Some((mode, cause)) => (*mode, Some(cause.as_str())),
             None => (self.driver.mode(), self.driver.step_down()),
         };
-        let now = Time::default() + self.started.elapsed();
+        let now = Time(host::monotonic_nanos() - self.started);
         self.state.metrics(now, DriverMode::of(mode), step_down)
     }
 

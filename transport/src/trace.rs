@@ -29,3 +29,8 @@ macro_rules! table {
     };
 }
 pub(crate) use table;
+
+thread_local! {
+    /// How many runs have arrived on this thread, which shows that the simulator covers them.
+    pub(crate) static RUNS: Cell<u64> = const { Cell::new(0) };
+}

@@ -2,8 +2,8 @@
 
 mod affinity;
 mod cgroup;
+mod clock;
 pub(crate) mod numa;
-mod ticks;
 
 use std::io;
 use std::path::Path;
@@ -11,7 +11,7 @@ use std::path::Path;
 use socket2::{Domain, Socket, Type};
 
 pub use affinity::{PinError, allowed_cpus, cpuset, pin_to};
-pub use ticks::ticks;
+pub use clock::{monotonic_nanos, ticks};
 
 /// How many CPUs' worth of time the process's cgroups allow, if they set a quota.
 ///

@@ -63,6 +63,11 @@ impl LocalCache {
         })
     }
 
+    #[inline(always)]
+    pub(super) fn has_returned(&self) -> bool {
+        !(self.returned.is_empty() & self.queue.list.is_empty())
+    }
+
     /// Moves the oldest returned segment to the top of the stack, and returns its label.
     #[inline]
     pub(super) fn reclaim(&mut self) -> Option<Label> {

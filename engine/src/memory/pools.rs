@@ -246,6 +246,12 @@ impl Pools {
         }
     }
 
+    /// Whether [`next_returned`](Self::next_returned) or [`refresh`](Self::refresh) has work.
+    #[inline(always)]
+    pub fn has_work(&self) -> bool {
+        self.cache.has_returned() | self.signals.is_pending() | (self.changed.len() > 0)
+    }
+
     /// Takes up new sizes, releases idle excess and allocates promised segments. Call it on each
     /// poll: it is a few loads when nothing has changed, and never waits for another core.
     ///

@@ -56,7 +56,7 @@ const DROP_LIMIT: Duration = Duration::from_secs(5);
 
 /// The sockets of one core. Each can have one send and one receive in flight.
 ///
-/// Nothing is sent or received outside [`poll`](Self::poll) and
+/// Nothing is sent or received outside [`poll`](Self::poll), [`send_now`](Self::send_now) and
 /// [`prepare_to_wait`](Self::prepare_to_wait). Dropping the reactor cancels every operation, and
 /// waits until the kernel has let go of the buffers.
 ///
@@ -208,6 +208,16 @@ impl Reactor {
         self.sockets.send(socket, Source::Slices(slices));
     }
 
+    /// Writes what the socket takes of `bytes` at once, if they are a small message in an exchange
+    /// on very few sockets, and returns how much that was. There is no completion.
+    #[inline(always)]
+    pub fn send_now(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<usize> {
+        match self.process.is_current() {
+            true => self.sockets.send_now(socket, bytes),
+            false => Ok(0),
+        }
+    }
+
     /// Reads once into the targets' spare bytes, in order, and ends in [`Completion::Received`].
     /// That is an error if they have none at all.
     ///
@@ -249,10 +259,12 @@ impl Reactor {
     /// or the time is up, whatever signals arrive; `None` sets no time.
     #[inline]
     pub fn poll(&mut self, wait: Option<Duration>) -> io::Result<()> {
-        if wait == Some(Duration::ZERO) {
-            self.spin()
-        } else {
+        if wait != Some(Duration::ZERO) {
             self.sleep(wait)
+        } else if self.sockets.is_empty() && !self.is_in_outer_wait {
+            self.check_process()
+        } else {
+            self.spin()
         }
     }
 

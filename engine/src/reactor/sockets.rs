@@ -185,6 +185,26 @@ impl Sockets {
         Attempt::Made
     }
 
+    /// See [`Reactor::send_now`](super::Reactor::send_now).
+    #[inline(always)]
+    pub(super) fn send_now(&mut self, id: SocketId, bytes: &[u8]) -> io::Result<usize> {
+        let Some(socket) = self.table.get_mut(id.index()).filter(|socket| {
+            (socket.id == id && !socket.closed && socket[Op::Send] == Stage::Idle)
+                && (self.direct_calls).includes(id, bytes.len(), Pace::Sleeping)
+        }) else {
+            return Ok(0);
+        };
+        self.counts.syscalls += 1;
+        match sys::send(&socket.fd, bytes) {
+            Some(Ok(sent)) => {
+                self.counts.add(Path::Direct, sent);
+                Ok(sent)
+            }
+            Some(Err(error)) if !is_transient(&error) => Err(error),
+            _ => Ok(0),
+        }
+    }
+
     /// Takes the result of one call, which may have written only a part.
     pub(super) fn on_sent(&mut self, id: SocketId, result: io::Result<usize>, path: Path) {
         match result {

@@ -23,6 +23,26 @@ pub(super) fn attempt(returned: libc::c_long) -> Option<io::Result<usize>> {
     }
 }
 
+/// Writes without blocking. It bypasses libc's wrapper, which is a cancellation point.
+#[inline(always)]
+pub(super) fn send(socket: &socket2::Socket, bytes: &[u8]) -> Option<io::Result<usize>> {
+    let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+    let (fd, flags): (libc::c_long, libc::c_long) = (socket.as_raw_fd().into(), flags.into());
+    let (start, len, no_address) = (bytes.as_ptr(), bytes.len(), 0_usize);
+    // SAFETY: the kernel reads `bytes` during the call, and keeps no pointer to them.
+    attempt(unsafe {
+        libc::syscall(
+            libc::SYS_sendto,
+            fd,
+            start,
+            len,
+            flags,
+            no_address,
+            no_address,
+        )
+    })
+}
+
 pub(crate) fn status(returned: libc::c_int) -> io::Result<()> {
     length(returned as isize).map(drop)
 }

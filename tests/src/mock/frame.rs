@@ -26,6 +26,7 @@ pub enum Frame {
     Ping(u64),
     Pong(u64),
     Fail(String),
+    RunId(u32, u32),
     /// Whatever bytes a test likes, in a frame's place.
     Raw(Vec<u8>),
 }
@@ -273,6 +274,7 @@ impl Frame {
             Frame::Ping(stamp) => put!(out; 20u8, stamp),
             Frame::Pong(stamp) => put!(out; 21u8, stamp),
             Frame::Fail(reason) => put!(out; 22u8, reason),
+            Frame::RunId(id, run_id) => put!(out; 23u8, id, run_id),
             Frame::Raw(bytes) => out.put_slice(bytes),
         }
     }
@@ -302,6 +304,7 @@ impl Frame {
             20 => Frame::Ping(get(bytes)),
             21 => Frame::Pong(get(bytes)),
             22 => Frame::Fail(get(bytes)),
+            23 => Frame::RunId(get(bytes), get(bytes)),
             tag @ 128.. => {
                 let len = bytes.get_u16_le();
                 bytes.advance(len.into());

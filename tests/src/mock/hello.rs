@@ -43,6 +43,8 @@ impl Hello {
 
     pub const CHECKSUMS: u32 = 1;
     pub const RESUMPTION: u32 = 2;
+    pub const RUNS: u32 = 4;
+    pub const SKIPS: u32 = 16;
 
     pub const NEW: u16 = 0;
     pub const RESUME: u16 = 1;

@@ -32,7 +32,7 @@ fn a_later_version_that_still_speaks_this_one_gets_a_link_either_way() {
             let ours = pair.mock.theirs.unwrap();
             assert_eq!(
                 (ours.optional, ours.required, ours.reserved),
-                (Hello::RESUMPTION, 0, [0; 44])
+                (Hello::RESUMPTION | Hello::RUNS | Hello::SKIPS, 0, [0; 44])
             );
         }
     });

@@ -30,6 +30,7 @@ mod pools;
 mod records;
 mod resumption;
 mod routing;
+mod runs;
 mod skipping;
 mod soak;
 mod tls;

@@ -256,7 +256,10 @@ fn a_length_of_4_gib_ends_the_link_with_a_protocol_error() {
     };
     assert_each_ends_its_link(&[
         (Batch::prefix(u32::MAX, 0, 0), "a head of 4294967295 bytes"),
-        (Batch::prefix(24, u32::MAX, 0), "shorter than its frames"),
+        (
+            Batch::prefix(24, u32::MAX - 1, 0),
+            "shorter than its frames",
+        ),
         (Batch::prefix(0, 0, 0), "shorter than its frames"),
         (
             batch([data(Data::WHOLE).into()]),

@@ -182,7 +182,8 @@ table! {
     pub priority_batch_bytes: usize = 192 << 10,
         key "ringweir.link.priority-batch-size", Size(4 * KIB..=GIB);
 
-    /// The size up to which a payload rides in its batch's head, and is copied once. 0 is off.
+    /// The size up to which a payload rides in its batch's head, and is copied once. 0 turns that
+    /// off, and with it the runs in which small records share a buffer.
     pub inline_bytes: usize = 256,
         key "ringweir.link.inline-size", Size(0..=KIB);
 

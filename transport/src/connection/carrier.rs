@@ -22,8 +22,8 @@ impl<'a> Env<'a> {
 
 /// One core's links of one kind. Each call does nothing if `link` is another carrier's.
 pub(super) trait Carrier {
-    /// Starts what the link has to send. Returns whether the link is this carrier's.
-    fn transmit(&mut self, env: &mut Env, link: Key) -> bool;
+    /// Starts what the link has to send.
+    fn transmit(&mut self, env: &mut Env, link: Key);
 
     /// The peer has missed the heartbeat timeout. Only links that have a heartbeat get this.
     fn on_silence(&mut self, _env: &mut Env, _link: Key) {}

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use crossbeam_queue::ArrayQueue;
 use ringweir_engine::{Slice, Waker};
+use rtrb::{Consumer, Producer, RingBuffer};
 
 use super::carrier::{Carrier, Env};
 use super::mailbox::{CoreSlots, Mail};
@@ -30,9 +30,9 @@ enum Part {
     Head(Slice),
 }
 
-/// One direction of a pipe.
-struct Queue {
-    parts: ArrayQueue<Part>,
+/// What the two ends of one direction know of each other.
+#[derive(Default)]
+struct Status {
     /// The writer waits for room.
     writer_blocked: AtomicBool,
     /// Set when the writer has gone, to its fail frame if it had one.
@@ -40,8 +40,10 @@ struct Queue {
 }
 
 pub(crate) struct PipeEnd {
-    outgoing: Arc<Queue>,
-    incoming: Arc<Queue>,
+    writer: Producer<Part>,
+    reader: Consumer<Part>,
+    outgoing: Arc<Status>,
+    incoming: Arc<Status>,
     peer: Waker,
     batch: Vec<Slice>,
     payloads: VecDeque<Slice>,
@@ -50,14 +52,9 @@ pub(crate) struct PipeEnd {
 
 impl PipeEnd {
     fn pair(near: Waker, far: Waker) -> (PipeEnd, PipeEnd) {
-        let queue = || {
-            Arc::new(Queue {
-                parts: ArrayQueue::new(CAPACITY),
-                writer_blocked: AtomicBool::new(false),
-                closed: OnceLock::new(),
-            })
-        };
-        let end = |outgoing: &Arc<Queue>, incoming: &Arc<Queue>, peer| PipeEnd {
+        let end = |writer, reader, outgoing: &Arc<Status>, incoming: &Arc<Status>, peer| PipeEnd {
+            writer,
+            reader,
             outgoing: outgoing.clone(),
             incoming: incoming.clone(),
             peer,
@@ -65,13 +62,20 @@ impl PipeEnd {
             payloads: VecDeque::with_capacity(MAX_LOCAL_FRAMES),
             blocked: false,
         };
-        let (there, back) = (queue(), queue());
-        (end(&there, &back, far), end(&back, &there, near))
+        let (near_writer, far_reader) = RingBuffer::new(CAPACITY);
+        let (far_writer, near_reader) = RingBuffer::new(CAPACITY);
+        let (there, back) = (Arc::default(), Arc::default());
+        (
+            end(near_writer, near_reader, &there, &back, far),
+            end(far_writer, far_reader, &back, &there, near),
+        )
     }
 
     /// Whether the largest batch fits. If not, the reader wakes this core once it has made room.
+    #[inline]
     fn has_room(&mut self) -> bool {
-        let fits = || CAPACITY - self.outgoing.parts.len() > MAX_LOCAL_FRAMES;
+        // Unlike `slots`, this looks at the reader's cache line only when the answer may be no.
+        let mut fits = || self.writer.write_chunk_uninit(MAX_LOCAL_FRAMES + 1).is_ok();
         self.blocked = !fits() && {
             self.outgoing.writer_blocked.swap(true, Ordering::AcqRel);
             !fits()
@@ -79,29 +83,23 @@ impl PipeEnd {
         !self.blocked
     }
 
+    #[inline]
     fn post_batch(&mut self) {
-        let head = Part::Head(std::mem::take(&mut self.batch[0]));
-        for part in self
-            .batch
-            .drain(..)
-            .skip(1)
-            .map(Part::Payload)
-            .chain([head])
-        {
-            assert!(
-                self.outgoing.parts.push(part).is_ok(),
-                "a pipe has one writer, which checked for room"
-            );
+        let mut push = |part| assert!(self.writer.push(part).is_ok(), "there was room");
+        if self.batch.len() > 1 {
+            self.batch.drain(1..).map(Part::Payload).for_each(&mut push);
         }
+        push(Part::Head(self.batch.pop().unwrap_or_default()));
         self.peer.wake();
     }
 
     /// Reads only what was queued at the start, since anything later comes with a wake of its own.
+    #[inline]
     fn read(&mut self, protocol: &mut Protocol, link: Key) -> Result<(), Fault> {
         let closed = self.incoming.closed.get();
-        let waiting = self.incoming.parts.len();
-        for part in std::iter::from_fn(|| self.incoming.parts.pop()).take(waiting) {
-            match part {
+        let waiting = self.reader.slots();
+        for _ in 0..waiting {
+            match self.reader.pop().expect("it was counted") {
                 Part::Payload(payload) => self.payloads.push_back(payload),
                 Part::Head(head) => protocol.on_local_batch(link, head, &mut self.payloads)?,
             }
@@ -207,9 +205,9 @@ impl LocalLinks {
 }
 
 impl Carrier for LocalLinks {
-    fn transmit(&mut self, env: &mut Env, link: Key) -> bool {
+    fn transmit(&mut self, env: &mut Env, link: Key) {
         let Some((_, pipe)) = self.pipes.iter_mut().find(|(key, _)| *key == link) else {
-            return false;
+            return;
         };
         while pipe.has_room() {
             if !env.protocol.next_batch(link, &mut pipe.batch) {
@@ -221,7 +219,6 @@ impl Carrier for LocalLinks {
                 break;
             }
         }
-        true
     }
 
     fn hang_up(&mut self, _env: &mut Env, link: Key, fail_frame: Option<&[u8]>) {

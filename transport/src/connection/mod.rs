@@ -60,20 +60,11 @@ impl Connections {
         slots: &CoreSlots,
     ) -> Connections {
         Connections {
-            tcp: TcpLinks::new(protocol, node, slots.clone(), io.copies()),
+            tcp: TcpLinks::new(protocol, node, slots.clone()),
             ipc: IpcLinks::new(protocol, node, slots.clone()),
             local: LocalLinks::new(slots.clone()),
             io,
         }
-    }
-
-    #[inline(always)]
-    fn carriers<'a>(
-        &'a mut self,
-        protocol: &'a mut Protocol,
-    ) -> (Env<'a>, [&'a mut dyn Carrier; 3]) {
-        let env = Env::new(&mut *self.io, protocol);
-        (env, [&mut self.tcp, &mut self.ipc, &mut self.local])
     }
 
     pub(crate) fn dial(&mut self, protocol: &mut Protocol, dial: Dial) -> Result<Key, Error> {
@@ -158,33 +149,43 @@ impl Connections {
         self.ipc.receive(&mut Env::new(&mut *self.io, protocol))
     }
 
-    /// Carries out what the protocol asks for, and starts what its links have to send.
-    #[inline]
-    pub(crate) fn transmit(&mut self, protocol: &mut Protocol) {
-        let (mut env, mut carriers) = self.carriers(protocol);
-        while env.protocol.has_output() {
-            while let Some(action) = env.protocol.next_action() {
-                for carrier in &mut carriers {
-                    match &action {
-                        Action::Reset { link } => carrier.on_silence(&mut env, *link),
-                        Action::Hangup { link, fail_frame } => {
-                            carrier.hang_up(&mut env, *link, fail_frame.as_deref())
-                        }
-                    }
-                }
+    /// Carries out what the protocol asks for, and starts what its links have to send. Returns
+    /// whether that left nothing for the driver to submit.
+    #[inline(always)]
+    pub(crate) fn transmit(&mut self, protocol: &mut Protocol) -> bool {
+        self.tcp.has_started_io = false;
+        loop {
+            if let Some(action) = protocol.next_action() {
+                self.carry_out(protocol, &action);
+                continue;
             }
-            while let Some(link) = env.protocol.cx.links.next_due() {
-                for carrier in &mut carriers {
-                    if carrier.transmit(&mut env, link) {
-                        break;
-                    }
+            let env = &mut Env::new(&mut *self.io, protocol);
+            match env.protocol.cx.links.next_due() {
+                None => return !self.tcp.has_started_io,
+                Some((link, CarrierKind::Local)) => self.local.transmit(env, link),
+                Some((link, CarrierKind::Ipc)) => self.ipc.transmit(env, link),
+                Some((link, _)) => self.tcp.transmit(env, link),
+            }
+        }
+    }
+
+    #[cold]
+    fn carry_out(&mut self, protocol: &mut Protocol, action: &Action) {
+        self.tcp.has_started_io = true;
+        let env = &mut Env::new(&mut *self.io, protocol);
+        let carriers: [&mut dyn Carrier; 3] = [&mut self.tcp, &mut self.ipc, &mut self.local];
+        for carrier in carriers {
+            match action {
+                Action::Reset { link } => carrier.on_silence(env, *link),
+                Action::Hangup { link, fail_frame } => {
+                    carrier.hang_up(env, *link, fail_frame.as_deref())
                 }
             }
         }
     }
 
     /// Handles the operations that have finished. Returns whether there were any.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn complete(&mut self, protocol: &mut Protocol) -> bool {
         let mut env = Env::new(&mut *self.io, protocol);
         let mut any = false;
@@ -215,8 +216,8 @@ impl Connections {
     /// Takes in what other threads have left for this one.
     pub(crate) fn on_wake(&mut self, protocol: &mut Protocol, slots: &CoreSlots) {
         let mailbox = &slots[protocol.cx.index].mailbox;
-        let mut env = Env::new(&mut *self.io, protocol);
         while let Some(mail) = mailbox.take() {
+            let mut env = Env::new(&mut *self.io, protocol);
             match *mail {
                 Mail::Connection(handover) => self.tcp.on_handover(&mut env, handover),
                 Mail::Resolved(resolved) => self.tcp.on_resolved(env.protocol.cx.now, resolved),

@@ -72,6 +72,16 @@ pub(super) struct Cursor {
     pub(super) span_stamp: AtomicU64,
 }
 
+/// What a gate has moved on to.
+enum Next {
+    Record(Range<usize>),
+    /// All of the cursor's bytes.
+    Chunk,
+    /// The gate's `other`.
+    Other,
+    Nothing,
+}
+
 /// In place of a span's stamp: the last record was retained. No stamp has an upper half of 0.
 pub(super) const RETAINED: u64 = 1;
 
@@ -97,6 +107,12 @@ impl Cursor {
         let record;
         (record, self.channel.key, self.index) = recv.runs.next_record()?;
         Some(record)
+    }
+
+    #[inline(always)]
+    fn start_span(&mut self, recv: &mut Receivers, span: Slice) -> Next {
+        (self.bytes, *self.span_stamp.get_mut()) = (span, recv.runs.current.stamp);
+        Next::Record(self.next_in_span(recv).expect("a span has a record"))
     }
 
     /// Lets go of what was read, and hands the protocol what was not.
@@ -130,6 +146,9 @@ impl Cursor {
 #[must_use = "dropping a gate breaks its channels"]
 pub struct Gate {
     cursor: Cursor,
+    /// What `read` is about to return, if that is no record. Were it returned from a call, the
+    /// compiler would pass every record through memory too, which doubles the cost of reading one.
+    other: Option<Result<Item<'static>, Error>>,
     id: GateId,
     channels: Members<InChannel>,
     dropped: DropList,
@@ -163,6 +182,7 @@ impl Core {
                 stamp: 0,
                 span_stamp: AtomicU64::new(0),
             },
+            other: None,
             id: GateId { key, core },
             channels: channels
                 .into_iter()
@@ -210,16 +230,43 @@ impl Gate {
         } else {
             None
         };
-        if let Some(range) = range {
-            return Ok(Some(Item::Record(self.cursor.record(range))));
+        match range.map_or_else(|| self.next_piece(core.protocol()), Next::Record) {
+            Next::Record(range) => Ok(Some(Item::Record(self.cursor.record(range)))),
+            Next::Nothing => Ok(None),
+            Next::Chunk => Ok(Some(Item::Chunk(Chunk {
+                piece: self.cursor.record(0..self.cursor.offset),
+                is_last: self.cursor.form == Form::LastChunk,
+            }))),
+            Next::Other => self.other.take().transpose(),
         }
-        self.read_next_piece(core.protocol())
+    }
+
+    /// Goes from one span to the next, or to nothing, with no more work than that takes.
+    #[inline(never)]
+    fn next_piece(&mut self, protocol: &mut Protocol) -> Next {
+        let (cursor, recv) = (&mut self.cursor, &mut protocol.recv);
+        if cursor.stamp == 0
+            && *cursor.span_stamp.get_mut() != RETAINED
+            && protocol.cx.check_core(self.id.core).is_ok()
+            && let Some(span) = recv.next_span(self.id.key)
+        {
+            if let Some(span) = span {
+                return cursor.start_span(recv, span);
+            }
+            (cursor.bytes, *cursor.span_stamp.get_mut()) = (Slice::default(), 0);
+            recv.runs.count();
+            return Next::Nothing;
+        }
+        self.next_reading(protocol)
     }
 
     #[inline(never)]
-    fn read_next_piece(&mut self, protocol: &mut Protocol) -> Result<Option<Item<'_>>, Error> {
+    fn next_reading(&mut self, protocol: &mut Protocol) -> Next {
         let core = self.id.core;
-        protocol.cx.check_core(core)?;
+        if let Err(refused) = protocol.cx.check_core(core) {
+            self.other = Some(Err(refused.into()));
+            return Next::Other;
+        }
         let cursor = &mut self.cursor;
         loop {
             if cursor.stamp == protocol.recv.read_stamp && cursor.offset < cursor.bytes.len() {
@@ -228,15 +275,11 @@ impl Gate {
             }
             cursor.put_back(protocol);
             let Some(reading) = protocol.recv.next_reading(&mut protocol.cx, self.id.key) else {
-                return Ok(None);
+                protocol.recv.runs.count();
+                return Next::Nothing;
             };
-            return Ok(Some(match reading {
-                Reading::Span(span) => {
-                    cursor.bytes = span;
-                    *cursor.span_stamp.get_mut() = protocol.recv.runs.current.stamp;
-                    let range = cursor.next_in_span(&mut protocol.recv);
-                    Item::Record(cursor.record(range.expect("a span has a record")))
-                }
+            self.other = Some(Ok(match reading {
+                Reading::Span(span) => return cursor.start_span(&mut protocol.recv, span),
                 Reading::Data {
                     channel,
                     index,
@@ -250,19 +293,14 @@ impl Gate {
                         let Some(range) = cursor.next_record() else {
                             continue;
                         };
-                        return Ok(Some(Item::Record(cursor.record(range))));
+                        return Next::Record(range);
                     }
                     (cursor.offset, cursor.records) =
                         (cursor.bytes.len(), u32::from(form != Form::Chunk));
-                    let piece = cursor.record(0..cursor.offset);
-                    if form == Form::Whole {
-                        Item::Record(piece)
-                    } else {
-                        Item::Chunk(Chunk {
-                            piece,
-                            is_last: form == Form::LastChunk,
-                        })
-                    }
+                    return match form {
+                        Form::Whole => Next::Record(0..cursor.offset),
+                        _ => Next::Chunk,
+                    };
                 }
                 Reading::Event {
                     channel,
@@ -294,6 +332,7 @@ impl Gate {
                 Reading::Aligned(number) => Item::BarrierAligned(number),
                 Reading::Cancelled(number) => Item::BarrierCancelled(number),
             }));
+            return Next::Other;
         }
     }
 

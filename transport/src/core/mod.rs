@@ -36,6 +36,7 @@ use crate::connection::{Connections, CoreSlots};
 use crate::policy::hold_back::HoldBack;
 use crate::protocol::Protocol;
 use crate::store::Key;
+use crate::time::Time;
 use crate::wire::frame::Ending;
 use crate::{Address, CoreIndex, Error, LinkId};
 
@@ -67,6 +68,9 @@ pub struct Core {
     protocol: Protocol,
     slots: CoreSlots,
     hold_back: HoldBack,
+    polled_at: Time,
+    /// The driver's counts have changed.
+    has_counts_to_publish: bool,
     waker: Waker,
     dropped: DropList,
     listeners: Vec<Address>,
@@ -93,6 +97,8 @@ impl Core {
             protocol,
             slots,
             hold_back,
+            polled_at: Time::default(),
+            has_counts_to_publish: false,
             waker,
             dropped: DropList::default(),
             listeners: Vec::new(),
@@ -139,8 +145,15 @@ impl Core {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn reap_dropped(&mut self) {
+        if !self.dropped.borrow().is_empty() {
+            self.reap_each_dropped();
+        }
+    }
+
+    #[cold]
+    fn reap_each_dropped(&mut self) {
         while let Some(dropped) = self.dropped.borrow_mut().pop() {
             let Protocol { cx, send, recv } = &mut self.protocol;
             match dropped {

@@ -9,10 +9,13 @@ use ringweir_engine::host::ticks;
 
 use super::Core;
 use crate::connection::CoreSlots;
+use crate::protocol::Protocol;
 use crate::time::Time;
 use crate::{CoreIndex, Error, Event};
 
 const NEVER: Time = Time(u64::MAX);
+/// A flush that has sent all by itself does no more, if the core was polled this recently.
+const RECENT_POLL: Duration = Duration::from_micros(100);
 
 /// What [`Core::poll`] does when there is nothing to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,7 +74,10 @@ impl Core {
         {
             return Ok(());
         }
-        self.poll_for(wait, None)
+        match wait {
+            Wait::Spin => self.spin(),
+            _ => self.poll_for(wait, None),
+        }
     }
 
     /// Like [`poll`](Self::poll), but waits no longer than `timeout`.
@@ -92,9 +98,19 @@ impl Core {
     /// # Errors
     /// As for [`poll`](Self::poll).
     pub fn flush(&mut self) -> Result<(), Error> {
-        self.protocol.cx.check_process()?;
+        let Protocol { cx, send, .. } = &mut self.protocol;
+        cx.check_process()?;
+        cx.now = self.connections.io.now();
+        send.flush_all(cx);
+        self.hold_back.on_rest(send.written);
+        if cx.now < self.polled_at + RECENT_POLL
+            && !cx.flush_now
+            && self.protocol.has_output()
+            && self.transmit()
+        {
+            return Ok(());
+        }
         self.drain_wakeups();
-        self.protocol.send.flush_all(&mut self.protocol.cx);
         self.send_due();
         self.poll_io(Some(Duration::ZERO))
     }
@@ -105,7 +121,10 @@ impl Core {
         if self.protocol.cx.events.is_empty() {
             return None;
         }
-        self.take_event()
+        match self.protocol.next_readable() {
+            Some(gate) => Some(Event::Readable { gate }),
+            None => self.take_event(),
+        }
     }
 
     #[inline(never)]
@@ -146,24 +165,27 @@ impl Core {
     }
 
     #[inline(never)]
+    fn spin(&mut self) -> Result<(), Error> {
+        self.protocol.cx.check_process()?;
+        self.drain_wakeups();
+        let (written, cx) = (self.protocol.send.written, &self.protocol.cx);
+        let held = self.hold_back.holds(written, cx.now, ticks) && !cx.flush_now;
+        if !held {
+            self.send_due();
+        }
+        self.poll_io_inlined(Some(Duration::ZERO))?;
+        // Nothing is written during a send, so the next part batch starts at its end.
+        if !held && self.hold_back.is_streaming() {
+            self.hold_back.on_send(self.connections.io.now());
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
     fn poll_for(&mut self, wait: Wait, timeout: Option<Duration>) -> Result<(), Error> {
         self.protocol.cx.check_process()?;
         self.drain_wakeups();
-        let protocol = &self.protocol;
-        let start = protocol.cx.now;
-        if wait == Wait::Spin {
-            let held =
-                self.hold_back.holds(protocol.send.written, start, ticks) && !protocol.cx.flush_now;
-            if !held {
-                self.send_due();
-            }
-            self.poll_io(Some(Duration::ZERO))?;
-            // Nothing is written during a send, so the next part batch starts at its end.
-            if !held && self.hold_back.is_streaming() {
-                self.hold_back.on_send(self.connections.io.now());
-            }
-            return Ok(());
-        }
+        let start = self.protocol.cx.now;
         let end = timeout.map_or(NEVER, |timeout| start + timeout);
         let spin_end = if wait == Wait::Adaptive {
             end.min(start + self.spin)
@@ -183,9 +205,11 @@ impl Core {
     }
 
     /// Reads the clock, and takes in what the user and other threads have left.
-    #[inline]
+    #[inline(always)]
     fn drain_wakeups(&mut self) {
         self.protocol.cx.now = self.connections.io.now();
+        self.polled_at = self.protocol.cx.now;
+        self.protocol.recv.runs.count();
         if self.waker.take() {
             self.on_wake();
         }
@@ -201,7 +225,7 @@ impl Core {
         self.connections.on_wake(&mut self.protocol, &self.slots);
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_due(&mut self) {
         let protocol = &mut self.protocol;
         protocol.cx.flush_now = false;
@@ -209,9 +233,21 @@ impl Core {
             protocol.send.flush_due(&mut protocol.cx);
         }
         if protocol.has_output() {
-            self.hold_back.on_send(protocol.cx.now);
-            self.connections.transmit(protocol);
+            self.transmit();
+        } else {
+            protocol.send.runs.count_if_due(protocol.cx.now);
         }
+    }
+
+    /// Returns whether it left nothing for the driver to submit.
+    #[inline(never)]
+    fn transmit(&mut self) -> bool {
+        let protocol = &mut self.protocol;
+        self.hold_back.on_send(protocol.cx.now);
+        let is_done = self.connections.transmit(protocol);
+        protocol.send.runs.count_if_due(protocol.cx.now);
+        self.has_counts_to_publish = true;
+        is_done
     }
 
     /// One turn for a caller that takes only some of the events. It sleeps though others wait.
@@ -243,6 +279,7 @@ impl Core {
             self.protocol.cx.links.release_held_credit();
             self.send_due();
         }
+        self.protocol.send.runs.count();
         let may_sleep = !has_work(self)
             && (!self.connections.shares_memory()
                 || self.connections.announce_sleep(&mut self.protocol));
@@ -256,9 +293,15 @@ impl Core {
         (end != NEVER).then(|| end - protocol.cx.now)
     }
 
+    #[inline(never)]
+    fn poll_io(&mut self, wait: Option<Duration>) -> Result<(), Error> {
+        self.poll_io_inlined(wait)
+    }
+
     /// Timers run after completions, so that a core that was away hears its peers before it
     /// judges them silent.
-    fn poll_io(&mut self, wait: Option<Duration>) -> Result<(), Error> {
+    #[inline(always)]
+    fn poll_io_inlined(&mut self, wait: Option<Duration>) -> Result<(), Error> {
         let (slept, shares_memory) = (
             wait != Some(Duration::ZERO),
             self.connections.shares_memory(),
@@ -276,6 +319,9 @@ impl Core {
                 .drain_sockets(&mut self.protocol)
                 .map_err(failed)?;
             self.protocol.reclaim();
+            self.has_counts_to_publish = true;
+        }
+        if std::mem::take(&mut self.has_counts_to_publish) {
             self.publish_counts();
         }
         if self.protocol.run_timers() {

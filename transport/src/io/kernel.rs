@@ -4,8 +4,9 @@ use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use ringweir_engine::host::monotonic_nanos;
 use ringweir_engine::{Completion as Raw, IoCounts, Reactor, Segment, Slice, SocketId};
 use socket2::{Domain, SockRef, Socket, Type};
 
@@ -43,11 +44,12 @@ pub(crate) struct Kernel {
     listeners: Vec<Listener>,
     reactor: Reactor,
     settings: Arc<Settings>,
-    started: Instant,
+    /// When the node started, by `monotonic_nanos`.
+    started: u64,
 }
 
 impl Kernel {
-    pub(crate) fn new(reactor: Reactor, settings: Arc<Settings>, started: Instant) -> Kernel {
+    pub(crate) fn new(reactor: Reactor, settings: Arc<Settings>, started: u64) -> Kernel {
         Kernel {
             listeners: Vec::new(),
             reactor,
@@ -115,7 +117,7 @@ impl Kernel {
 
 impl Io for Kernel {
     fn now(&self) -> Time {
-        Time::default() + self.started.elapsed()
+        Time(monotonic_nanos() - self.started)
     }
 
     fn random(&mut self) -> io::Result<Token> {
@@ -183,6 +185,10 @@ impl Io for Kernel {
 
     fn send(&mut self, socket: SocketId, slices: Vec<Slice>) {
         self.reactor.send(socket, slices);
+    }
+
+    fn send_now(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<usize> {
+        self.reactor.send_now(socket, bytes)
     }
 
     fn receive(&mut self, socket: SocketId, targets: Vec<Segment>) {

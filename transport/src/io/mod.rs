@@ -114,6 +114,10 @@ pub(crate) trait Io {
     fn close(&mut self, socket: SocketId, abort: bool);
 
     fn send(&mut self, socket: SocketId, slices: Vec<Slice>);
+    /// Returns how many of `bytes` it wrote at once, with no completion. The rest need a `send`.
+    fn send_now(&mut self, _socket: SocketId, _bytes: &[u8]) -> io::Result<usize> {
+        Ok(0)
+    }
     fn receive(&mut self, socket: SocketId, targets: Vec<Segment>);
     fn send_bytes(&mut self, socket: SocketId, bytes: Vec<u8>);
     /// Appends up to `at_most` bytes.

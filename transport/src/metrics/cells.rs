@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::time::{Time, nanos};
+use crate::time::Time;
 use crate::{CarrierKind, CoreIndex, Direction, StallCause};
 
 /// A 64-bit counter.
@@ -82,13 +82,11 @@ pub(crate) struct Buckets {
 }
 
 impl Buckets {
-    pub(crate) fn record(&self, value: Duration) {
-        let bucket = nanos(value)
-            .div_ceil(1000)
-            .next_power_of_two()
-            .trailing_zeros() as usize;
+    #[inline]
+    pub(crate) fn record_nanos(&self, nanos: u64) {
+        let bucket = (u64::BITS - (nanos.saturating_sub(1) / 1000).leading_zeros()) as usize;
         self.counts[bucket.min(self.counts.len() - 1)].add(1);
-        self.sum_nanos.add(nanos(value));
+        self.sum_nanos.add(nanos);
     }
 }
 

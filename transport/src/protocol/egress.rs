@@ -14,16 +14,26 @@ fn is_full(link: &Link) -> bool {
 
 impl Protocol {
     /// Puts runs, heads and payloads in `batch`. Returns false if there is nothing to send.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_batch(&mut self, key: Key, batch: &mut Vec<Slice>) -> bool {
-        let Some(link) = self
-            .cx
-            .links
-            .get_mut(key)
-            .filter(|link| link.up && link.has_segments)
-        else {
+        let Protocol { cx, send, .. } = self;
+        let Some(link) = (cx.links.get_mut(key)).filter(|link| link.up && link.has_segments) else {
             return false;
         };
+        // A lone message skips the queues: with nothing else waiting, there is no order to decide.
+        if link.has_only_open_run(&cx.settings, cx.now)
+            && let Some((run, read_ahead, written)) = send.runs.cut(key, link, cx.now)
+        {
+            batch.push(link.encode_lone_run(run, read_ahead, written, cx.now));
+            cx.counters.batches.add(1);
+            return true;
+        }
+        self.schedule_batch(key, batch)
+    }
+
+    #[inline(never)]
+    fn schedule_batch(&mut self, key: Key, batch: &mut Vec<Slice>) -> bool {
+        let link = &mut self.cx.links[key];
         if link.log.unsent() == 0 {
             self.produce(key);
         } else {
@@ -39,7 +49,7 @@ impl Protocol {
     }
 
     /// Returns whether the link has more to send, in which case it has been woken.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn on_batch_sent(&mut self, key: Key) -> bool {
         let link = self.cx.links.get_mut(key);
         let has_more = link.is_some_and(|link| link.on_batch_sent(self.cx.now));
@@ -54,7 +64,7 @@ impl Protocol {
     #[inline]
     fn log_runs(&mut self, key: Key, all: bool) -> bool {
         if all || self.cx.links[key].runs.flushed {
-            self.send.close_run(&mut self.cx, key);
+            self.send.runs.close(&mut self.cx, key);
         }
         let link = &mut self.cx.links[key];
         while !is_full(link)

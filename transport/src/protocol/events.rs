@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::store::Key;
-use crate::{Event, LinkId};
+use crate::{Event, GateId, LinkId};
 
 const USUAL_EVENTS: usize = 256;
 /// From this length on, events that only inform are dropped.
@@ -27,7 +27,7 @@ impl EventQueue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, event: Event) {
         self.closes += usize::from(matches!(event, Event::Closed { .. }));
         self.events.push_back(event);
@@ -58,6 +58,16 @@ impl EventQueue {
 
     pub(super) fn has_room_for_stall(&self) -> bool {
         self.events.len() < MAX_STALL_EVENTS
+    }
+
+    #[inline(always)]
+    pub(super) fn pop_readable(&mut self) -> Option<GateId> {
+        let &Event::Readable { gate } = self.events.front()? else {
+            return None;
+        };
+        // It owns nothing, and its drop would be a call.
+        std::mem::forget(self.events.pop_front());
+        Some(gate)
     }
 
     #[inline]

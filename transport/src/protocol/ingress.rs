@@ -107,7 +107,10 @@ impl Protocol {
         let Some(link) = self.cx.links.get_mut(key) else {
             return Ok(());
         };
-        let bytes = first.len() + rest.iter().map(|slice| slice.len()).sum::<usize>();
+        let mut bytes = first.len();
+        if !rest.is_empty() {
+            bytes += rest.iter().map(|slice| slice.len()).sum::<usize>();
+        }
         link.heartbeat.on_heard(self.cx.now, bytes);
         link.cells.bytes_received.add(bytes as u64);
         if let Some(Unit::Run { .. }) = head::parse(&first, usize::MAX, false)? {
@@ -135,7 +138,7 @@ impl Protocol {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply_run(&mut self, key: Key, mut run: Slice, may_share: bool) -> Result<(), Error> {
         run.advance(PREFIX_BYTES);
         self.apply_entries(key, run, may_share)
@@ -148,6 +151,8 @@ impl Protocol {
         run: Slice,
         may_share: bool,
     ) -> Result<(), Error> {
+        #[cfg(test)]
+        crate::trace::RUNS.with(|runs| runs.update(|count| count + 1));
         #[cfg(test)]
         crate::trace::line(format_args!(
             "    link {} gets a run of {} bytes",
@@ -167,6 +172,7 @@ impl Protocol {
     }
 
     /// `payloads` has the head's payloads if they came by reference.
+    #[inline(never)]
     pub(super) fn apply_head(
         &mut self,
         key: Key,
@@ -236,6 +242,7 @@ impl Protocol {
         Ok(())
     }
 
+    #[inline(never)]
     fn deliver_whole(&mut self, key: Key) {
         while let Some((channel, arrival)) = self.cx.links[key].decoder.next_whole() {
             self.recv.deliver(&mut self.cx, channel, arrival);
@@ -243,7 +250,7 @@ impl Protocol {
     }
 
     /// Delivers the frames that are whole, and decides when to acknowledge them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn after_read(&mut self, key: Key, bytes: usize, batch_ended: bool) {
         if self.cx.links[key].decoder.is_mid_batch() {
             self.deliver_whole(key);

@@ -37,7 +37,7 @@ use self::pool::{LocalPool, Owner, Tag};
 pub(crate) use self::recv::{Reading, Receivers};
 pub(crate) use self::send::{Senders, Target};
 use crate::time::Time;
-use crate::{Event, Refused};
+use crate::{Event, GateId, Refused};
 
 pub(crate) struct Protocol {
     pub(crate) cx: Context,
@@ -72,15 +72,23 @@ impl Protocol {
         Ok((&mut self.recv, &mut self.cx))
     }
 
+    /// Takes the oldest event if it is `Readable`, as nearly all are.
+    #[inline(always)]
+    pub(crate) fn next_readable(&mut self) -> Option<GateId> {
+        let id = self.cx.events.pop_readable()?;
+        if let Some(gate) = self.recv.gates.get_mut(id.key) {
+            gate.announced = false;
+        }
+        Some(id)
+    }
+
     /// A gate or channel has one event waiting at most, so a user who never looks costs no memory.
     pub(crate) fn next_event(&mut self) -> Option<Event> {
+        if let Some(gate) = self.next_readable() {
+            return Some(Event::Readable { gate });
+        }
         let event = self.cx.events.pop()?;
         match &event {
-            Event::Readable { gate } => {
-                if let Some(gate) = self.recv.gates.get_mut(gate.key) {
-                    gate.announced = false;
-                }
-            }
             Event::Writable { channel, .. } => {
                 if let Some(channel) = self.send.channels.get_mut(channel.key) {
                     channel.announced = false;
@@ -115,8 +123,13 @@ impl Protocol {
 
     /// Takes in the segments that have been freed, and any change in the pools' sizes. Returns
     /// whether there was either.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reclaim(&mut self) -> bool {
+        self.cx.pools.has_work() && self.reclaim_all()
+    }
+
+    #[inline(never)]
+    fn reclaim_all(&mut self) -> bool {
         let mut any = false;
         while let Some(tag) = self.cx.pools.next_returned() {
             any = true;

@@ -22,6 +22,9 @@ pub(crate) fn max_run_bytes(segment_bytes: usize) -> usize {
 /// The largest record that is sent in a run.
 pub(crate) const MAX_RECORD_BYTES: usize = 1024;
 
+/// The largest entry that a receiver takes.
+pub(crate) const MAX_ENTRY_BYTES: u32 = OPENS - 1 + RECORD_PREFIX as u32;
+
 /// An entry's first word, without the length.
 pub(crate) fn tag(id: u32) -> u32 {
     id << LENGTH_BITS
@@ -66,7 +69,8 @@ pub(crate) fn outline(entries: &[u8], outline: &mut [u8]) {
     }
 }
 
-/// `entry_at` for entries that have been checked, and of which none opens a segment.
+/// The id and the record of the entry at `offset`, unchecked: the record may run past the end, and
+/// an entry that opens a segment is over `MAX_ENTRY_BYTES`.
 #[inline(always)]
 pub(crate) fn record_at(entries: &[u8], offset: usize) -> Option<(usize, Range<usize>)> {
     let word = u32::from_le_bytes(*entries.get(offset..)?.first_chunk()?);

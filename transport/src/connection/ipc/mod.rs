@@ -204,12 +204,10 @@ fn make_heap(protocol: &mut Protocol) -> Result<(), Error> {
 
 impl Carrier for IpcLinks {
     #[inline]
-    fn transmit(&mut self, env: &mut Env, link: Key) -> bool {
-        let Ok(place) = self.place(link) else {
-            return false;
-        };
-        self.sessions[place].transmit(env.protocol, &mut self.system_calls);
-        true
+    fn transmit(&mut self, env: &mut Env, link: Key) {
+        if let Ok(place) = self.place(link) {
+            self.sessions[place].transmit(env.protocol, &mut self.system_calls);
+        }
     }
 
     fn hang_up(&mut self, env: &mut Env, link: Key, fail_frame: Option<&[u8]>) {

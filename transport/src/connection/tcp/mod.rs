@@ -91,18 +91,14 @@ pub(super) struct TcpLinks {
     lookups: Lookups,
     /// When to look at a link that has no connection.
     timers: Timers<Time, Key>,
-    io_copies: bool,
+    /// `transmit` has left an operation for the driver's next poll.
+    pub(super) has_started_io: bool,
     /// A read for heads filled its buffer, so its socket likely has more.
     more_to_read: bool,
 }
 
 impl TcpLinks {
-    pub(super) fn new(
-        protocol: &Protocol,
-        node: Token,
-        slots: CoreSlots,
-        io_copies: bool,
-    ) -> TcpLinks {
+    pub(super) fn new(protocol: &Protocol, node: Token, slots: CoreSlots) -> TcpLinks {
         let head_bytes = protocol.cx.links.head_limit();
         TcpLinks {
             handshake: Handshake::new(&protocol.cx.settings, node, protocol.cx.index, head_bytes),
@@ -114,7 +110,7 @@ impl TcpLinks {
             lingering: Deadlines::default(),
             lookups: Lookups::default(),
             timers: Timers::default(),
-            io_copies,
+            has_started_io: false,
             more_to_read: false,
         }
     }

@@ -36,23 +36,46 @@ struct Connection {
     deferred: bool,
     receiving: bool,
     limits_unsent: bool,
+    io_copies: bool,
 }
 
 impl Connection {
-    /// Once the link has a priority channel, its socket takes only a small batch that it cannot yet
-    /// send, since nothing overtakes the bytes in a socket.
-    fn limit_unsent(&mut self, env: &mut Env, link: Key) {
+    /// Writes a batch of one slice with a plain call, if the driver prefers that. Returns whether
+    /// nothing is left of it.
+    #[inline(always)]
+    fn send_now(&self, env: &mut Env, batch: &mut Vec<Slice>) -> io::Result<bool> {
+        if let [only] = &mut batch[..] {
+            let sent = env.io.send_now(self.socket, only);
+            match sent {
+                Ok(bytes) if bytes < only.len() => only.advance(bytes),
+                _ => {
+                    batch.pop();
+                    return sent.map(|_| true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    #[inline(never)]
+    fn start_send(&mut self, env: &mut Env, link: Key, batch: &mut Vec<Slice>) {
         let cx = &env.protocol.cx;
+        if self.io_copies {
+            (cx.links).count_copy(link, batch.iter().map(|slice| slice.len()).sum());
+        }
+        // Once the link has a priority channel, its socket takes only a small batch that it cannot
+        // yet send, since nothing overtakes the bytes in a socket.
         if !self.limits_unsent && cx.links[link].has_priority() {
             self.limits_unsent = true;
             (env.io).limit_unsent(self.socket, cx.settings.priority_batch_bytes);
         }
+        self.sending = true;
+        env.io.send(self.socket, std::mem::take(batch));
     }
 
+    #[inline(always)]
     fn start_receive(&mut self, env: &mut Env, link: Key) {
-        if !self.receiving
-            && let Some(targets) = env.protocol.cx.next_read_buffers(link)
-        {
+        if let Some(targets) = env.protocol.cx.next_read_buffers(link) {
             self.receiving = true;
             env.io.receive(self.socket, targets);
         }
@@ -115,31 +138,35 @@ impl TcpSession {
 
 impl Carrier for TcpLinks {
     /// Starts whichever of a send and a receive is not in flight.
-    fn transmit(&mut self, env: &mut Env, link: Key) -> bool {
+    #[inline]
+    fn transmit(&mut self, env: &mut Env, link: Key) {
         let Some(session) = self.sessions.get_mut(&link) else {
-            return false;
+            return;
         };
         let connection = session.connection.as_mut();
         let Some(connection) = connection.filter(|it| it.state == State::Open) else {
-            return true;
+            return;
         };
         connection.deferred = connection.sending;
         if !connection.sending {
             if env.protocol.next_batch(link, &mut session.batch) {
-                let batch = std::mem::take(&mut session.batch);
-                if self.io_copies {
-                    let bytes = batch.iter().map(|slice| slice.len()).sum();
-                    env.protocol.cx.links.count_copy(link, bytes);
+                match connection.send_now(env, &mut session.batch) {
+                    Ok(true) => _ = env.protocol.on_batch_sent(link),
+                    Ok(false) => connection.start_send(env, link, &mut session.batch),
+                    Err(error) => {
+                        self.has_started_io = true;
+                        env.protocol.on_batch_sent(link);
+                        return self.on_send_failed(env, link, error);
+                    }
                 }
-                connection.limit_unsent(env, link);
-                connection.sending = true;
-                env.io.send(connection.socket, batch);
             } else {
                 env.protocol.on_link_idle(link);
             }
         }
-        connection.start_receive(env, link);
-        true
+        self.has_started_io |= connection.sending | !connection.receiving;
+        if !connection.receiving {
+            connection.start_receive(env, link);
+        }
     }
 
     fn on_silence(&mut self, env: &mut Env, link: Key) {
@@ -210,6 +237,7 @@ impl TcpLinks {
             deferred: false,
             receiving: false,
             limits_unsent: false,
+            io_copies: env.io.copies(),
         });
         (session.resumes, session.established) = (resumes, true);
         let address = session.address;
@@ -253,8 +281,15 @@ impl TcpLinks {
         match result {
             _ if connection.state == State::Closed => self.on_drained(env, link),
             Ok(()) => {}
-            Err(_) if connection.receiving => connection.state = State::WriteFailed,
-            Err(error) => self.on_connection_lost(env, link, error),
+            Err(error) => self.on_send_failed(env, link, error),
+        }
+    }
+
+    #[cold]
+    fn on_send_failed(&mut self, env: &mut Env, link: Key, error: io::Error) {
+        match self.session(link).connection() {
+            connection if connection.receiving => connection.state = State::WriteFailed,
+            _ => self.on_connection_lost(env, link, error),
         }
     }
 
@@ -280,7 +315,7 @@ impl TcpLinks {
             }
         };
         self.more_to_read |= matches!(&targets[..], [head] if head.spare_len() == 0);
-        if self.io_copies {
+        if connection.io_copies {
             env.protocol.cx.links.count_copy(link, bytes);
         }
         match env.protocol.on_received(link, targets, bytes) {

@@ -6,6 +6,7 @@ use ringweir_engine::{Pools, Segment, Slice};
 use super::Link;
 use super::replay_log::Logged;
 use crate::config::Settings;
+use crate::policy::flight::ACK_BYTES;
 use crate::protocol::pool::Tag;
 use crate::store::Key;
 use crate::time::Time;
@@ -46,6 +47,12 @@ impl Encoder {
         self.read_ahead <= SPECULATIVE_BYTES
     }
 
+    #[inline(always)]
+    fn on_run(&mut self, bytes: usize, read_ahead: usize, written: Time) {
+        self.oldest_in_flight = self.oldest_in_flight.min(written);
+        self.read_ahead = self.read_ahead.saturating_sub(bytes).max(read_ahead);
+    }
+
     /// A small payload is copied rather than padded for.
     fn inline_bytes(&self, settings: &Settings) -> usize {
         match self.allows_payload() {
@@ -76,6 +83,54 @@ impl Link {
         self.heartbeat.is_due() || self.acks.is_due(self.decoder.position())
     }
 
+    /// Whether the open run is flushed and may leave, and nothing else waits.
+    #[inline(always)]
+    pub(crate) fn has_only_open_run(&self, settings: &Settings, now: Time) -> bool {
+        let in_flight = self.log.payload_bytes();
+        let waiting = self.log.unsent()
+            | self.runs.closed.len()
+            | self.control.len()
+            | self.grants.channels.len()
+            | self.scheduler.ready_channels()
+            | self.scheduler.waiters.len();
+        self.runs.flushed
+            && waiting == 0
+            && !(self.runs.go_first | self.log.is_full() | self.heartbeat.is_probing())
+            && !self.owes_head()
+            && (in_flight < ACK_BYTES || in_flight < self.limits(settings, now).flight_bytes)
+    }
+
+    /// Logs a run that is a batch by itself, and returns what to send.
+    #[inline(always)]
+    pub(crate) fn encode_lone_run(
+        &mut self,
+        run: Slice,
+        read_ahead: usize,
+        written: Time,
+        now: Time,
+    ) -> Slice {
+        self.excuse_if_nothing_sent(now);
+        self.encoder.on_run(run.len(), read_ahead, written);
+        self.log.push_sent(Logged {
+            frame: Frame::Run { read_ahead },
+            payload: match self.carriage.replays {
+                true => run.clone(),
+                false => Slice::default(),
+            },
+            written,
+        });
+        self.on_encoded(run.len(), now);
+        run
+    }
+
+    #[inline(always)]
+    fn on_encoded(&mut self, bytes: usize, now: Time) {
+        self.cells.write_idle.run(false, now);
+        self.cells.bytes_sent.add(bytes as u64);
+        self.heartbeat.on_sent(bytes);
+        self.flight.on_sent(now, self.log.payload_bytes());
+    }
+
     /// Puts what there is to send in `batch`, up to a batch's size.
     ///
     /// Unless it goes to a stream, a batch is either runs, or one head and its payloads.
@@ -103,10 +158,7 @@ impl Link {
                     ..
                 }) => {
                     let run = self.log.advance(self.carriage.replays);
-                    let encoder = &mut self.encoder;
-                    encoder.oldest_in_flight = encoder.oldest_in_flight.min(written);
-                    encoder.read_ahead =
-                        encoder.read_ahead.saturating_sub(run.len()).max(read_ahead);
+                    self.encoder.on_run(run.len(), read_ahead, written);
                     encoded.bytes += run.len();
                     batch.push(run);
                     continue;
@@ -127,10 +179,7 @@ impl Link {
             }
         }
         if !batch.is_empty() {
-            self.cells.write_idle.run(false, now);
-            self.cells.bytes_sent.add(encoded.bytes as u64);
-            self.heartbeat.on_sent(encoded.bytes);
-            self.flight.on_sent(now, self.log.payload_bytes());
+            self.on_encoded(encoded.bytes, now);
         }
         encoded
     }
@@ -237,12 +286,12 @@ impl Link {
     }
 
     /// Returns whether the link has more to send.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn on_batch_sent(&mut self, now: Time) -> bool {
         self.cells.write_idle.run(true, now);
         let written = std::mem::replace(&mut self.encoder.oldest_in_flight, NONE_IN_FLIGHT);
         if written != NONE_IN_FLIGHT {
-            self.cells.flush_latency.record(now - written);
+            (self.cells.flush_latency).record_nanos(now.0.saturating_sub(written.0));
         }
         self.log.unsent() > 0 || self.closing.said_bye || self.is_backed_up() || self.owes_head()
     }

@@ -81,7 +81,7 @@ impl fmt::Display for Peer {
 /// All that the protocol knows of what carries a link.
 #[derive(Clone, Copy)]
 pub(crate) struct Carriage {
-    /// Only for the user to see.
+    /// The protocol never looks at this.
     pub(crate) kind: CarrierKind,
     /// The peer reads heads and payloads where they were written.
     pub(crate) by_reference: bool,
@@ -520,11 +520,13 @@ impl Links {
     }
 
     /// Has the link's open run leave with its next batch.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn flush_run(&mut self, key: Key) {
-        if let Some(link) = self.get_mut(key) {
+        if let Some(link) = self.table.get_mut(key) {
             link.runs.flushed = true;
-            self.wake(key);
+            if !std::mem::replace(&mut link.due, true) {
+                self.due.push_back(key);
+            }
         }
     }
 
@@ -533,13 +535,15 @@ impl Links {
         !self.due.is_empty()
     }
 
-    #[inline]
-    pub(crate) fn next_due(&mut self) -> Option<Key> {
-        let key = self.due.pop_front()?;
-        if let Some(link) = self.get_mut(key) {
-            link.due = false;
+    #[inline(always)]
+    pub(crate) fn next_due(&mut self) -> Option<(Key, CarrierKind)> {
+        loop {
+            let key = self.due.pop_front()?;
+            if let Some(link) = self.get_mut(key) {
+                link.due = false;
+                return Some((key, link.carriage.kind));
+            }
         }
-        Some(key)
     }
 
     pub(super) fn send_control(&mut self, key: Key, frame: Frame) {

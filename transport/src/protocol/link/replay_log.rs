@@ -50,9 +50,17 @@ impl ReplayLog {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn push(&mut self, logged: Logged) {
         self.payload_bytes += logged.payload.len();
         self.frames.push_back(logged);
+    }
+
+    /// Adds a frame that is being sent. No other may be unsent.
+    #[inline(always)]
+    pub(crate) fn push_sent(&mut self, logged: Logged) {
+        self.push(logged);
+        self.sent += 1;
     }
 
     pub(crate) fn is_empty(&self) -> bool {

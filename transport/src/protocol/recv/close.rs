@@ -157,7 +157,7 @@ impl Receivers {
         if !channel.member && channel.end.is_retired() && channel.credit.in_use() == 0 {
             let owner = channel.gate;
             if let Some(id) = channel.run_id {
-                self.runs.readers.remove(id as usize);
+                self.runs.remove(id);
             }
             if let Some(link) = cx.links.get_mut(channel.end.link) {
                 link.receiving.remove(key);

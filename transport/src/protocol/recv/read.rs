@@ -96,10 +96,7 @@ impl Receivers {
     #[inline]
     fn consume_queued(&mut self, cx: &mut Context, gate: Key, queued: Queued) -> Option<Reading> {
         let (id, arrival) = match queued {
-            Queued::Span(span) => {
-                self.start_span(gate, &span);
-                return Some(Reading::Span(span.into_contents()));
-            }
+            Queued::Span(span) => return Some(Reading::Span(self.start_span(gate, span))),
             Queued::Arrival(id, arrival) => (id, Some(arrival)),
             Queued::Release(id) => (id, None),
         };
@@ -117,7 +114,7 @@ impl Receivers {
     fn consume(&mut self, cx: &mut Context, key: Key, arrival: Arrival) -> Option<Reading> {
         let state = &mut self.channels[key];
         let (channel, index, gate) = (key, state.index, state.gate);
-        let read_in_place = self.runs.of(state.run_id).map_or(0, |reader| reader.read);
+        let read_in_place = self.runs.read_in_place(state.run_id);
         let (event, passed) = match arrival {
             Arrival::Data { bytes, form, .. } => {
                 return Some(Reading::Data {

@@ -28,7 +28,7 @@ pub(super) enum Queued {
     Release(u32),
 }
 
-/// All that a record in a run touches of its channel.
+/// All that a record in a run touches of its channel. It is one cache line.
 #[repr(align(64))]
 pub(super) struct RunReader {
     pub(super) channel: Key,
@@ -42,17 +42,41 @@ pub(super) struct RunReader {
     pub(super) queued: u32,
     /// Its records may be read in place. It is cleared whenever that may have changed.
     pub(super) in_place: bool,
-    /// Its records that were put in spans, and those of them that were read there.
-    pub(super) arrived: u64,
-    pub(super) read: u64,
+    /// Since the last count: the records that arrived, their bytes, and those read in a span.
+    arrived: u32,
+    bytes: u32,
+    read: u32,
+    /// With `arrived` added and `read` taken off, wrapping, this is its records in spans.
+    unread_at_count: u32,
     /// Sealed segments that back records which are still in spans.
     pub(super) sealed: Chain,
+}
+
+/// What a [`RunReader`]'s figures are added to.
+struct Totals {
     cells: Arc<ChannelCells>,
+    read: u64,
 }
 
 impl RunReader {
     pub(super) fn has_unread(&self) -> bool {
-        self.arrived != self.read
+        self.unread_at_count.wrapping_add(self.arrived) != self.read
+    }
+
+    /// A record that has arrived is in no span any more, and has not been read.
+    pub(super) fn on_copied(&mut self) {
+        self.unread_at_count = self.unread_at_count.wrapping_sub(1);
+    }
+
+    /// Takes `bytes` of its room for a record, and lists it in `uncounted`.
+    #[inline(always)]
+    fn charge(&mut self, id: usize, bytes: u32, uncounted: &mut Vec<u32>) {
+        if self.arrived | self.read == 0 {
+            uncounted.push(id as u32);
+        }
+        self.room -= bytes;
+        self.arrived += 1;
+        self.bytes += bytes;
     }
 
     pub(super) fn has_queued(&self) -> bool {
@@ -80,6 +104,9 @@ pub(crate) struct RunReaders {
     pub(crate) current: CurrentSpan,
     /// By run id.
     pub(super) readers: Slab<RunReader>,
+    totals: Slab<Totals>,
+    /// The ids whose metrics are behind. Updating those for each record would miss the cache.
+    uncounted: Vec<u32>,
     pub(super) sealed: Chains<Segment>,
     /// The gates that may have something queued.
     pub(super) gates: Vec<Key>,
@@ -99,6 +126,8 @@ impl RunReaders {
                 bytes: Slice::default(),
             },
             readers: Slab::new(),
+            totals: Slab::new(),
+            uncounted: Vec::new(),
             sealed: Chains::with_capacity(256),
             gates: Vec::with_capacity(16),
             copied: Vec::with_capacity(64),
@@ -112,9 +141,59 @@ impl RunReaders {
         let (id, record) = run::record_at(&self.current.bytes, self.current.offset)?;
         self.current.offset = record.end;
         let reader = &mut self.readers[id];
+        if reader.read | reader.arrived == 0 {
+            self.uncounted.push(id as u32);
+        }
         reader.read += 1;
-        reader.cells.records_out.add(1);
         Some((record, reader.channel, reader.index))
+    }
+
+    /// Brings the channels' metrics up to date.
+    #[inline(always)]
+    pub(crate) fn count(&mut self) {
+        while let Some(id) = self.uncounted.pop() {
+            let (reader, totals) = (
+                &mut self.readers[id as usize],
+                &mut self.totals[id as usize],
+            );
+            let [arrived, bytes, read] =
+                [&mut reader.arrived, &mut reader.bytes, &mut reader.read].map(std::mem::take);
+            reader.unread_at_count =
+                (reader.unread_at_count).wrapping_add(arrived.wrapping_sub(read));
+            totals.read += u64::from(read);
+            totals.cells.records_in.add(arrived.into());
+            totals.cells.records_out.add(read.into());
+            totals.cells.bytes.add(bytes.into());
+        }
+    }
+
+    /// How many of a channel's records have been read in spans.
+    pub(super) fn read_in_place(&self, id: Option<u32>) -> u64 {
+        let read = |id| self.totals[id].read + u64::from(self.readers[id].read);
+        id.map_or(0, |id| read(id as usize))
+    }
+
+    pub(super) fn remove(&mut self, id: u32) {
+        self.count();
+        self.readers.remove(id as usize);
+        self.totals.remove(id as usize);
+    }
+
+    /// Charges the records from `offset` on that can be read in place by `gate`, and returns where
+    /// they end.
+    #[inline(always)]
+    fn charge_span(&mut self, entries: &[u8], mut offset: usize, link: u32, gate: u32) -> usize {
+        while let Some((id, record)) = run::record_at(entries, offset)
+            && let Some(reader) = self.readers.get_mut(id)
+            && let bytes = (record.end - offset) as u32
+            && (reader.in_place && reader.link == link && reader.gate.index == gate)
+            && bytes <= reader.room.min(run::MAX_ENTRY_BYTES)
+            && record.end <= entries.len()
+        {
+            reader.charge(id, bytes, &mut self.uncounted);
+            offset = record.end;
+        }
+        offset
     }
 
     #[inline]
@@ -149,10 +228,14 @@ impl Receivers {
             queued: 0,
             in_place: false,
             arrived: 0,
+            bytes: 0,
             read: 0,
+            unread_at_count: 0,
             sealed: Chain::default(),
-            cells: channel.end.cells.clone(),
         }) as u32;
+        let cells = channel.end.cells.clone();
+        self.runs.totals.insert(Totals { cells, read: 0 });
+        self.runs.uncounted.reserve(self.runs.readers.len());
         channel.run_id = Some(id);
         let (link, channel) = (channel.end.link, channel.end.id);
         cx.links.send_control(link, Frame::RunId { channel, id });
@@ -168,69 +251,50 @@ impl Receivers {
         may_share: bool,
     ) -> Result<(), Error> {
         let (mut offset, mut result) = (0, Ok(()));
-        // The span that is growing starts here, and is for this gate.
-        let (mut start, mut gate) = (0, Key::NONE);
-        while offset < entries.len() {
-            let entry = run::entry_at(&entries, offset);
-            let reader = entry
-                .as_ref()
-                .and_then(|it| self.runs.readers.get_mut(it.id));
-            let (Some(entry), Some(reader)) = (entry, reader.filter(|it| it.link == link.stamp))
-            else {
-                result = Err(Error::protocol(
-                    "a run with an entry that overruns it, or names no channel",
-                ));
-                break;
-            };
-            let bytes = (entry.record.end - offset) as u32;
-            let in_place = reader.in_place & may_share & !entry.opens & (bytes <= reader.room);
-            if !in_place || reader.gate != gate {
-                let next_gate = reader.gate;
-                if start < offset {
-                    self.queue(cx, gate, Queued::Span(entries.slice(start..offset)));
-                }
-                (start, gate) = (offset, next_gate);
-                if !in_place {
-                    match self.on_unusual_entry(cx, entries.contents(), &entry, may_share) {
-                        Ok(true) => (offset, start) = (entry.record.end, entry.record.end),
-                        Ok(false) => {}
-                        Err(error) => {
-                            result = Err(error);
-                            break;
-                        }
-                    }
-                }
-                continue;
+        while offset < entries.len() && result.is_ok() {
+            let first = run::record_at(&entries, offset).filter(|_| may_share);
+            if let Some(gate) = first.and_then(|(id, _)| Some(self.runs.readers.get(id)?.gate))
+                && let end = (self.runs).charge_span(&entries, offset, link.stamp, gate.index)
+                && end > offset
+            {
+                let span = if end == entries.len() {
+                    entries.advance(offset);
+                    std::mem::take(&mut entries)
+                } else {
+                    entries.slice(offset..end)
+                };
+                self.queue(cx, gate, Queued::Span(span));
+                offset = end;
+            } else {
+                result = self.on_unusual_entry(cx, link, &entries, &mut offset, may_share);
             }
-            reader.room -= bytes;
-            reader.arrived += 1;
-            reader.cells.records_in.add(1);
-            reader.cells.bytes.add(bytes.into());
-            offset = entry.record.end;
-        }
-        if start < offset {
-            entries.truncate(offset);
-            entries.advance(start);
-            self.queue(cx, gate, Queued::Span(entries));
         }
         self.publish_copies(cx);
         result
     }
 
-    /// Opens a segment, or copies a record. Returns false if the record can be read in place after all.
+    /// Opens a segment or copies a record, and moves `offset` past the entry. Or else it finds that
+    /// the channel's records can be read in place after all.
     #[inline(never)]
     fn on_unusual_entry(
         &mut self,
         cx: &mut Context,
-        entries: &[u8],
-        entry: &run::Entry,
+        link: Key,
+        entries: &Slice,
+        offset: &mut usize,
         may_share: bool,
-    ) -> Result<bool, Error> {
-        let reader = &mut self.runs.readers[entry.id];
+    ) -> Result<(), Error> {
+        let entry = run::entry_at(entries, *offset);
+        let reader = (entry.as_ref()).and_then(|it| self.runs.readers.get_mut(it.id));
+        let (Some(entry), Some(reader)) = (entry, reader.filter(|it| it.link == link.stamp)) else {
+            let what = "a run with an entry that overruns it, or names no channel";
+            return Err(Error::protocol(what));
+        };
         let (key, channel) = (reader.channel, &mut self.channels[reader.channel]);
         if entry.opens {
+            *offset = entry.record.end;
             self.publish_copies(cx);
-            return self.open_for_run(cx, key).map(|()| true);
+            return self.open_for_run(cx, key);
         }
         let (len, room) = (entry.record.len(), reader.room);
         if len + RECORD_PREFIX > room as usize {
@@ -241,19 +305,19 @@ impl Receivers {
         let is_behind = !channel.inbox.is_empty() || !channel.segment.spare().is_empty();
         reader.in_place =
             may_share && !(is_behind || channel.paused || channel.ended || channel.keeps_records);
-        if reader.in_place {
-            return Ok(false);
+        if !reader.in_place {
+            *offset = entry.record.end;
+            let bytes = (len + RECORD_PREFIX) as u32;
+            reader.charge(entry.id, bytes, &mut self.runs.uncounted);
+            reader.on_copied();
+            self.spill_for(cx, key);
+            self.copy_record(entry.id, &entries.contents()[entry.record]);
         }
-        reader.room -= (len + RECORD_PREFIX) as u32;
-        reader.cells.records_in.add(1);
-        reader.cells.bytes.add((len + RECORD_PREFIX) as u64);
-        self.spill_for(cx, key);
-        self.copy_record(entry.id, &entries[entry.record.clone()]);
-        Ok(true)
+        Ok(())
     }
 
     /// Adds to the gate's queue, and tells its reader.
-    #[inline]
+    #[inline(always)]
     pub(super) fn queue(&mut self, cx: &mut Context, key: Key, queued: Queued) {
         let gate = &mut self.gates[key];
         gate.queue.push_back(queued);
@@ -265,20 +329,37 @@ impl Receivers {
         gate.on_data(cx, key);
     }
 
-    /// Makes `span` the one that `next_record` walks.
-    #[inline]
-    pub(super) fn start_span(&mut self, gate: Key, span: &Slice) {
-        self.stop_span();
-        (self.runs.current.gate, self.runs.current.bytes) = (gate, span.clone());
+    /// Makes `span` the one that `next_record` walks, and returns its records' bytes.
+    #[inline(always)]
+    pub(super) fn start_span(&mut self, gate: Key, span: Slice) -> Slice {
+        if self.runs.current.gate != Key::NONE {
+            self.stop_span();
+        }
+        let contents = span.clone().into_contents();
+        (self.runs.current.gate, self.runs.current.bytes) = (gate, span);
+        contents
+    }
+
+    /// `next_reading` for a gate that has only spans to read, or nothing. `None` for any other.
+    #[inline(always)]
+    pub(crate) fn next_span(&mut self, key: Key) -> Option<Option<Slice>> {
+        self.stop_span_of(key);
+        let gate = &mut self.gates[key];
+        if !(gate.barriers.is_empty() && gate.urgent.is_empty() && gate.ready.is_empty()) {
+            return None;
+        }
+        let is_span = |queued: &mut Queued| matches!(queued, Queued::Span(_));
+        let Some(Queued::Span(span)) = gate.queue.pop_front_if(is_span) else {
+            return gate.queue.is_empty().then_some(None);
+        };
+        gate.stale_entries = gate.stale_entries.saturating_sub(1);
+        Some(Some(self.start_span(key, span)))
     }
 
     /// Puts what is unread of the current span back at the front of its gate's queue.
     #[inline]
-    pub(super) fn stop_span(&mut self) {
+    fn stop_span(&mut self) {
         let current = &mut self.runs.current;
-        if current.gate == Key::NONE {
-            return;
-        }
         let key = std::mem::replace(&mut current.gate, Key::NONE);
         let (mut rest, read) = (
             std::mem::take(&mut current.bytes),

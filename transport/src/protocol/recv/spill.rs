@@ -29,7 +29,7 @@ impl Receivers {
                     let mut offset = 0;
                     while let Some((id, record)) = run::record_at(&span, offset) {
                         offset = record.end;
-                        self.runs.readers[id].arrived -= 1;
+                        self.runs.readers[id].on_copied();
                         self.copy_record(id, &span.contents()[record]);
                     }
                     continue;

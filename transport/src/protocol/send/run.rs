@@ -4,11 +4,15 @@
 //! backed whether or not it is ever copied there. A channel uses the run only while it has credit
 //! and nothing queued, and its link sends runs ahead of what is queued later. That keeps its order.
 
-use ringweir_engine::{Segment, Slot};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringweir_engine::{Segment, Slice, Slot};
 
 use super::{SendChannel, Senders};
+use crate::metrics::cells::ChannelCells;
 use crate::protocol::context::Context;
-use crate::protocol::link::Logged;
+use crate::protocol::link::{Link, Logged};
 use crate::store::{Key, Table};
 use crate::time::Time;
 use crate::wire::frame::Frame;
@@ -16,7 +20,11 @@ use crate::wire::head::{PREFIX_BYTES, Prefix};
 use crate::wire::{RECORD_PREFIX, record_at, run};
 use crate::{ChannelEvent, Refused};
 
-/// All that a record in a run touches of its channel.
+/// The metrics of more channels than this are brought up to date only once in `COUNT_PERIOD`.
+const FEW_CHANNELS: usize = 8;
+const COUNT_PERIOD: Duration = Duration::from_micros(250);
+
+/// All that a record in a run touches of its channel. It is one cache line.
 #[derive(Clone, Default)]
 #[repr(align(64))]
 struct RunWriter {
@@ -25,9 +33,10 @@ struct RunWriter {
     tag: u32,
     /// The index of its link.
     link: u32,
-    /// Records that the channel has not counted yet.
+    /// Its records since it came on the run: those that the metrics lack, and those they have.
     records: u32,
-    /// Bytes written to runs: all, those that the channel has counted, and the most that the
+    counted_records: u64,
+    /// Bytes written to runs: all, those that the metrics have, and the most that the
     /// receiver's open segment takes.
     bytes: u64,
     counted_bytes: u64,
@@ -36,6 +45,8 @@ struct RunWriter {
     listed: bool,
     /// The stamp of the channel that the receiver gave the tag to.
     owner: u32,
+    /// The channel's metrics, while it writes to the run.
+    cells: Option<Arc<ChannelCells>>,
 }
 
 /// The run that is being written for one link.
@@ -53,21 +64,30 @@ pub(crate) struct OpenRuns {
     /// By index of channel, and by index of link. Each is as long as runs have needed.
     writers: Vec<RunWriter>,
     runs: Vec<OpenRun>,
-    uncounted: Vec<Key>,
+    /// Channels whose metrics are behind, and whether a run has been closed since they were not.
+    uncounted: Vec<u32>,
+    any_closed: bool,
+    counted_at: Time,
 }
 
 impl OpenRuns {
+    /// The index of the channel's link, if the channel is on the run and has room for a record of
+    /// `len` bytes.
+    #[inline(always)]
+    fn link_for(&self, key: Key, len: usize) -> Option<usize> {
+        let writer = self.writers.get(key.index as usize)?;
+        let has_room = writer.hot_for == key.stamp
+            && len <= run::MAX_RECORD_BYTES
+            && writer.bytes + (len + RECORD_PREFIX) as u64 <= writer.max_bytes;
+        has_room.then_some(writer.link as usize)
+    }
+
     /// Whether the channel may write a record of `len` bytes with no further check.
     #[inline(always)]
     pub(super) fn is_hot(&self, key: Key, len: usize) -> bool {
-        self.writers.get(key.index as usize).is_some_and(|writer| {
-            writer.hot_for == key.stamp
-                && len <= run::MAX_RECORD_BYTES
-                && writer.bytes + (len + RECORD_PREFIX) as u64 <= writer.max_bytes
-                && {
-                    let run = &self.runs[writer.link as usize];
-                    run.segment.len() + len + RECORD_PREFIX <= run.max_len
-                }
+        self.link_for(key, len).is_some_and(|link| {
+            let run = &self.runs[link];
+            run.segment.len() + len + RECORD_PREFIX <= run.max_len
         })
     }
 
@@ -76,7 +96,7 @@ impl OpenRuns {
         let writer = &mut self.writers[key.index as usize];
         if !writer.listed {
             writer.listed = true;
-            self.uncounted.push(key);
+            self.uncounted.push(key.index);
         }
         let segment = &mut self.runs[writer.link as usize].segment;
         segment.slot(
@@ -113,55 +133,72 @@ impl OpenRuns {
     #[inline]
     pub(super) fn leave(&mut self, channels: &mut Table<SendChannel>, key: Key) {
         if self.is_used_by(key) {
-            let (writer, channel) = (&mut self.writers[key.index as usize], &mut channels[key]);
-            writer.count(channel);
-            writer.hot_for = 0;
-            (channel.queue.mirror).set_room((writer.max_bytes - writer.bytes) as u32);
+            let writer = &mut self.writers[key.index as usize];
+            writer.count();
+            (writer.hot_for, writer.cells) = (0, None);
+            channels[key].records_queued += std::mem::take(&mut writer.counted_records);
+            (channels[key].queue.mirror).set_room((writer.max_bytes - writer.bytes) as u32);
         }
     }
 
-    /// Closes the link's run if it has any entry, and queues it for the log.
-    #[inline]
-    pub(super) fn close(&mut self, cx: &mut Context, channels: &mut Table<SendChannel>, key: Key) {
-        let link = &mut cx.links[key];
+    /// Closes the link's run. Returns it, with its promise and the time of its first record, if it
+    /// has any entry.
+    #[inline(always)]
+    pub(crate) fn cut(
+        &mut self,
+        key: Key,
+        link: &mut Link,
+        now: Time,
+    ) -> Option<(Slice, usize, Time)> {
         link.runs.flushed = false;
-        let Some(run) = (self.runs.get_mut(key.index as usize)).filter(|run| run.max_len > 0)
-        else {
-            return;
-        };
+        let run = (self.runs.get_mut(key.index as usize)).filter(|run| run.max_len > 0)?;
         run.max_len = 0;
-        let len = run.segment.len();
-        if len == PREFIX_BYTES {
-            return run.segment.clear();
+        if run.segment.len() == PREFIX_BYTES {
+            run.segment.clear();
+            return None;
         }
         let read_ahead = match link.carriage.is_stream() {
             false => 0,
-            true => link.runs.read_ahead.on_run(cx.now, len),
+            true => link.runs.read_ahead.on_run(now, run.segment.len()),
         };
         Prefix::write_run(run.segment.filled_mut(), read_ahead, link.checksums);
-        link.scheduler.unsent += len;
-        link.runs.closed.push_back(Logged {
-            frame: Frame::Run { read_ahead },
-            payload: run.segment.split_filled(),
-            written: run.since,
-        });
-        // A full run is followed by more, so its records are counted with the last of them.
-        if len + run::MAX_RECORD_BYTES < run::max_run_bytes(cx.settings.segment_bytes) {
-            self.count(channels);
+        self.any_closed = true;
+        Some((run.segment.split_filled(), read_ahead, run.since))
+    }
+
+    /// Closes the link's run, so that its records go ahead of what is logged next.
+    #[inline]
+    pub(crate) fn close(&mut self, cx: &mut Context, key: Key) {
+        let link = &mut cx.links[key];
+        if let Some((payload, read_ahead, written)) = self.cut(key, link, cx.now) {
+            link.scheduler.unsent += payload.len();
+            link.runs.closed.push_back(Logged {
+                frame: Frame::Run { read_ahead },
+                payload,
+                written,
+            });
         }
     }
 
-    /// Adds the records that were written to runs to their channels' counts.
-    #[inline]
-    pub(super) fn count(&mut self, channels: &mut Table<SendChannel>) {
-        while let Some(key) = self.uncounted.pop() {
-            let writer = &mut self.writers[key.index as usize];
-            writer.listed = false;
-            if let Some(channel) = channels
-                .key_at(key.index)
-                .filter(|it| it.stamp == writer.hot_for)
-            {
-                writer.count(&mut channels[channel]);
+    /// Brings the metrics of the channels up to date, unless they are many and that was just done.
+    #[inline(always)]
+    pub(crate) fn count_if_due(&mut self, now: Time) {
+        if self.any_closed
+            && (self.uncounted.len() <= FEW_CHANNELS || now >= self.counted_at + COUNT_PERIOD)
+        {
+            self.counted_at = now;
+            self.count();
+        }
+    }
+
+    /// Brings the metrics of the channels up to date, if any run has been closed.
+    #[inline(always)]
+    pub(crate) fn count(&mut self) {
+        if std::mem::take(&mut self.any_closed) {
+            while let Some(index) = self.uncounted.pop() {
+                let writer = &mut self.writers[index as usize];
+                writer.listed = false;
+                writer.count();
             }
         }
     }
@@ -185,23 +222,42 @@ impl OpenRuns {
     #[cfg(test)]
     pub(super) fn uncounted_records(&self, key: Key) -> u32 {
         let writer = self.writers.get(key.index as usize);
-        writer.map_or(0, |writer| writer.records)
+        writer.map_or(0, |writer| writer.records + writer.counted_records as u32)
     }
 }
 
 impl RunWriter {
-    #[inline]
-    fn count(&mut self, channel: &mut SendChannel) {
+    #[inline(always)]
+    fn count(&mut self) {
         let records = std::mem::take(&mut self.records).into();
+        self.counted_records += records;
         let bytes = self.bytes - std::mem::replace(&mut self.counted_bytes, self.bytes);
-        channel.records_queued += records;
-        channel.end.cells.records_in.set(channel.records_queued);
-        channel.end.cells.records_out.add(records);
-        channel.end.cells.bytes.add(bytes);
+        if let Some(cells) = &self.cells {
+            cells.records_in.add(records);
+            cells.records_out.add(records);
+            cells.bytes.add(bytes);
+        }
     }
 }
 
 impl Senders {
+    /// `prepare_run` for the usual first record after a flush, which needs only a new run behind the
+    /// last. Returns false for any other.
+    #[inline(always)]
+    pub(super) fn restart_run(&mut self, cx: &mut Context, key: Key, len: usize) -> bool {
+        let Some(run) = self.runs.link_for(key, len).map(|it| &self.runs.runs[it]) else {
+            return false;
+        };
+        let link = self.channels[key].end.link;
+        let is_usual = run.max_len == 0
+            && run.segment.spare_len() >= PREFIX_BYTES + RECORD_PREFIX + len
+            && cx.links[link].scheduler.unsent == 0;
+        if is_usual {
+            self.start_run(cx, link);
+        }
+        is_usual
+    }
+
     /// Makes the run ready for `bytes` of entries from a channel that may be written to. Returns
     /// false if they must go through the channel's queue.
     #[inline]
@@ -224,13 +280,14 @@ impl Senders {
         let run = &self.runs.runs[link.index as usize];
         if run.segment.len() + needs > run.max_len {
             if run.max_len > 0 {
-                self.runs.close(cx, &mut self.channels, link);
+                self.runs.close(cx, link);
                 cx.links.wake(link);
             }
             self.channels[key].check_link_room(cx, key)?;
-            if !self.start_run(cx, link, needs) {
+            if !self.find_run_room(cx, link, needs) {
                 return Ok(false);
             }
+            self.start_run(cx, link);
         }
         if opens {
             let (channel, writer) = (
@@ -267,7 +324,14 @@ impl Senders {
         if !channel.queue.is_empty() || !link.control.is_empty() {
             return false;
         }
-        // A receiver owns a segment that it was handed, so the sender must let go of it.
+        // A receiver owns a segment that it was handed, so the sender must let go of it, and does so
+        // only with credit for another.
+        if link.carriage.by_reference
+            && self.opens[key].segment.is_attached()
+            && channel.credit.available() == 0
+        {
+            return false;
+        }
         self.opens[key].cut(link.carriage.by_reference);
         let room = channel
             .queue
@@ -276,12 +340,12 @@ impl Senders {
             .min(channel.seal_bytes());
         let writer = &mut self.runs.writers[key.index as usize];
         (writer.hot_for, writer.max_bytes) = (key.stamp, writer.bytes + u64::from(room));
+        writer.cells = Some(channel.end.cells.clone());
         true
     }
 
-    /// Starts a run with room for `needs` bytes. Returns false if the arena has no segment to spare.
-    #[inline]
-    fn start_run(&mut self, cx: &mut Context, key: Key, needs: usize) -> bool {
+    /// Finds room for a run of `needs` bytes. Returns false if the arena has no segment to spare.
+    fn find_run_room(&mut self, cx: &mut Context, key: Key, needs: usize) -> bool {
         let run = &mut self.runs.runs[key.index as usize];
         if run.segment.spare_len() < PREFIX_BYTES + needs {
             run.segment = Segment::default();
@@ -293,6 +357,12 @@ impl Senders {
             run.segment = cx.place(segment, |cx| cx.lends(key));
             cx.arm_sweep();
         }
+        true
+    }
+
+    #[inline(always)]
+    fn start_run(&mut self, cx: &mut Context, key: Key) {
+        let run = &mut self.runs.runs[key.index as usize];
         run.max_len = (run.segment.spare_len()).min(run::max_run_bytes(cx.settings.segment_bytes));
         run.segment.advance(PREFIX_BYTES);
         run.since = cx.now;
@@ -305,14 +375,6 @@ impl Senders {
         } else {
             self.unflushed.mark_run(key, cx);
         }
-        true
-    }
-
-    /// Closes the link's run, so that its records go ahead of what is logged next.
-    #[inline]
-    pub(crate) fn close_run(&mut self, cx: &mut Context, link: Key) {
-        self.runs.close(cx, &mut self.channels, link);
-        self.runs.count(&mut self.channels);
     }
 
     /// Puts an event between two runs, if its channel is on the run and has a slot for it.
@@ -322,7 +384,7 @@ impl Senders {
             return false;
         }
         let (link, channel) = (channel.end.link, channel.end.id);
-        self.close_run(cx, link);
+        self.runs.close(cx, link);
         cx.links[link]
             .runs
             .closed

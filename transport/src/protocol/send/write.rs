@@ -70,7 +70,7 @@ impl Senders {
         Ok(open.slot(len, !open.whole, &mut self.written))
     }
 
-    #[cold]
+    #[inline(never)]
     fn claim_on_channel(
         &mut self,
         cx: &mut Context,
@@ -80,8 +80,11 @@ impl Senders {
         len: usize,
     ) -> Result<Place, Refused> {
         cx.check_core(core)?;
-        check_len(cx, len)?;
-        self.prepare(cx, Key { index, stamp }, len)
+        let key = Key { index, stamp };
+        match self.restart_run(cx, key, len) {
+            true => Ok(Place::Run(key)),
+            false => check_len(cx, len).and_then(|()| self.prepare(cx, key, len)),
+        }
     }
 
     #[inline(never)]
@@ -158,7 +161,7 @@ impl Senders {
     }
 
     /// Makes the link's run, or else the channel's open segment, ready for a record of `len` bytes.
-    #[inline(always)]
+    #[inline(never)]
     fn prepare(&mut self, cx: &mut Context, key: Key, len: usize) -> Result<Place, Refused> {
         self.writable(key)?;
         if len <= run::MAX_RECORD_BYTES && self.prepare_run(cx, key, len + RECORD_PREFIX)? {

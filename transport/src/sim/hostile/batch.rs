@@ -2,6 +2,7 @@
 
 use super::script::Script;
 use crate::wire::frame::{Data, Ending, Form, Frame, Grant};
+use crate::wire::run;
 use crate::{ChannelEvent, Direction, StallCause};
 
 #[derive(Default)]
@@ -13,7 +14,7 @@ pub(super) struct Batch {
 impl Batch {
     pub(super) fn add_frame(&mut self, script: &mut Script<'_>) {
         use Ending::*;
-        let (kind, channel) = (script.below(32), script.number() as u32);
+        let (kind, channel) = (script.below(36), script.number() as u32);
         let end = [Direction::Out, Direction::In][kind % 2];
         let endings = [
             Clean, Clean, Aborted, Refused, Lagged, LinkClosed, NoSegments,
@@ -74,6 +75,10 @@ impl Batch {
                 channel,
                 ending: script.pick(&endings),
             },
+            32.. => Frame::RunId {
+                channel,
+                id: script.number() as u32,
+            },
             30 => Frame::Ping {
                 stamp: script.number(),
             },
@@ -114,6 +119,24 @@ impl Batch {
             false => self.payloads.push(payload),
         }
     }
+}
+
+/// The entries of a run, most of them well formed.
+pub(super) fn run_entries(script: &mut Script<'_>) -> Vec<u8> {
+    let mut entries = Vec::new();
+    for _ in 0..=script.below(4) {
+        let tag = run::tag(script.number() as u32 / 2 % run::MAX_IDS as u32);
+        match script.below(16) {
+            0 => entries.extend(script.bytes()),
+            1..4 => entries.extend(run::opening(tag)),
+            _ => {
+                let len = script.len() % 1100;
+                entries.extend((tag | len as u32).to_le_bytes());
+                entries.resize(entries.len() + len, 7);
+            }
+        }
+    }
+    entries
 }
 
 fn grant(script: &mut Script<'_>) -> Grant {

@@ -19,7 +19,7 @@ use super::{CoreId, World};
 use crate::Config;
 use crate::wire::frame::Frame;
 use crate::wire::head::{PREFIX_BYTES, Prefix};
-use crate::wire::hello::{ANY_CORE, Greeting, Hello, RESUMPTION, Status, VERSION};
+use crate::wire::hello::{ANY_CORE, Greeting, Hello, RESUMPTION, RUNS, Status, VERSION};
 use crate::wire::label::Label;
 
 const SEGMENT_BYTES: usize = 4096;
@@ -44,7 +44,7 @@ fn honest_hello() -> Hello {
         status: Status::New,
         core: ANY_CORE,
         required_features: 0,
-        optional_features: RESUMPTION,
+        optional_features: RESUMPTION | RUNS,
         segment_bytes: SEGMENT_BYTES as u32,
         head_bytes: SEGMENT_BYTES as u32,
         node: [1; 16],

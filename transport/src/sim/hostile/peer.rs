@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ringweir_engine::SocketId;
 
-use super::batch::Batch;
+use super::batch::{Batch, run_entries};
 use super::script::Script;
 use super::{Liar, honest_hello};
 use crate::io::{Completion, Io};
@@ -129,8 +129,11 @@ impl Peer {
         }
         let prefix = Prefix::read(connection.unread.first_chunk()?, false).unwrap();
         let head = connection.unread.get(..prefix.head_bytes as usize)?;
-        let mut frames = &head[PREFIX_BYTES..][..prefix.frame_bytes as usize];
-        let (mut batch_bytes, mut numbered) = (head.len(), 0);
+        let (mut frames, mut numbered) = match prefix.read_ahead() {
+            Some(_) => (&[][..], 1),
+            None => (&head[PREFIX_BYTES..][..prefix.frame_bytes as usize], 0),
+        };
+        let mut batch_bytes = head.len();
         while !frames.is_empty() {
             let frame = Frame::decode(&mut frames).expect("the core's frames are well formed");
             numbered += u64::from(frame.is_numbered());
@@ -219,7 +222,13 @@ impl Liar for Peer {
     }
 
     fn act(&mut self, script: &mut Script<'_>) {
-        match script.below(32) {
+        match script.below(38) {
+            32.. => {
+                let mut run = [vec![0; PREFIX_BYTES], run_entries(script)].concat();
+                Prefix::write_run(&mut run, script.number() as usize, true);
+                self.say(&run);
+                self.last_batch = run;
+            }
             0..18 => {
                 self.batch.add_frame(script);
                 self.send_batch(usize::MAX);

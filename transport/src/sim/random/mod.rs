@@ -123,8 +123,10 @@ fn seeds_keep_every_promise() {
         }
     }
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
-    println!("seeds {seeds:?} passed: {tally:?}");
+    let runs = trace::RUNS.take();
+    println!("seeds {seeds:?} passed: {runs} runs, {tally:?}");
     if count >= 100 {
+        assert!(runs > 5 * count);
         let least = tally
             .barriers_aligned
             .min(tally.resumptions)

@@ -162,6 +162,17 @@ impl Run {
         let segment_bytes = self.settings(self.producers[producer].core).segment_bytes;
         let (aim, own) = (self.draw_aim(channel), Aim::Channel(channel));
         let records = |most_bytes| Deed::Records { most_bytes };
+        if self.hazards.small_records && !self.rng.one_in(4) {
+            let most_bytes = self.rng.pick(&[TINY, 200, 1000, 1100]);
+            let job = Job {
+                pace: self.rng.span(millis(1)),
+                ..Job::new(own, records(most_bytes), self.rng.within(20..=400))
+            };
+            self.add_job(producer, job);
+            if self.rng.one_in(2) {
+                return;
+            }
+        }
         let (aim, deed, most) = match self.rng.below(12) {
             0 | 1 => (aim, records(TINY), 100),
             2..=4 => (aim, records(700), 100),

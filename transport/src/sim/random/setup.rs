@@ -31,6 +31,8 @@ pub(super) struct Hazards {
     pub(super) scarcity: bool,
     /// Some jobs write thousands of tiny records and flush each, which fills queues and logs.
     pub(super) floods: bool,
+    /// Most jobs are long streams of small records, which go in runs.
+    pub(super) small_records: bool,
     /// Channels come by the dozen, which fills heads.
     pub(super) crowds: bool,
     /// How seldom a link that is dialled goes over shared memory.
@@ -48,6 +50,7 @@ impl Hazards {
             barriers: rng.one_in(2),
             scarcity: rng.one_in(2),
             floods: rng.one_in(40),
+            small_records: rng.one_in(3),
             crowds: rng.one_in(60),
             shared_memory_one_in: rng.pick(&[1, 3, 1000, 1000]),
         }

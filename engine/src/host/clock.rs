@@ -1,4 +1,13 @@
-//! The cheapest way to see that time has passed.
+//! The cheapest ways to see that time has passed.
+
+/// The monotonic clock, in nanoseconds. `Instant` spends more on its arithmetic than on the reading.
+#[inline(always)]
+pub fn monotonic_nanos() -> u64 {
+    let mut time = libc::timespec::default();
+    // SAFETY: the pointer is to a live value of the right type. Every Linux has this clock.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
 
 /// A counter that rises by at least one in a nanosecond, from no particular start.
 ///
@@ -10,11 +19,5 @@ pub fn ticks() -> u64 {
     // SAFETY: the instruction touches no memory, and every x86-64 CPU has it.
     return unsafe { std::arch::x86_64::_rdtsc() };
     #[cfg(not(target_arch = "x86_64"))]
-    {
-        use std::sync::LazyLock;
-        use std::time::Instant;
-
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        START.elapsed().as_nanos() as u64
-    }
+    monotonic_nanos()
 }
