@@ -9,7 +9,7 @@ use ringweir_engine::{Segment, Slice};
 use super::{Core, Gate, Item, Partition};
 use crate::config::Settings;
 use crate::metrics::cells::ChannelCells;
-use crate::protocol::Protocol;
+use crate::protocol::{Protocol, Records};
 use crate::wire::frame::{Ending, Form};
 use crate::{ChannelEvent, Direction, Error, LinkId, OutChannel, Refused};
 
@@ -115,6 +115,29 @@ impl Core {
     /// The writer has released its segment, so the receiver can release its own.
     pub(crate) fn seal_lent(&mut self, channel: OutChannel) {
         (self.protocol.send).seal_for_writer(&mut self.protocol.cx, channel.key);
+    }
+
+    /// An empty segment for the writer of a partition that skips laggards. If there is none,
+    /// `Event::Writable` follows, with no channel.
+    pub(crate) fn lend_to_publisher(&mut self, partition: &Partition) -> Option<Segment> {
+        (self.protocol.send).lend_own_segment(&mut self.protocol.cx, partition.id().key)
+    }
+
+    /// Copies `count` records from such a segment to each channel that has room for them.
+    pub(crate) fn publish(&mut self, partition: &Partition, bytes: &[u8], form: Form, count: u32) {
+        let Protocol { cx, send, .. } = &mut self.protocol;
+        let written = cx.now;
+        send.written += bytes.len() as u64;
+        send.copy_to_all(
+            cx,
+            partition.id().key,
+            Records {
+                bytes,
+                form,
+                count,
+                written,
+            },
+        );
     }
 
     /// Counts, in the metrics, payload that a handle has copied.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::shared::LinkState;
 use super::threads::{CoreHandle, Threads};
 use super::wait::block_on;
-use super::{Dialler, EventLoop, Link};
+use super::{Dialler, EventLoop, Link, Publisher};
 use crate::{Address, Config, CoreIndex, Dial, Error, ErrorKind, Node};
 
 /// A node whose cores run on threads of their own. Clones are the same node.
@@ -190,6 +190,14 @@ impl Cores {
         let far = core.into();
         let state = (self.core).call(move |worker| worker.link(|core| core.connect_local(far)))?;
         block_on(self.established(state))
+    }
+
+    /// Makes a writer for many subscribers, whose links must be on the core that listens and connects.
+    ///
+    /// # Errors
+    /// If the arena cannot promise it one segment.
+    pub fn publisher(&self) -> Result<Publisher, Error> {
+        Publisher::open(self.core.clone(), self.threads.clone())
     }
 
     async fn established(&self, state: Arc<LinkState>) -> Result<Link, Error> {

@@ -26,6 +26,10 @@ impl Link {
         Link(Arc::new(LinkGuard { state, threads }))
     }
 
+    pub(super) fn state(&self) -> &Arc<LinkState> {
+        &self.0.state
+    }
+
     /// Its name in the metrics.
     pub fn id(&self) -> LinkId {
         self.0.state.id
@@ -99,7 +103,7 @@ impl Link {
         let (state, key) = (self.0.state.clone(), name.clone());
         let open = move |worker: &mut Worker| worker.writer(&state, key, peer_wrote);
         let (outbox, limits) = self.0.core().call(open)?;
-        Ok(Writer::new(outbox, limits, name, self.0.clone()))
+        Ok(Writer::new(outbox, limits, name, Some(self.0.clone())))
     }
 
     fn open_reader(&self, name: Arc<str>) -> Result<(Reader, bool), Error> {

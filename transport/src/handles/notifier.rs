@@ -12,11 +12,12 @@ use crate::{CoreIndex, CoreWaker, Error, ErrorKind};
 /// If more tasks than this are ready at once, the worker serves every task.
 const READY_CAPACITY: usize = 4096;
 
-/// A writer's or reader's task, by its index in the worker's tables.
+/// A handle's task, by its index in the worker's tables.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum TaskId {
     Writer(u32),
     Reader(u32),
+    Publisher(u32),
 }
 
 /// The state of one core that other threads can see.

@@ -158,7 +158,7 @@ impl Reader {
     }
 
     /// Passes `put` up to `room` bytes of the records that have arrived, each part with its offset,
-    /// and skips events. Returns 0 at a clean end.
+    /// and skips events other than a gap. Returns 0 at a clean end.
     pub(super) fn try_read(
         &mut self,
         room: usize,
@@ -175,6 +175,10 @@ impl Reader {
                 Next::InPiece(unread) => (&self.piece[..], unread),
                 Next::InLarge(unread) => (&self.large[..], unread),
                 Next::End => break,
+                Next::Event(ChannelEvent::Skipped { .. }) if filled > 0 => break,
+                Next::Event(ChannelEvent::Skipped { .. }) => {
+                    return Err(self.gap_in_bytes().into());
+                }
                 _ => (&[][..], &mut (0..0)),
             };
             let len = unread.len().min(room - filled);
@@ -186,6 +190,16 @@ impl Reader {
             }
         }
         Ok(filled)
+    }
+
+    #[cold]
+    fn gap_in_bytes(&self) -> Error {
+        let message = format!(
+            "channel {:?} has a gap, where its publisher skipped this slow reader. Call `recv`, \
+             which returns the gap and goes on",
+            self.name
+        );
+        Error::new(crate::ErrorKind::Lagged, message)
     }
 
     #[inline]

@@ -45,7 +45,8 @@ pub struct Writer {
     needs_spare: bool,
     process: Process,
     name: Arc<str>,
-    link: Arc<LinkGuard>,
+    /// A publisher's writer has none.
+    link: Option<Arc<LinkGuard>>,
 }
 
 impl Writer {
@@ -53,7 +54,7 @@ impl Writer {
         outbox: Arc<Outbox>,
         limits: Limits,
         name: Arc<str>,
-        link: Arc<LinkGuard>,
+        link: Option<Arc<LinkGuard>>,
     ) -> Writer {
         Writer {
             appender: Appender::default(),
@@ -378,8 +379,10 @@ impl Writer {
             return Ok(());
         };
         self.appender.stop();
-        if self.outbox.lost.swap(false, Relaxed) {
-            (self.link.state.status).update(|status| status.losses.on_told());
+        if self.outbox.lost.swap(false, Relaxed)
+            && let Some(link) = &self.link
+        {
+            (link.state.status).update(|status| status.losses.on_told());
         }
         Err(error.clone())
     }

@@ -35,7 +35,7 @@ pub(crate) use self::link::{Carriage, MAX_LOCAL_FRAMES, Negotiated, Peer};
 pub(crate) use self::messages::Borrowed;
 use self::pool::{LocalPool, Owner, Tag};
 pub(crate) use self::recv::{Reading, Receivers};
-pub(crate) use self::send::{Senders, Target};
+pub(crate) use self::send::{Records, Senders, Target};
 use crate::time::Time;
 use crate::{Event, GateId, Refused};
 

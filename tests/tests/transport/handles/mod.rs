@@ -8,6 +8,7 @@ mod fork;
 mod futures_and_runtimes;
 mod inline;
 mod links;
+mod publisher;
 mod records;
 
 use std::panic::resume_unwind;

@@ -220,6 +220,7 @@ impl Worker {
         if link.state.peer.get().is_none() {
             self.abort(id, "the link was given up before it was made");
         } else if link.stage == Stage::Open {
+            self.publishers.serve_all(&mut self.core);
             let mut unflushed_writers = 0;
             for &index in &link.writers {
                 let writer = &mut self.writers[index];

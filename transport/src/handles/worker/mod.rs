@@ -6,6 +6,7 @@
 mod dials;
 mod links;
 mod mesh;
+mod publishers;
 mod reader_task;
 mod spinner;
 mod tasks;
@@ -22,6 +23,7 @@ use self::dials::Dials;
 use self::links::LinkEntry;
 pub(super) use self::mesh::MeshOutcome;
 use self::mesh::MeshTask;
+use self::publishers::Publishers;
 use self::reader_task::ReaderTask;
 use self::spinner::{Spinner, Work};
 use self::writer_task::WriterTask;
@@ -42,6 +44,7 @@ pub(super) type Call = Box<dyn FnOnce(&mut Worker) + Send>;
 pub(super) struct Worker {
     writers: Slab<WriterTask>,
     readers: Slab<ReaderTask>,
+    publishers: Publishers,
     writer_of: FxHashMap<OutChannel, usize>,
     reader_of: FxHashMap<GateId, usize>,
     links: FxHashMap<LinkId, LinkEntry>,
@@ -102,6 +105,7 @@ impl Worker {
         Ok(Worker {
             writers: Slab::new(),
             readers: Slab::new(),
+            publishers: Publishers::default(),
             writer_of: FxHashMap::default(),
             reader_of: FxHashMap::default(),
             links: FxHashMap::default(),
@@ -200,6 +204,9 @@ impl Worker {
                 if let Some(&index) = self.reader_of.get(&gate) {
                     self.serve_reader(index);
                 }
+            }
+            Event::Writable { partition, .. } if partition != self.partition.id() => {
+                self.publishers.on_writable(&mut self.core, partition);
             }
             Event::Writable { channel, .. } => {
                 if let Some(&index) = self.writer_of.get(&channel) {

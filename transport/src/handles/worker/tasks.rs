@@ -88,6 +88,7 @@ impl Worker {
         if overflowed.load(Relaxed) && overflowed.swap(false, AcqRel) {
             (0..self.writers.capacity() as u32).for_each(|index| self.serve(TaskId::Writer(index)));
             (0..self.readers.capacity() as u32).for_each(|index| self.serve(TaskId::Reader(index)));
+            self.publishers.serve_all(&mut self.core);
         }
         self.resume_writers();
         count > 0
@@ -96,6 +97,7 @@ impl Worker {
     /// The task may be gone, or its index reused. Serving another does no harm.
     fn serve(&mut self, task: TaskId) {
         match task {
+            TaskId::Publisher(index) => self.publishers.serve(&mut self.core, index as usize),
             TaskId::Writer(index) => {
                 if let Some(writer) = self.writers.get(index as usize) {
                     writer.outbox.notifier.clear();
@@ -141,6 +143,7 @@ impl Worker {
     }
 
     pub(super) fn on_finished(&mut self, channel: OutChannel, result: Result<(), Error>) {
+        self.publishers.on_finished(channel, &result);
         if let Some(index) = self.writer_of.remove(&channel) {
             let mut writer = self.writers.remove(index);
             let (link, delayed_close) = (writer.link, writer.delays_close);
@@ -185,6 +188,7 @@ impl Worker {
         list.sort_unstable();
         list.dedup();
         list.retain(|task| match *task {
+            TaskId::Publisher(_) => false,
             TaskId::Writer(index) => self.writers.get_mut(index as usize).is_some_and(|writer| {
                 writer.sweep();
                 writer.on_sweep_list = writer.needs_sweep();

@@ -14,7 +14,7 @@ use crate::protocol::context::{Context, Timer};
 use crate::protocol::pool::{LocalPool, Tag};
 use crate::store::{Key, Members, Table};
 use crate::wire::frame::Grant;
-use crate::{Direction, Error, LinkId, Refused};
+use crate::{Direction, Error, Event, LinkId, OutChannel, PartitionId, Refused};
 
 /// One writer's segments. It always has one, set aside or in use, so no neighbour can stop it.
 #[derive(Debug, Default)]
@@ -74,6 +74,8 @@ pub(crate) struct Partition {
     pub(crate) lag_limit: Option<Duration>,
     /// A broadcast skips a channel that is full.
     pub(super) skips: bool,
+    /// Its own key, while a publisher waits for a segment. It may have no channel to wait on.
+    pub(super) waiting_publisher: Option<Key>,
     pub(super) dropped: bool,
 }
 
@@ -130,9 +132,8 @@ impl Partition {
             .members
             .iter()
             .map(|member| channels[*member].need(cx, 0));
-        let need = needs
-            .find(|need| *need != Need::Earned && !self.skips)
-            .unwrap_or(Need::Earned);
+        let unearned = (!self.skips).then(|| needs.find(|need| *need != Need::Earned));
+        let need = unearned.flatten().unwrap_or(Need::Earned);
         let (borrowing, tag) = (self.borrowing(need), Tag::Broadcast(key.index));
         cx.to_sweep.partitions.insert(key);
         let segment = (self.quota).take(&mut self.pool, &mut cx.pools, borrowing, tag)?;
@@ -173,6 +174,11 @@ impl Partition {
             self.quota.reserved = self.pool.reserve(&mut cx.pools, Need::Promised);
         }
         self.pool.publish(&cx.pools);
+        if let Some(key) = self.waiting_publisher.take() {
+            let (partition, key) = (PartitionId { key, core: cx.id }, Key::NONE);
+            let channel = OutChannel { key, core: cx.id };
+            cx.events.push(Event::Writable { partition, channel });
+        }
         while let Some(key) = self.waiters.pop() {
             if let Some(channel) = channels.get_mut(key)
                 && std::mem::take(&mut channel.waits.segment)
@@ -206,6 +212,7 @@ impl Senders {
             cancelled_barrier: None,
             lag_limit: None,
             skips: false,
+            waiting_publisher: None,
             dropped: false,
         });
         self.channels.reserve(count);

@@ -118,6 +118,14 @@ impl Senders {
         segment.ok_or_else(|| partition.refuse_for_segment(cx, &mut self.channels[first], first))
     }
 
+    /// A segment for a publisher on another thread to write in.
+    pub(crate) fn lend_own_segment(&mut self, cx: &mut Context, key: Key) -> Option<Segment> {
+        let partition = &mut self.partitions[key];
+        let segment = partition.take_for_broadcast(cx, &self.channels, key);
+        partition.waiting_publisher = segment.is_none().then_some(key);
+        segment
+    }
+
     /// Flushes the partition's own segment, which it keeps.
     #[inline(never)]
     pub(super) fn copy_own_segment(&mut self, cx: &mut Context, key: Key) {
