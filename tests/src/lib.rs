@@ -28,3 +28,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/concepts.md")]
 struct Concepts;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/links.md")]
+struct Links;

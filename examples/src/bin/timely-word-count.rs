@@ -1,21 +1,22 @@
-//! timely dataflow counts words in two processes, and Ringweir carries its exchange.
+//! timely dataflow counts words in several processes, and Ringweir carries its exchange.
 //!
-//! The same dataflow then runs over timely's own TCP streams, and the counts must agree. With no
-//! arguments this is process 0, which starts process 1.
+//! Run `timely-word-count INDEX ADDRESS...` on each host. With no arguments it starts two processes
+//! on this one.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::env;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::Shutdown;
 use std::process::Command;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use ringweir::Config;
-use ringweir::handles::{Cores, Link, Reader, Writer};
+use ringweir::handles::{Cores, Reader, Writer};
 use timely::communication::allocator::ProcessBuilder;
 use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
 use timely::communication::allocator::zero_copy::stream::Stream;
@@ -39,13 +40,6 @@ type Counts = BTreeMap<String, u64>;
 /// and one that writes, so neither lock is ever contended.
 #[derive(Clone)]
 struct Channels(Arc<(Mutex<Reader>, Mutex<Writer>)>);
-
-impl Channels {
-    fn open(link: &Link, name: &str) -> Result<Channels> {
-        let (reader, writer) = (link.reader(name)?, link.writer(name)?);
-        Ok(Channels(Arc::new((reader.into(), writer.into()))))
-    }
-}
 
 impl Read for Channels {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -115,10 +109,8 @@ fn work(worker: &mut Worker) -> Counts {
     counts.take()
 }
 
-/// Runs this process's workers, with `stream` to the other process.
-fn count(process: usize, stream: impl Stream + 'static) -> Result<Counts> {
-    let mut streams = vec![Some(stream)];
-    streams.insert(process, None);
+/// Runs this process's workers, with a stream to each other process.
+fn count(process: usize, streams: Vec<Option<Channels>>) -> Result<Counts> {
     let hooks = Hooks::default();
     let local = ProcessBuilder::new_typed_vector(THREADS, hooks.refill.clone(), None);
     let (workers, network) =
@@ -133,38 +125,40 @@ fn count(process: usize, stream: impl Stream + 'static) -> Result<Counts> {
 }
 
 /// What the process should have counted, worked out with no dataflow.
-fn expected(process: usize) -> Counts {
+fn expected(process: usize, processes: usize) -> Counts {
     let mut counts = Counts::new();
-    let is_ours = |word: &String| hash(word) as usize % (2 * THREADS) / THREADS == process;
+    let is_ours = |word: &String| hash(word) as usize % (processes * THREADS) / THREADS == process;
     for word in words(TEXT).filter(is_ours) {
         *counts.entry(word).or_default() += ROUNDS;
     }
     counts
 }
 
-fn compare(process: usize, link: &Link, socket: TcpStream) -> Result<()> {
-    socket.set_nodelay(true)?;
-    let counts = count(process, Channels::open(link, "timely")?)?;
-    link.close_blocking()?;
-    ensure!(counts == count(process, socket)?, "TCP gave other counts");
-    ensure!(counts == expected(process), "the counts are wrong");
+fn run(process: usize, addresses: &[String]) -> Result<()> {
+    let cores = Cores::start(Config::default())?;
+    let mesh = cores.mesh_blocking(addresses, process, Duration::from_secs(60))?;
+    let mut streams = Vec::new();
+    for (peer, link) in mesh.outgoing.iter().enumerate() {
+        let open = || anyhow::Ok((link.reader("timely")?.into(), link.writer("timely")?.into()));
+        let ends = (peer != process).then(open).transpose()?;
+        streams.push(ends.map(Arc::new).map(Channels));
+    }
+    let counts = count(process, streams)?;
+    cores.shutdown_blocking()?;
+    ensure!(counts == expected(process, addresses.len()), "wrong counts");
     let (distinct, total) = (counts.len(), counts.values().sum::<u64>());
-    println!("process {process}: {total} words, {distinct} distinct, the same as over TCP");
+    println!("process {process}: {total} words, {distinct} distinct, as expected");
     Ok(())
 }
 
 fn main() -> Result<()> {
-    let cores = Cores::start(Config::default())?;
-    if let [ringweir, tcp] = &env::args().skip(1).collect::<Vec<_>>()[..] {
-        let link = cores.connect_blocking(ringweir.parse::<SocketAddr>()?)?;
-        return compare(1, &link, TcpStream::connect(tcp)?);
+    if let [index, addresses @ ..] = &Vec::from_iter(env::args().skip(1))[..] {
+        return run(index.parse()?, addresses);
     }
-    let tcp = TcpListener::bind("127.0.0.1:0")?;
-    let addresses = [cores.listen("127.0.0.1:0")?, tcp.local_addr()?];
-    let mut other = Command::new(env::current_exe()?)
-        .args(addresses.map(|address| address.to_string()))
-        .spawn()?;
-    compare(0, &cores.accept_blocking()?, tcp.accept()?.0)?;
+    let addresses = [0, 1].map(|index| format!("ipc://@timely-{}-{index}", std::process::id()));
+    let mut other = Command::new(env::current_exe()?);
+    let mut other = other.arg("1").args(&addresses).spawn()?;
+    run(0, &addresses)?;
     ensure!(other.wait()?.success(), "process 1 failed");
     Ok(())
 }

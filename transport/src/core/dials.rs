@@ -50,9 +50,8 @@ impl Core {
     ///         }
     ///     }
     ///     while let Some(item) = gate.read(&mut core)? {
-    ///         if let Item::End { channel, result, .. } = item {
+    ///         if let Item::End { result, .. } = item {
     ///             eprintln!("ticks are missed from here on: {result:?}");
-    ///             gate.leave(&mut core, channel)?;
     ///         }
     ///     }
     /// }
