@@ -25,7 +25,7 @@ impl Core {
         let peer = peer.into();
         let label = peer.label;
         let link = self.connections.dial(&mut self.protocol, peer)?;
-        self.protocol.cx.links.set_label(link, label);
+        self.protocol.on_dialled(link, label);
         Ok(self.protocol().cx.link_id(link))
     }
 

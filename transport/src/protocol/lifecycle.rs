@@ -11,6 +11,7 @@ use crate::store::Key;
 use crate::time::Time;
 use crate::wire::frame::{Ending, Frame};
 use crate::wire::head;
+use crate::wire::label::Label;
 use crate::{Direction, Error, ErrorKind, Event};
 
 impl Protocol {
@@ -32,6 +33,14 @@ impl Protocol {
         }
         cx.set_timer(cx.settings.heartbeat_interval, Timer::Heartbeat(key));
         Ok(key)
+    }
+
+    /// This end made the link, which may have failed already.
+    pub(crate) fn on_dialled(&mut self, key: Key, label: Label) {
+        self.cx.links.set_label(key, label);
+        if let Some(link) = self.cx.links.get_mut(key) {
+            link.heartbeat.is_dialler = true;
+        }
     }
 
     pub(super) fn supply_link(&mut self, key: Key) {

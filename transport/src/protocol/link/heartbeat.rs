@@ -13,6 +13,9 @@ use crate::wire::frame::Frame;
 const PROBE_BIT: u64 = 1 << 63;
 /// A link that moves no more than this between two heartbeats carries only pings.
 const IDLE_BYTES: u64 = 256;
+/// An idle link's period, in eighths of the interval. With more, the default timeouts would not
+/// outlast a black hole of 13 s that begins just before a ping.
+const IDLE_EIGHTHS: u32 = 11;
 /// An idle link leaves this many pings in a row to its peer, and then measures for itself.
 const MAX_SKIPPED: u8 = 15;
 /// Heartbeats fall on this many instants in an interval, so that many links share a wake-up.
@@ -20,6 +23,7 @@ const PHASES: u64 = 16;
 
 #[derive(Default)]
 pub(crate) struct Heartbeat {
+    pub(crate) is_dialler: bool,
     ping_due: bool,
     pong_due: Option<u64>,
     /// Since when a ping has been due or out with nothing heard.
@@ -35,6 +39,10 @@ pub(crate) struct Heartbeat {
     heard_at: Time,
     /// How long the peer had been silent when the last ping was skipped, if it still is.
     silent_before_skip: Duration,
+    /// The time from the last tick to the next.
+    period: Duration,
+    /// The longest that the peer may have been silent before `unanswered_since`.
+    unseen: Duration,
     pings_heard: u32,
     counting_since: Time,
 }
@@ -43,6 +51,7 @@ impl Heartbeat {
     pub(super) fn restart(&mut self, now: Time) {
         self.round_trip.restart(now);
         *self = Heartbeat {
+            is_dialler: self.is_dialler,
             ping_due: true,
             unanswered_since: Some(now),
             round_trip: std::mem::take(&mut self.round_trip),
@@ -108,25 +117,29 @@ impl Heartbeat {
 
     /// Asks for a ping and returns when to look again, or `None` if the peer has timed out.
     ///
-    /// On an idle link the peer's ping stands in for this end's, which halves the link's cost. That
-    /// needs a timeout of three intervals, so that a ping after a skipped one has time for an answer.
+    /// An idle link costs only its pings. So its dialler's stand in for the acceptor's, and they are
+    /// spaced out. Both need a timeout of four intervals, to leave time for an answer.
     pub(crate) fn on_tick(
         &mut self,
         now: Time,
         interval: Duration,
         timeout: Duration,
     ) -> Option<Time> {
-        // The silence may have begun a whole interval before the ping that found it.
-        let unseen = interval + self.silent_before_skip;
-        let left = timeout.saturating_sub(unseen + self.silence(now));
+        if self.is_answered() {
+            // The silence may have begun a whole period before the ping that finds it.
+            self.unseen = self.period + self.silent_before_skip;
+        }
+        let left = timeout.saturating_sub(self.unseen.max(interval) + self.silence(now));
         if left.is_zero() {
             return None;
         }
         let moved = self.moved - std::mem::replace(&mut self.moved_at_tick, self.moved);
-        let is_idle = std::mem::take(&mut self.pinged_since_tick) && moved <= IDLE_BYTES;
-        if is_idle && self.skipped < MAX_SKIPPED && timeout / 3 >= interval && !self.is_probing() {
+        let may_rest = self.is_answered() && !self.is_probing() && timeout / 4 >= interval;
+        let is_idle = may_rest && moved <= IDLE_BYTES;
+        let was_pinged = std::mem::take(&mut self.pinged_since_tick);
+        if is_idle && was_pinged && !self.is_dialler && self.skipped < MAX_SKIPPED {
             self.skipped += 1;
-            self.silent_before_skip = interval.min(now - self.heard_at);
+            self.silent_before_skip = self.period.max(interval).min(now - self.heard_at);
         } else {
             (self.skipped, self.ping_due) = (0, true);
             self.unanswered_since.get_or_insert(now);
@@ -134,7 +147,11 @@ impl Heartbeat {
                 self.timed = None;
             }
         }
-        let next = now + interval;
+        self.period = match is_idle {
+            true => (interval / 8).saturating_mul(IDLE_EIGHTHS),
+            false => interval,
+        };
+        let next = now + self.period;
         let in_phase = Time(next.0 - next.0 % (nanos(interval) / PHASES));
         Some(in_phase.min(now + left))
     }
@@ -197,38 +214,42 @@ mod tests {
     }
 
     #[test]
-    fn only_an_idle_link_leaves_most_pings_to_its_peer() {
-        for (bytes, expected) in [(64, 2), (1000, 32)] {
-            let mut heartbeat = Heartbeat::default();
+    fn only_the_acceptor_of_an_idle_link_leaves_most_pings_to_its_peer() {
+        for (is_dialler, bytes, expected) in [(false, 64, 2), (false, 1000, 32), (true, 64, 32)] {
+            let mut heartbeat = Heartbeat {
+                is_dialler,
+                ..Heartbeat::default()
+            };
             let pings = (1..=32).filter(|now| pings_after_peer(&mut heartbeat, *now, bytes));
             assert_eq!(pings.count(), expected);
         }
     }
 
     #[test]
-    fn a_skipped_ping_does_not_put_off_the_timeout() {
-        let mut heartbeat = Heartbeat::default();
-        assert!(!pings_after_peer(&mut heartbeat, 1, 64));
-        let alive = (2..=5).map(|now| heartbeat.on_tick(at(now), SECOND, 5 * SECOND).is_some());
-        assert!(alive.eq([true, true, true, false]));
+    fn neither_a_skipped_ping_nor_a_long_period_puts_off_the_timeout() {
+        for (is_pinged, bytes) in [(true, 64), (false, 64), (false, 1000)] {
+            let mut heartbeat = Heartbeat::default();
+            heartbeat.on_heard(at(0), bytes);
+            let mut now = heartbeat.on_tick(at(0), SECOND, 5 * SECOND).unwrap();
+            heartbeat.on_heard(at(0), bytes);
+            heartbeat.pinged_since_tick = is_pinged;
+            while let Some(next) = heartbeat.on_tick(now, SECOND, 5 * SECOND) {
+                now = next;
+            }
+            assert_eq!(now, at(5));
+        }
     }
 
     #[test]
-    fn links_share_a_few_instants_and_none_waits_more_than_an_interval() {
+    fn links_share_a_few_instants_and_none_waits_more_than_its_period() {
         let ticks = (0..1000).map(|millis| {
             let now = Time(millis * 1_000_000);
             let next = Heartbeat::default().on_tick(now, SECOND, 5 * SECOND);
-            next.filter(|next| *next - now <= SECOND).unwrap()
+            next.filter(|next| *next - now <= SECOND * IDLE_EIGHTHS / 8)
+                .unwrap()
         });
         let instants: std::collections::BTreeSet<_> = ticks.collect();
         assert_eq!(instants.len() as u64, PHASES);
-    }
-
-    #[test]
-    fn a_peer_times_out_within_the_timeout_of_its_last_word() {
-        let mut heartbeat = Heartbeat::default();
-        let alive = (1..=5).map(|now| heartbeat.on_tick(at(now), SECOND, 5 * SECOND).is_some());
-        assert!(alive.eq([true, true, true, true, false]));
     }
 
     #[test]

@@ -79,8 +79,8 @@ impl Net {
 #[test]
 fn a_link_comes_back_from_a_black_hole_that_ends_before_its_deadline() {
     // The hole begins at any point between two heartbeats.
-    let starts = (3000..5000).step_by(90).map(millis);
-    for (start, hole) in starts.flat_map(|it| [10_000, 13_400].map(|hole| (it, millis(hole)))) {
+    let starts = (3000..6000).step_by(90).map(millis);
+    for (start, hole) in starts.flat_map(|it| [10_000, 13_000].map(|hole| (it, millis(hole)))) {
         let (mut net, _) = Net::connected(millis(20));
         net.world.idle_for(start);
         net.world.black_hole(net.address, hole);
@@ -205,4 +205,64 @@ fn a_link_resumes_at_its_peers_new_address_whatever_other_nodes_answer() {
     net.resumption();
     assert_eq!(net.world.core(net.client).peer_address(link), Some(moved));
     net.assert_settles();
+}
+
+#[test]
+fn an_idle_link_has_about_one_ping_in_each_period_whatever_its_round_trip() {
+    for round_trip in [1, 100, 600].map(millis) {
+        let (mut net, _) = Net::connected(round_trip);
+        net.world.idle_for(millis(5000));
+        let batches = |net: &Net| net.world.metrics(net.server).counters.batches;
+        let before = batches(&net);
+
+        net.world.idle_for(millis(110_000));
+
+        // 80 pongs, and a ping of its own for every 16.
+        assert_eq!(batches(&net) - before, 85, "{round_trip:?}");
+    }
+}
+
+#[test]
+fn a_dial_that_is_kept_up_outlasts_every_timeout_and_follows_its_name() {
+    let mut net = Net::new(millis(20));
+    net.world.set_name(NAME, &[net.address]);
+    let peer = Dial::host(NAME).unwrap();
+    net.world.core(net.client).keep_connected(peer).unwrap();
+    assert!(matches!(net.next_event().0, Event::DialConnected { .. }));
+
+    net.world.black_hole(net.address, FOR_EVER);
+    assert!(matches!(net.next_event().0, Event::Interrupted { .. }));
+    assert!(matches!(net.next_event().0, Event::Closed { .. }));
+    for _ in 0..3 {
+        let (event, took) = net.next_event();
+        assert!(matches!(event, Event::DialFailed { .. }), "{event:?}");
+        assert_eq!(took.as_secs(), 10);
+    }
+    let (successor, address) = net.another_node();
+    net.world.set_name(NAME, &[address]);
+
+    let (event, took) = net.next_event();
+    assert!(matches!(event, Event::DialConnected { .. }), "{event:?}");
+    assert!(took < millis(1000), "{took:?}");
+    net.server = successor;
+    net.assert_settles();
+}
+
+#[test]
+fn a_peer_that_turns_every_link_down_is_dialled_ever_more_seldom() {
+    let mut net = Net::new(millis(1));
+    let (address, server) = (net.address, net.server);
+    net.world.core(net.client).keep_connected(address).unwrap();
+    let mut links = 0;
+
+    net.world.run_for(millis(60_000), |world| {
+        for event in std::mem::take(world.events(server)) {
+            if let Event::Accepted { link } = event {
+                links += 1;
+                world.core(server).abort_link(link, "not you").unwrap();
+            }
+        }
+    });
+
+    assert!((30..=70).contains(&links), "{links}");
 }
