@@ -89,6 +89,7 @@ impl Appender {
     /// If the slot and its prefix do not fit.
     #[inline(always)]
     pub fn slot(&mut self, len: usize) -> Slot<'_> {
+        self.segment.prefetch_behind(len);
         (self.segment).slot(len, Some(0), &mut self.records, &mut self.bytes)
     }
 

@@ -148,7 +148,7 @@ impl Segment {
     ///
     /// # Panics
     /// If fewer are filled.
-    #[inline]
+    #[inline(always)]
     pub fn split_to(&mut self, n: usize) -> Slice {
         let start = self.start;
         self.discard(n);

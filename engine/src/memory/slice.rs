@@ -86,13 +86,13 @@ impl Slice {
     }
 
     /// A view of its [`contents`](Self::contents).
-    #[inline]
+    #[inline(always)]
     pub fn into_contents(mut self) -> Slice {
         self.start = self.start_of_contents();
         self
     }
 
-    #[inline]
+    #[inline(always)]
     fn start_of_contents(&self) -> NonNull<u8> {
         let Some(reference) = (self.reference()).filter(|it| it.distance_to_contents() != 0) else {
             return self.start;

@@ -35,6 +35,20 @@ pub struct Slot<'a> {
 }
 
 impl Segment {
+    /// Prefetches where the record after one of `len` bytes will go, for a writer of many segments,
+    /// whom no hardware prefetcher follows. That is two lines for a small record, and the length of
+    /// a large one.
+    #[inline(always)]
+    pub fn prefetch_behind(&self, len: usize) {
+        self.prefetch_spare(len + PREFETCH_BYTES - LINE_BYTES);
+        self.prefetch_spare(len + PREFETCH_BYTES);
+        if len > 2 * LINE_BYTES {
+            for line in 1..=len.min(MAX_PREFETCH_BYTES) / LINE_BYTES + 1 {
+                self.prefetch_spare(len + line * LINE_BYTES);
+            }
+        }
+    }
+
     /// Makes a slot of `len` spare bytes, behind a little-endian `u32` if there is a `tag`: that
     /// and the length, joined by bitwise or. Its commit counts towards `records` and `bytes`.
     ///
@@ -110,22 +124,11 @@ impl Slot<'_> {
         // SAFETY: `next <= end <= spare_len`, and the borrow has kept the segment as it was. A
         // `start` above 0 is `LENGTH_BYTES`, so that many are spare; an array needs no alignment.
         unsafe {
+            let spare = self.segment.spare_ptr();
             std::hint::assert_unchecked(self.next <= self.segment.spare_len());
+            self.segment.advance(self.next);
             if self.start > 0 {
-                self.segment
-                    .spare_ptr()
-                    .cast::<[u8; LENGTH_BYTES]>()
-                    .write(length);
-            }
-        }
-        self.segment.advance(self.next);
-        // Prefetch where the next record will go, because no hardware prefetcher follows a writer
-        // of many channels. That is two lines for a small record, and the length of a large one.
-        self.segment.prefetch_spare(PREFETCH_BYTES - LINE_BYTES);
-        self.segment.prefetch_spare(PREFETCH_BYTES);
-        if self.start > 0 && self.next > 2 * LINE_BYTES {
-            for line in 1..=self.next.min(MAX_PREFETCH_BYTES) / LINE_BYTES + 1 {
-                self.segment.prefetch_spare(line * LINE_BYTES);
+                spare.cast::<[u8; LENGTH_BYTES]>().write(length);
             }
         }
         *self.records += 1;

@@ -20,7 +20,7 @@ pub(crate) struct ReadAhead {
 
 impl ReadAhead {
     /// Returns the promise of a run of `bytes`. It is at least enough for another of that size.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn on_run(&mut self, now: Time, bytes: usize) -> usize {
         let halvings = now.0.saturating_sub(self.halved.0) >> HALF_LIFE_BITS;
         if halvings > 0 {

@@ -15,3 +15,13 @@ pub(crate) fn stagger_span(segment_bytes: usize) -> usize {
 pub(crate) fn stagger(owner: Key, segment_bytes: usize) -> usize {
     (owner.index as usize * 37 * LINE_BYTES) & stagger_span(segment_bytes).saturating_sub(1)
 }
+
+/// How much of its first segment's `room` a channel uses from a run. Channels that are written in
+/// turn would otherwise all need their next segment at the same instant, which stalls the link once
+/// they are many.
+pub(crate) fn first_room(channel: Key, room: u32) -> u32 {
+    match channel.index {
+        ..16 => room,
+        index => room - room / 128 * (index.wrapping_mul(37) % 96),
+    }
+}

@@ -146,7 +146,7 @@ pub(crate) struct Prefix {
 
 impl Prefix {
     /// Fills in the prefix of a head whose frames and padding are already written.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(head: &mut [u8], frame_bytes: usize, ack: u64, checksums: bool) {
         let checksum = |bytes: &[u8]| if checksums { crc32c::crc32c(bytes) } else { 0 };
         let head_bytes = head.len() as u32;

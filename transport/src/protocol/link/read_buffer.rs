@@ -133,6 +133,10 @@ impl ReadBuffer {
         let Some(mut next) = borrowed.or_else(|| self.own.take()) else {
             return;
         };
+        // A link's first borrowed segment starts where its own does, apart from other links'.
+        if is_borrowed && self.own.is_none() {
+            next.skip(self.stagger);
+        }
         next.extend_from_slice(self.current.filled());
         let mut old = std::mem::replace(&mut self.current, next);
         if is_borrowed && self.own.is_none() {

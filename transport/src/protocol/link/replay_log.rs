@@ -131,10 +131,11 @@ impl ReplayLog {
         }
         let count = (position - first) as usize;
         let mut refusals = 0;
-        for logged in self.frames.drain(..count) {
+        for logged in self.frames.range(..count) {
             self.payload_bytes -= logged.payload.len();
             refusals += frame_bytes(&logged.frame);
         }
+        self.frames.drain(..count);
         self.acknowledged = position;
         Ok((count, refusals))
     }

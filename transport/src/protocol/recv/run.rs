@@ -348,9 +348,13 @@ impl Receivers {
         if !(gate.barriers.is_empty() && gate.urgent.is_empty() && gate.ready.is_empty()) {
             return None;
         }
-        let is_span = |queued: &mut Queued| matches!(queued, Queued::Span(_));
-        let Some(Queued::Span(span)) = gate.queue.pop_front_if(is_span) else {
-            return gate.queue.is_empty().then_some(None);
+        match gate.queue.front() {
+            None => return Some(None),
+            Some(Queued::Span(_)) => {}
+            Some(_) => return None,
+        }
+        let Some(Queued::Span(span)) = gate.queue.pop_front() else {
+            unreachable!("it is a span");
         };
         gate.stale_entries = gate.stale_entries.saturating_sub(1);
         Some(Some(self.start_span(key, span)))

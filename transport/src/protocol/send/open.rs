@@ -39,6 +39,9 @@ impl Open {
         prefixed: bool,
         written: &'a mut u64,
     ) -> Slot<'a> {
+        if prefixed {
+            self.segment.prefetch_behind(len);
+        }
         self.segment
             .slot(len, prefixed.then_some(0), &mut self.records, written)
     }

@@ -11,6 +11,7 @@ use ringweir_engine::{Segment, Slice, Slot};
 
 use super::{SendChannel, Senders};
 use crate::metrics::cells::ChannelCells;
+use crate::policy::stagger::{first_room, stagger};
 use crate::protocol::context::Context;
 use crate::protocol::link::{Link, Logged};
 use crate::store::{Key, Table};
@@ -22,7 +23,9 @@ use crate::{ChannelEvent, Refused};
 
 /// The metrics of more channels than this are brought up to date only once in `COUNT_PERIOD`.
 const FEW_CHANNELS: usize = 8;
-const COUNT_PERIOD: Duration = Duration::from_micros(250);
+const COUNT_PERIOD: Duration = Duration::from_millis(1);
+/// The hardware's prefetcher stops at each page, and this one does not.
+const PREFETCH_BYTES: usize = 512;
 
 /// All that a record in a run touches of its channel. It is one cache line.
 #[derive(Clone, Default)]
@@ -43,6 +46,8 @@ struct RunWriter {
     max_bytes: u64,
     /// It is in the list of those with uncounted records.
     listed: bool,
+    /// It has never been on the run.
+    is_new: bool,
     /// The stamp of the channel that the receiver gave the tag to.
     owner: u32,
     /// The channel's metrics, while it writes to the run.
@@ -94,17 +99,15 @@ impl OpenRuns {
     #[inline(always)]
     pub(super) fn slot(&mut self, key: Key, len: usize) -> Slot<'_> {
         let writer = &mut self.writers[key.index as usize];
+        let segment = &mut self.runs[writer.link as usize].segment;
+        segment.prefetch_spare(PREFETCH_BYTES);
+        let (records, bytes) = (&mut writer.records, &mut writer.bytes);
+        let slot = segment.slot(len, Some(writer.tag), records, bytes);
         if !writer.listed {
             writer.listed = true;
-            self.uncounted.push(key.index);
+            list(&mut self.uncounted, key.index);
         }
-        let segment = &mut self.runs[writer.link as usize].segment;
-        segment.slot(
-            len,
-            Some(writer.tag),
-            &mut writer.records,
-            &mut writer.bytes,
-        )
+        slot
     }
 
     /// The receiver has said under which id the channel's records may come in runs.
@@ -117,6 +120,7 @@ impl OpenRuns {
         let writer = &mut self.writers[index];
         if writer.owner != key.stamp {
             (writer.owner, writer.tag, writer.link) = (key.stamp, run::tag(id), link);
+            writer.is_new = true;
         }
     }
 
@@ -224,6 +228,12 @@ impl OpenRuns {
         let writer = self.writers.get(key.index as usize);
         writer.map_or(0, |writer| writer.records + writer.counted_records as u32)
     }
+}
+
+/// Out of line, so that a claim keeps its registers.
+#[cold]
+fn list(uncounted: &mut Vec<u32>, index: u32) {
+    uncounted.push(index);
 }
 
 impl RunWriter {
@@ -339,6 +349,10 @@ impl Senders {
             .room_for_run()
             .min(channel.seal_bytes());
         let writer = &mut self.runs.writers[key.index as usize];
+        let room = match std::mem::replace(&mut writer.is_new, false) {
+            true if channel.credit.available() > 0 => first_room(key, room),
+            _ => room,
+        };
         (writer.hot_for, writer.max_bytes) = (key.stamp, writer.bytes + u64::from(room));
         writer.cells = Some(channel.end.cells.clone());
         true
@@ -348,13 +362,16 @@ impl Senders {
     fn find_run_room(&mut self, cx: &mut Context, key: Key, needs: usize) -> bool {
         let run = &mut self.runs.runs[key.index as usize];
         if run.segment.spare_len() < PREFIX_BYTES + needs {
-            run.segment = Segment::default();
+            let is_first = !std::mem::take(&mut run.segment).is_attached();
             cx.to_sweep.links.insert(key);
             let runs = &mut cx.links[key].runs;
             let Some(segment) = runs.borrow(key, &mut cx.pools, cx.settings.arena_segments) else {
                 return false;
             };
             run.segment = cx.place(segment, |cx| cx.lends(key));
+            if is_first {
+                run.segment.skip(stagger(key, cx.settings.segment_bytes));
+            }
             cx.arm_sweep();
         }
         true

@@ -48,7 +48,9 @@ impl Senders {
         let place = match target {
             // A forked child has none of the open segments.
             _ if cx.is_inherited() => return Err(Refused::WrongCore),
-            Target::Channel(key) if self.runs.is_hot(key, len) => Place::Run(key),
+            Target::Channel(key) if self.runs.is_hot(key, len) => {
+                return Ok(self.run_slot(key, len));
+            }
             Target::Channel(key)
                 if self.opens.at(key).is_some_and(|open| open.is_hot(key, len))
                     && self.written < self.budget_end =>
@@ -60,17 +62,21 @@ impl Senders {
             _ => self.claim_routed(cx, core, target, len)?,
         };
         let open = match place {
-            Place::Run(key) => {
-                self.written += (len + RECORD_PREFIX) as u64;
-                return Ok(self.runs.slot(key, len));
-            }
+            Place::Run(key) => return Ok(self.run_slot(key, len)),
             Place::Open(key) => &mut self.opens[key],
             Place::Broadcast(key) => &mut self.partitions[key].open,
         };
         Ok(open.slot(len, !open.whole, &mut self.written))
     }
 
-    #[inline(never)]
+    #[inline(always)]
+    fn run_slot(&mut self, key: Key, len: usize) -> Slot<'_> {
+        let slot = self.runs.slot(key, len);
+        self.written += (len + RECORD_PREFIX) as u64;
+        slot
+    }
+
+    #[cold]
     fn claim_on_channel(
         &mut self,
         cx: &mut Context,
