@@ -235,7 +235,7 @@ impl Gate {
             Next::Nothing => Ok(None),
             Next::Chunk => Ok(Some(Item::Chunk(Chunk {
                 piece: self.cursor.record(0..self.cursor.offset),
-                is_last: self.cursor.form == Form::LastChunk,
+                last: (self.cursor.form == Form::LastChunk).into(),
             }))),
             Next::Other => self.other.take().transpose(),
         }

@@ -59,13 +59,15 @@ impl<'a> Record<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Chunk<'a> {
     pub(super) piece: Record<'a>,
-    pub(super) is_last: bool,
+    /// 1 if it completes its record. With a `bool` here, an `Item` is moved in overlapping parts, and
+    /// each read of a record stalls on them.
+    pub(super) last: usize,
 }
 
 impl Chunk<'_> {
     /// Whether this piece completes its record.
     pub fn is_last(&self) -> bool {
-        self.is_last
+        self.last == 1
     }
 
     /// Appends the piece to `record`, and gives whether that is now complete. The copy is counted
@@ -73,7 +75,7 @@ impl Chunk<'_> {
     pub fn gather(&self, core: &Core, record: &mut Vec<u8>) -> bool {
         record.extend_from_slice(&self.piece);
         (core.protocol.recv).count_gather(&core.protocol.cx, self.channel().key, self.len());
-        self.is_last
+        self.is_last()
     }
 }
 
