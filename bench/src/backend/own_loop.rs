@@ -91,6 +91,8 @@ pub struct OwnLoop {
     /// By channel, the messages larger than a segment that are partly sent, or partly received.
     unfinished: HashMap<usize, (LargeRecord, Vec<u8>)>,
     gathered: HashMap<usize, Vec<u8>>,
+    /// The last message that was gathered.
+    whole: Vec<u8>,
     busy: Offer,
 }
 
@@ -142,6 +144,7 @@ impl OwnLoop {
             node,
             unfinished: HashMap::new(),
             gathered: HashMap::new(),
+            whole: Vec::new(),
             busy: if links.len() > 1 {
                 Offer::ChannelFull
             } else {
@@ -277,18 +280,21 @@ impl Endpoint for OwnLoop {
         for state in self.gates.iter_mut().filter(|state| state.is_read) {
             let first = state.first_channel;
             while let Some(item) = state.gate.read(&mut self.core)? {
-                match item {
-                    Item::Record(record) => each(first + record.index(), &record),
+                // `each` is called in one place, so that it is inlined, as in the other backends.
+                let (index, message) = match item {
+                    Item::Record(record) => (record.index(), record.as_bytes()),
                     Item::Chunk(chunk) => {
-                        let channel = first + chunk.index();
-                        let message = self.gathered.entry(channel).or_default();
-                        if chunk.gather(&self.core, message) {
-                            each(channel, message);
-                            message.clear();
+                        let message = self.gathered.entry(first + chunk.index()).or_default();
+                        if !chunk.gather(&self.core, message) {
+                            continue;
                         }
+                        self.whole.clear();
+                        std::mem::swap(&mut self.whole, message);
+                        (chunk.index(), &self.whole[..])
                     }
                     other => bail!("the gate returned {other:?}"),
-                }
+                };
+                each(first + index, message);
             }
         }
         Ok(())

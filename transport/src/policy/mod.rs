@@ -8,5 +8,6 @@ pub(crate) mod key_groups;
 pub(crate) mod read_ahead;
 pub(crate) mod redial;
 pub(crate) mod round_trip;
+pub(crate) mod run_bypass;
 pub(crate) mod stagger;
 pub(crate) mod window;

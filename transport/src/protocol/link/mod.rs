@@ -242,6 +242,13 @@ impl Link {
         }
     }
 
+    #[inline]
+    pub(super) fn bypasses_runs(&mut self, settings: &Settings, now: Time) -> bool {
+        let has_backlog =
+            || self.scheduler.unsent + self.log.payload_bytes() >= settings.batch_bytes;
+        self.runs.bypass.is_on(now, has_backlog)
+    }
+
     pub(crate) fn has_priority(&self) -> bool {
         self.flight.has_priority()
     }

@@ -6,6 +6,7 @@ use ringweir_engine::{Need, Pools, Segment};
 
 use super::replay_log::Logged;
 use crate::policy::read_ahead::ReadAhead;
+use crate::policy::run_bypass::RunBypass;
 use crate::protocol::pool::{LocalPool, Owner, Tag};
 use crate::store::Key;
 
@@ -22,6 +23,7 @@ pub(crate) struct Runs {
     /// A channel that has records in them now has priority, so they go ahead of it.
     pub(crate) go_first: bool,
     pub(crate) read_ahead: ReadAhead,
+    pub(crate) bypass: RunBypass,
     /// Over shared memory: the segment that runs, or their outlines, are copied to as they arrive.
     pub(crate) landing: Segment,
     /// It is promised nothing, since a link works without it, if more slowly.

@@ -147,6 +147,7 @@ impl SendChannel {
         if room > 0 {
             return Ok(room);
         }
+        link.runs.bypass.on_refusal(cx.now);
         if !std::mem::replace(&mut self.waits.link, true) {
             link.scheduler.waiters.push(key);
         }

@@ -11,6 +11,7 @@ use ringweir_engine::{Segment, Slice, Slot};
 
 use super::{SendChannel, Senders};
 use crate::metrics::cells::ChannelCells;
+use crate::policy::run_bypass::Sample;
 use crate::policy::stagger::{first_room, stagger};
 use crate::protocol::context::Context;
 use crate::protocol::link::{Link, Logged};
@@ -207,6 +208,16 @@ impl OpenRuns {
         }
     }
 
+    /// What the link's channels have written since they were last counted.
+    fn sample(&self, link: Key) -> Sample {
+        let writers = self.uncounted.iter().map(|it| &self.writers[*it as usize]);
+        (writers.filter(|it| it.link == link.index)).fold(Sample::default(), |sum, it| Sample {
+            channels: sum.channels + 1,
+            records: sum.records + u64::from(it.records),
+            bytes: sum.bytes + it.bytes - it.counted_bytes,
+        })
+    }
+
     /// Returns the link's segment to the arena, unless a run is open in it. Returns whether one is.
     pub(crate) fn release(&mut self, link: Key) -> bool {
         let is_open = (self.runs.get(link.index as usize)).is_some_and(|run| run.max_len > 0);
@@ -259,9 +270,11 @@ impl Senders {
             return false;
         };
         let link = self.channels[key].end.link;
+        let state = &mut cx.links[link];
         let is_usual = run.max_len == 0
             && run.segment.spare_len() >= PREFIX_BYTES + RECORD_PREFIX + len
-            && cx.links[link].scheduler.unsent == 0;
+            && state.scheduler.unsent == 0
+            && !state.bypasses_runs(&cx.settings, cx.now);
         if is_usual {
             self.start_run(cx, link);
         }
@@ -277,7 +290,10 @@ impl Senders {
         key: Key,
         bytes: usize,
     ) -> Result<bool, Refused> {
-        if !self.runs.is_used_by(key) && !self.enter_run(cx, key) {
+        if !self.runs.has_id(key)
+            || cx.links[self.channels[key].end.link].bypasses_runs(&cx.settings, cx.now)
+            || !(self.runs.is_used_by(key) || self.enter_run(cx, key))
+        {
             return Ok(false);
         }
         let channel = &mut self.channels[key];
@@ -292,6 +308,11 @@ impl Senders {
             if run.max_len > 0 {
                 self.runs.close(cx, link);
                 cx.links.wake(link);
+                let (state, batch_bytes) = (&mut cx.links[link], cx.settings.batch_bytes);
+                if state.scheduler.unsent >= batch_bytes {
+                    let sample = self.runs.sample(link);
+                    (state.runs.bypass).on_full_batch(cx.now, batch_bytes, sample);
+                }
             }
             self.channels[key].check_link_room(cx, key)?;
             if !self.find_run_room(cx, link, needs) {
@@ -319,12 +340,7 @@ impl Senders {
         let (channel, open) = (&self.channels[key], &self.opens[key]);
         let partition = channel.partition;
         // A channel that mixes sizes keeps to its own segment, or each switch would cost a frame.
-        if !self.runs.has_id(key)
-            || channel.priority
-            || channel.blocked
-            || open.records > 0
-            || open.has_large
-        {
+        if channel.priority || channel.blocked || open.records > 0 || open.has_large {
             return false;
         }
         self.flush_broadcast(cx, partition);
