@@ -10,6 +10,7 @@ mod dialling;
 mod excess;
 mod gains;
 mod growth;
+mod isolation;
 mod laggards;
 mod lending;
 mod paths;
