@@ -1,13 +1,14 @@
 //! A mesh forms in any order and in either API, or names who is missing.
 
+use std::net::TcpListener;
 use std::pin::pin;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use ringweir::handles::{Cores, Message};
-use ringweir::{Config, Error, ErrorKind, Event};
-use ringweir_tests::{End, Pollable, Seen, TEST_TIMEOUT, assert_error};
+use ringweir::{Config, Dial, Error, ErrorKind, Event, Wait};
+use ringweir_tests::{End, Pollable, Proxy, Seen, TEST_TIMEOUT, assert_error, on_each_driver};
 
 use super::{assert_carries, dial, on_each_carrier};
 
@@ -134,6 +135,33 @@ fn a_mesh_outlasts_the_connect_timeout_and_a_peer_that_starts_over() {
             start(2);
             start(0);
         });
+    });
+}
+
+#[test]
+fn a_peer_that_was_killed_while_the_mesh_formed_is_missing() {
+    on_each_driver(|config| {
+        let (mut first, killed) = (End::new(config.clone()), Cores::start(config).unwrap());
+        let own = first.core.listen("127.0.0.1:0").unwrap();
+        let proxy = Proxy::start(own, 1);
+        let peer = Dial::from(proxy.address()).label("mesh 1 to 0 of 2");
+        let _dialler = killed.keep_connected(peer.unwrap()).unwrap();
+        let mut poll_until = |up: bool| {
+            let start = Instant::now();
+            while !first.node.metrics().links.iter().any(|it| it.up == up) {
+                assert!(start.elapsed() < TEST_TIMEOUT);
+                first.core.poll(Wait::Spin).unwrap();
+            }
+        };
+        poll_until(true);
+        let black_hole = TcpListener::bind("127.0.0.1:0").unwrap();
+        proxy.redirect(black_hole.local_addr().unwrap()).reset_now();
+        poll_until(false);
+
+        let error = first.core.mesh(&[own, proxy.address()], 0, BRIEF);
+
+        let words = ["node 1", "connection was lost"];
+        assert_error(&error.unwrap_err(), ErrorKind::Unreachable, &words);
     });
 }
 

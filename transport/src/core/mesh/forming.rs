@@ -142,7 +142,7 @@ impl Forming {
     /// [`abandon`](Self::abandon).
     pub(crate) fn advance(&mut self, core: &mut Core) -> Result<Option<Mesh>, Error> {
         let now = core.refresh().cx.now;
-        if self.missing().next().is_none() {
+        if self.missing(core).next().is_none() {
             let (there, back) = link_to_itself(core)?;
             let with = |own| Vec::from_iter(self.peers.iter().map(|it| it.link().unwrap_or(own)));
             return Ok(Some(Mesh {
@@ -151,7 +151,7 @@ impl Forming {
             }));
         }
         if now >= self.deadline {
-            return Err(self.timeout());
+            return Err(self.timeout(core));
         }
         for (peer, dial) in self.peers.iter_mut().zip(&self.plan.dials) {
             if matches!(peer.state, State::Missing(due) if due <= now) {
@@ -183,22 +183,29 @@ impl Forming {
         _ = core.flush();
     }
 
-    fn missing(&self) -> impl Iterator<Item = (usize, &Peer)> {
-        let peers = self.peers.iter().enumerate();
-        peers.filter(|(at, peer)| *at != self.plan.index && !matches!(peer.state, State::Up(_)))
+    /// A link that waits to resume does not count, since its node may be about to start over.
+    fn missing(&self, core: &Core) -> impl Iterator<Item = (usize, &Peer)> {
+        self.peers
+            .iter()
+            .enumerate()
+            .filter(|(at, peer)| match peer.state {
+                State::Up(link) => core.protocol.cx.links.is_down(link.key),
+                _ => *at != self.plan.index,
+            })
     }
 
-    fn timeout(&self) -> Error {
+    fn timeout(&self, core: &Core) -> Error {
         let (count, timeout) = (self.peers.len(), self.plan.timeout);
-        let mut missing = Vec::from_iter(self.missing().take(NAMED_NODES).map(|(at, peer)| {
+        let mut missing = Vec::from_iter(self.missing(core).take(NAMED_NODES).map(|(at, peer)| {
             let cause = match &peer.failure {
                 Some(error) => error.to_string(),
+                None if matches!(peer.state, State::Up(_)) => "its connection was lost".to_owned(),
                 None if at < self.plan.index => "it does not answer".to_owned(),
                 None => "it has not dialled".to_owned(),
             };
             format!("node {at} at {} ({cause})", self.plan.names[at])
         }));
-        let others = self.missing().count() - missing.len();
+        let others = self.missing(core).count() - missing.len();
         missing.extend((others > 0).then(|| format!("{others} more")));
         let mismatch = self.mismatch.as_ref();
         let message = format!(

@@ -372,6 +372,11 @@ impl Links {
         self.get(key).map(|link| link.peer)
     }
 
+    /// Whether the link is alive, and has no connection.
+    pub(crate) fn is_down(&self, key: Key) -> bool {
+        self.get(key).is_some_and(|link| !link.up)
+    }
+
     pub(crate) fn label(&self, key: Key) -> Option<&str> {
         self.get(key)?.label.as_deref()
     }
