@@ -8,6 +8,7 @@ mod reactor;
 mod shared;
 mod sync;
 mod timers;
+pub mod verbs;
 mod waker;
 
 pub use mailbox::Mailbox;

@@ -93,7 +93,7 @@ impl DriverError {
 const OPEN_FILES_ADVICE: &str =
     "Check the limit on open files (`ulimit -n`, or `LimitNOFILE=` in systemd).";
 
-fn binary_size(bytes: u64) -> String {
+pub(crate) fn binary_size(bytes: u64) -> String {
     match bytes % (1 << 20) {
         0 => format!("{} MiB", bytes >> 20),
         _ => format!("{} KiB", bytes.div_ceil(1 << 10)),

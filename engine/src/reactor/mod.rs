@@ -34,6 +34,8 @@ pub use completion::{Completion, IoCounts, SocketId};
 use driver::Choice;
 pub use driver::Driver;
 pub use error::DriverError;
+#[cfg(feature = "rdma")]
+pub(crate) use error::binary_size;
 pub use options::{Mode, ReactorOptions, ZeroCopy};
 use socket::{Op, Role};
 use sockets::Sockets;
