@@ -32,3 +32,7 @@ struct Concepts;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/links.md")]
 struct Links;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rdma.md")]
+struct Rdma;

@@ -56,6 +56,7 @@
 //! | feature | adds |
 //! |---|---|
 //! | `tls` | mutual TLS on every link: `Tls` and `Config::tls` |
+//! | `rdma` | links over RDMA, at addresses of the form `rdma://HOST:PORT` |
 //! | `yaml` | Flink-style configuration files: `Config::from_yaml` |
 //! | `prometheus` | OpenMetrics text and its server: `Node::serve_metrics` |
 //! | `tokio` | `TokioCore`, which drives a core in a tokio task, and tokio's `AsyncRead` and `AsyncWrite` for the [`handles`] |

@@ -14,6 +14,7 @@ use crate::io::{Io, Kernel, random_token};
 use crate::metrics::Metrics;
 #[cfg(feature = "prometheus")]
 use crate::metrics::MetricsServer;
+use crate::metrics::counters::CoreCells;
 use crate::metrics::registry::Registry;
 use crate::policy::hold_back::{HoldBack, SKIP_TICKS};
 use crate::protocol::{Context, Protocol};
@@ -32,6 +33,8 @@ pub struct Node {
     spin: Duration,
     #[cfg(feature = "tls")]
     tls: Option<crate::io::CurrentTls>,
+    #[cfg(feature = "rdma")]
+    devices: Arc<ringweir_engine::verbs::Devices>,
 }
 
 /// What a node's cores share, apart from their driver. The simulator makes one with no [`Node`].
@@ -190,6 +193,11 @@ impl Node {
                 .map(crate::io::CurrentTls::watch))
             .transpose()
             .map_err(|error| Error::host("start a thread to watch the TLS files", error))?,
+            #[cfg(feature = "rdma")]
+            devices: Arc::new(ringweir_engine::verbs::Devices::new(
+                state.arena.clone(),
+                state.settings.rdma.clone(),
+            )),
             state,
             driver,
             started: host::monotonic_nanos(),
@@ -214,16 +222,21 @@ impl Node {
             .prepare_thread(index)
             .inspect_err(|_| slot.taken.store(false, Ordering::Release))?;
         let hold_back = HoldBack::new(SKIP_TICKS);
-        Ok(self
-            .state
-            .core(index, self.io(kernel), self.spin, hold_back))
+        Ok(self.state.core(
+            index,
+            self.io(kernel, slot.counters.clone()),
+            self.spin,
+            hold_back,
+        ))
     }
 
-    fn io(&self, kernel: Kernel) -> Box<dyn Io> {
+    fn io(&self, kernel: Kernel, _counters: Arc<CoreCells>) -> Box<dyn Io> {
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
             return Box::new(crate::io::Encrypted::new(kernel, tls.clone()));
         }
+        #[cfg(feature = "rdma")]
+        let kernel = crate::io::Rdma::new(kernel, self.devices.clone(), _counters);
         Box::new(kernel)
     }
 

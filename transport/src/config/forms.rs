@@ -221,6 +221,27 @@ impl<T: Copy + PartialEq> Form<T> for OneOf<T> {
     }
 }
 
+/// The name of an RDMA device. Its case matters.
+pub(super) struct Device;
+
+impl Form<String> for Device {
+    fn parse(&self, text: &str) -> Option<String> {
+        Some(text.to_owned())
+    }
+
+    fn allows(&self, name: &String) -> bool {
+        name.starts_with(char::is_alphabetic) && name.bytes().all(|byte| byte.is_ascii_graphic())
+    }
+
+    fn show(&self, name: &String) -> String {
+        name.clone()
+    }
+
+    fn allowed(&self) -> String {
+        "the name of an RDMA device, such as mlx5_0".to_owned()
+    }
+}
+
 /// The name of a kernel's congestion control.
 pub(super) struct Algorithm;
 

@@ -116,6 +116,12 @@ impl Config {
         self.congestion_name(Some(algorithm.into()))
     }
 
+    /// The RDMA device, such as `mlx5_0`, in place of the one that has a link's local address.
+    /// Key: `ringweir.rdma.device`.
+    pub fn rdma_device(self, name: impl Into<String>) -> Self {
+        self.rdma_device_name(Some(name.into()))
+    }
+
     /// Calls `hook` on each link's socket, to set options that have no key.
     pub fn on_socket(
         mut self,

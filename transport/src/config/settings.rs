@@ -58,6 +58,8 @@ pub(crate) struct Settings {
     pub(crate) send_buffer_bytes: Option<usize>,
     pub(crate) receive_buffer_bytes: Option<usize>,
     pub(crate) socket_hook: Option<SocketHook>,
+    #[cfg(feature = "rdma")]
+    pub(crate) rdma: ringweir_engine::verbs::Preference,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::Tls>,
     pub(crate) ipc_users: super::users::Users,
@@ -162,6 +164,12 @@ impl Config {
             receive_buffer_bytes: values.receive_buffer_bytes,
             ipc_users: values.ipc_users.clone(),
             socket_hook: self.socket_hook.clone(),
+            #[cfg(feature = "rdma")]
+            rdma: ringweir_engine::verbs::Preference {
+                device: values.rdma_device_name.clone(),
+                port: values.rdma_port,
+                gid_index: values.rdma_gid_index,
+            },
             #[cfg(feature = "tls")]
             tls: self.tls.clone(),
             limits: Limits {

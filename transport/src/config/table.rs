@@ -7,7 +7,8 @@ use super::Config;
 use super::choices::{DriverChoice, TotalMemory, ZeroCopy};
 use super::cores::{Cores, CpuList};
 use super::forms::{
-    AUTO, Algorithm, Count, Form, Fraction, OFF, OneOf, Or, PowerOfTwo, SWITCH, Size, Time, Total,
+    AUTO, Algorithm, Count, Device, Form, Fraction, OFF, OneOf, Or, PowerOfTwo, SWITCH, Size, Time,
+    Total,
 };
 use super::keys::{first_type, table};
 use super::users::{UserList, Users};
@@ -227,6 +228,18 @@ table! {
     /// Each socket's `SO_RCVBUF`. `None` lets the kernel tune it.
     pub receive_buffer_bytes: Option<usize> = None, takes impl Into<Option<usize>>,
         key "ringweir.socket.receive-buffer-size", Or(Size(4 * KIB..=GIB), AUTO);
+
+    /// The RDMA device. `None` takes the one that has the link's local address.
+    pub(super) rdma_device_name: Option<String> = None,
+        key "ringweir.rdma.device", Or(Device, AUTO);
+
+    /// The RDMA device's port. `None` takes the one that has the link's local address.
+    pub rdma_port: Option<u8> = None, takes impl Into<Option<u8>>,
+        key "ringweir.rdma.port", Or(Count(1..=u8::MAX), AUTO);
+
+    /// The entry of the port's GID table. `None` takes the local address's, for RoCE v2.
+    pub rdma_gid_index: Option<u8> = None, takes impl Into<Option<u8>>,
+        key "ringweir.rdma.gid-index", Or(Count(0..=u8::MAX), AUTO);
 
     /// Whose processes are let in over shared memory.
     pub(super) ipc_users: Users = Users::Listed(Vec::new()),

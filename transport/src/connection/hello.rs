@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use crate::config::Settings;
 use crate::protocol::Negotiated;
 use crate::wire::hello::{
-    ANY_CORE, CHECKSUMS, Hello, RESUMPTION, RUNS, SKIPS, Status, Token, VERSION,
+    ANY_CORE, CHECKSUMS, Hello, RDMA, RESUMPTION, RUNS, SKIPS, Status, Token, VERSION,
 };
 use crate::wire::label::Label;
 use crate::{CoreIndex, Error, ErrorKind};
@@ -125,6 +125,9 @@ impl Handshake {
                  Upgrade the older one"
             );
             (Status::VersionMismatch, what)
+        } else if theirs.required_features == RDMA {
+            let what = "uses RDMA, and this end TCP. Use rdma:// at both ends, or at neither";
+            (Status::FeatureMismatch, what.to_owned())
         } else if theirs.required_features != 0 {
             let features = theirs.required_features;
             let what = format!("needs features that this node lacks ({features:#x}). Upgrade it");
@@ -204,8 +207,15 @@ pub(super) fn is_foreign(peer: impl Display) -> Error {
     ))
 }
 
-pub(super) fn failed_tls(peer: impl Display, cause: &std::io::Error) -> Error {
-    incompatible(format!("the TLS handshake with {peer} failed: {cause}"))
+/// For an error that `is_refusal`. One from RDMA brings its own words, and any other is from TLS.
+pub(super) fn refused_below(peer: impl Display, cause: &std::io::Error) -> Error {
+    match cause
+        .get_ref()
+        .and_then(|inner| inner.downcast_ref::<Error>())
+    {
+        Some(error) => error.clone(),
+        None => incompatible(format!("the TLS handshake with {peer} failed: {cause}")),
+    }
 }
 
 #[cfg(test)]

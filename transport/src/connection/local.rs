@@ -20,6 +20,7 @@ const CARRIAGE: Carriage = Carriage {
     by_reference: true,
     lends: false,
     replays: false,
+    writes_credit: false,
     needs_heartbeat: false,
 };
 const CAPACITY: usize = 4 * MAX_LOCAL_FRAMES;

@@ -3,7 +3,7 @@
 //! | module | job |
 //! |---|---|
 //! | `carrier` | the trait that every kind of link implements |
-//! | `tcp` | links between nodes, over connections that come and go |
+//! | `tcp` | links between nodes, over connections that come and go, of TCP or RDMA |
 //! | `ipc` | links between processes, over shared memory |
 //! | `local` | links within the node |
 //! | `hello` | the handshake's rules, with no socket |
@@ -72,7 +72,12 @@ impl Connections {
         match dial.carrier {
             CarrierKind::Tcp => self.tcp.dial(&mut env, dial),
             CarrierKind::Ipc => self.ipc.dial(&mut env, dial),
-            other => Err(lacks(other)),
+            CarrierKind::Rdma => {
+                let doing = format_args!("dial rdma://{}", dial.target());
+                (env.io.check_rdma()).map_err(|error| Error::host(doing, error))?;
+                self.tcp.dial(&mut env, dial)
+            }
+            CarrierKind::Local => unreachable!("no address names a core"),
         }
     }
 
@@ -91,16 +96,18 @@ impl Connections {
                     .listen(&mut Env::new(&mut *self.io, protocol), path);
                 listening.map(|()| address.clone()).map_err(failed)
             }
-            other => Err(lacks(other.carrier())),
+            Address::Rdma(address) => (self.io.check_rdma())
+                .and_then(|()| self.io.listen_rdma(*address))
+                .map(Address::Rdma)
+                .map_err(failed),
         }
     }
 
     /// `address` is one that [`listen`](Self::listen) returned.
     pub(crate) fn stop_listening(&mut self, address: &Address) {
         match address {
-            Address::Tcp(address) => self.io.stop_listening(*address),
+            Address::Tcp(address) | Address::Rdma(address) => self.io.stop_listening(*address),
             Address::Ipc(path) => self.ipc.stop_listening(&mut *self.io, path),
-            other => unreachable!("this build cannot listen on {other}"),
         }
     }
 
@@ -237,8 +244,4 @@ impl Connections {
     pub(crate) fn run_timers(&mut self, protocol: &mut Protocol) {
         self.tcp.run_timers(&mut Env::new(&mut *self.io, protocol));
     }
-}
-
-fn lacks(carrier: CarrierKind) -> Error {
-    Error::usage(format!("this build has no links over {carrier}"))
 }

@@ -286,6 +286,12 @@ impl Io for Kernel {
         }
     }
 
+    fn local_address(&mut self, socket: SocketId) -> io::Result<SocketAddr> {
+        let socket = self.reactor.socket(socket);
+        let address = socket.ok_or(io::ErrorKind::NotConnected)?.local_addr()?;
+        Ok(address.as_socket().ok_or(io::ErrorKind::InvalidInput)?)
+    }
+
     fn counts(&self) -> IoCounts {
         self.reactor.counts()
     }

@@ -1,8 +1,12 @@
 //! All that a core asks of the world: a clock, random numbers and sockets.
 //!
-//! The kernel implements [`Io`], and so does the simulator. TLS is an `Io` that wraps another.
+//! The kernel implements [`Io`], and so does the simulator. TLS and RDMA are each an `Io` that
+//! wraps another.
 
 mod kernel;
+// The simulator uses it with no feature.
+#[cfg_attr(not(feature = "rdma"), allow(dead_code))]
+mod rdma;
 #[cfg(feature = "tls")]
 mod tls;
 
@@ -16,9 +20,14 @@ use std::time::Duration;
 use ringweir_engine::{IoCounts, Segment, Slice, SocketId};
 
 pub(crate) use self::kernel::{Kernel, addresses_of, random_token};
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::rdma::Fabric;
+#[cfg(any(test, fuzzing, feature = "rdma"))]
+pub(crate) use self::rdma::Rdma;
 #[cfg(feature = "tls")]
 pub(crate) use self::tls::{CurrentTls, Encrypted};
 use crate::time::Time;
+use crate::wire::frame::Grant;
 use crate::wire::hello::Token;
 
 /// A connection on its way from one core's I/O to another's.
@@ -54,7 +63,7 @@ impl PeerIdentity {
     }
 }
 
-/// A finished operation. Each is the engine's completion of the same name.
+/// A finished operation. Each but the last is the engine's completion of the same name.
 pub(crate) enum Completion {
     Accepted {
         socket: SocketId,
@@ -87,6 +96,12 @@ pub(crate) enum Completion {
     },
     Readable {
         key: u64,
+    },
+    /// The peer has written a channel's credit, over RDMA.
+    Granted {
+        socket: SocketId,
+        channel: u32,
+        grant: Grant,
     },
 }
 
@@ -135,6 +150,37 @@ pub(crate) trait Io {
 
     /// Has the socket take no more while it holds `bytes` that it has not yet sent.
     fn limit_unsent(&mut self, _socket: SocketId, _bytes: usize) {}
+
+    fn local_address(&mut self, _socket: SocketId) -> io::Result<SocketAddr> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Fails, with the remedy, if this core can have no link over RDMA.
+    fn check_rdma(&self) -> io::Result<()> {
+        Err(io::Error::other(
+            "this build has no RDMA. Build it with the cargo feature `rdma`",
+        ))
+    }
+
+    /// Like `listen` and `connect`, for sockets whose bytes go by RDMA. Call `check_rdma` first.
+    fn listen_rdma(&mut self, _address: SocketAddr) -> io::Result<SocketAddr> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn connect_rdma(&mut self, _address: SocketAddr) -> io::Result<SocketId> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Known once the first bytes have been received.
+    fn is_rdma(&self, _socket: SocketId) -> bool {
+        false
+    }
+
+    /// Takes each channel's id and credit, to write them with the socket's next send. They take
+    /// effect behind its heads.
+    fn add_grants(&mut self, _socket: SocketId, _grants: &mut Vec<(u32, Grant)>) {
+        unreachable!("only RDMA writes credit")
+    }
 
     /// Known once the first bytes have been received.
     fn identity(&self, _socket: SocketId) -> Option<PeerIdentity> {

@@ -53,6 +53,14 @@ counters! {
     handovers,
     /// Credit frames sent.
     credit_frames,
+    /// One-sided RDMA writes of credit. Each carries the grants of one or more channels.
+    rdma_credit_writes,
+    /// RDMA writes and sends of every kind.
+    rdma_operations,
+    /// Bytes of heads and runs sent over RDMA, which are copied into a ring and out of it.
+    rdma_ring_bytes,
+    /// Bytes of payloads sent over RDMA, from segment to segment with no copy.
+    rdma_payload_bytes,
     /// Times that credit was held back to go with more.
     credits_batched,
     /// Floating segments set aside for a backlog.

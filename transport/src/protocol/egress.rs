@@ -99,8 +99,8 @@ impl Protocol {
         while !is_full(&cx.links[key])
             && let Some(channel) = cx.links[key].grants.channels.pop_front()
         {
-            if let Some(frame) = recv.credit_frame(cx, channel) {
-                cx.links[key].log.push(frame.into());
+            if let Some((id, grant)) = recv.take_grant(cx, channel) {
+                cx.links[key].push_credit(id, grant, &cx.counters);
             }
         }
         let link = &mut cx.links[key];

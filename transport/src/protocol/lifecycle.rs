@@ -74,6 +74,9 @@ impl Protocol {
             cx.counters.reconnects.add(1);
             let link = cx.link_id(key);
             cx.events.push_if_room(Event::Resumed { link });
+            if cx.links[key].carriage.writes_credit {
+                self.write_grants_again(key);
+            }
         }
         Ok(())
     }

@@ -28,6 +28,7 @@ mod send;
 mod shortage;
 #[cfg(test)]
 mod testing;
+mod written_credit;
 
 use self::context::Timer;
 pub(crate) use self::context::{Action, Context};

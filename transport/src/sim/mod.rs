@@ -8,6 +8,7 @@
 //! | `world` | the nodes, and the rule by which their cores take turns |
 //! | `network` | the clock, the listeners, and the operations on each socket |
 //! | `stream` | one direction of one connection: its delay, its buffer and its end |
+//! | `fabric` | RDMA's queue pairs |
 //! | `port` | one core's view of the network, as an `Io` |
 //! | `stories` | each mechanism of flow control, shown at work |
 //! | `random` | the randomised simulation |
@@ -17,6 +18,7 @@
 // The fuzz targets use only a part.
 #![cfg_attr(not(test), allow(dead_code, unused_imports))]
 
+mod fabric;
 #[cfg(test)]
 mod findings;
 pub mod hostile;
@@ -32,6 +34,7 @@ mod stream;
 mod tests;
 mod world;
 
+pub(crate) use self::fabric::Fault;
 pub(crate) use self::network::{Mishap, Way};
 pub(crate) use self::rng::Rng;
 pub(crate) use self::stream::Path;

@@ -12,6 +12,7 @@ use std::time::Duration;
 use ringweir_engine::{Segment, Slice, SocketId, Watcher};
 
 use super::Rng;
+use super::fabric::SimFabric;
 use super::stream::{Path, Stream};
 use crate::io::Completion;
 use crate::time::Time;
@@ -94,6 +95,7 @@ pub(super) struct Network {
     pub(super) rng: Rng,
     /// The addresses of each `host:port`.
     pub(super) names: BTreeMap<String, Vec<SocketAddr>>,
+    pub(super) fabric: SimFabric,
     routes: Vec<Route>,
     connections: BTreeMap<u32, Connection>,
     dials: u32,
@@ -220,6 +222,7 @@ impl Connection {
 impl Network {
     pub(super) fn new(rng: Rng) -> Network {
         Network {
+            fabric: SimFabric::new(Rng::new(rng.clone().next())),
             now: Time::default(),
             rng,
             names: BTreeMap::new(),
@@ -351,6 +354,13 @@ impl Network {
         socket_id(self.dials, 0)
     }
 
+    /// Both ends have the listener's address, which tells the fabric their route.
+    pub(super) fn local_address(&self, socket: SocketId) -> io::Result<SocketAddr> {
+        let connection = self.connections.get(&locate(socket).0);
+        let route = connection.ok_or(io::ErrorKind::NotConnected)?.route;
+        Ok((Ipv4Addr::LOCALHOST, route as u16 + 1).into())
+    }
+
     fn end(&mut self, socket: SocketId) -> Option<&mut End> {
         let (number, side) = locate(socket);
         Some(&mut self.connections.get_mut(&number)?.ends[side])
@@ -429,6 +439,7 @@ impl Network {
     pub(super) fn work(&mut self) {
         let now = self.now;
         self.loans.retain(|(until, _)| *until > now);
+        self.fabric.lock().work(now);
         for (&port, watcher) in &self.watchers {
             let completions = &mut self.completions[port];
             while watcher.take_ready(|key| completions.push_back(Completion::Readable { key })) {}
@@ -594,6 +605,7 @@ impl Network {
         });
         of_connections
             .flatten()
+            .chain(self.fabric.lock().next_change())
             .chain(self.loans.iter().map(|(until, _)| *until))
             .min()
     }

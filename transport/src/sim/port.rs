@@ -157,6 +157,10 @@ impl Io for Port {
         unreachable!("the world waits for a simulated core, with no descriptor")
     }
 
+    fn local_address(&mut self, socket: SocketId) -> io::Result<SocketAddr> {
+        self.network.borrow().local_address(socket)
+    }
+
     fn counts(&self) -> IoCounts {
         IoCounts::default()
     }

@@ -10,9 +10,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use super::fabric::SimFabric;
 use super::network::Network;
 use super::port::Port;
 use super::{Mishap, Path, Rng, Way};
+use crate::io::Rdma;
 use crate::metrics::Metrics;
 use crate::node::NodeState;
 use crate::policy::hold_back::HoldBack;
@@ -102,12 +104,18 @@ impl World {
     /// Puts a new core in a vacant seat.
     pub(crate) fn start_core(&mut self, id: CoreId) {
         let (port, node) = (self.port(), self.nodes[id.node].clone());
+        let (number, fabric) = (port.number, self.fabric());
+        let io = Rdma::new(
+            port,
+            fabric,
+            node.slots[CoreIndex(id.index)].counters.clone(),
+        );
         self.threads.push(Thread {
             id,
-            port: port.number,
+            port: number,
             core: node.core(
                 CoreIndex(id.index),
-                Box::new(port),
+                Box::new(io),
                 Duration::ZERO,
                 HoldBack::new(0),
             ),
@@ -203,6 +211,7 @@ impl World {
         let is_home = |node: &Arc<NodeState>| node.arena.free() == node.arena.segments();
         self.nodes.iter().all(is_home)
             && self.open_sockets() == 0
+            && self.fabric().lock().open_ends() == 0
             && !self.any_core(|protocol| inspect::size(protocol) > 0)
     }
 
@@ -217,6 +226,25 @@ impl World {
         address
     }
 
+    /// Like [`listen`](Self::listen), for RDMA. The ends meet over `path`, and each operation is
+    /// then up to `lateness` late.
+    pub(crate) fn listen_for_rdma(
+        &mut self,
+        id: CoreId,
+        path: Path,
+        lateness: Duration,
+    ) -> SocketAddr {
+        let address = self.core(id).listen_on("rdma://127.0.0.1:0").unwrap();
+        let address = address.into_socket_address();
+        self.network.borrow_mut().set_path(address, path);
+        self.fabric().lock().conditions(address).lateness = lateness;
+        address
+    }
+
+    pub(crate) fn fabric(&self) -> SimFabric {
+        self.network.borrow().fabric.clone()
+    }
+
     /// Has the core listen for shared memory, at a name that no other world has.
     pub(crate) fn listen_for_processes(&mut self, id: CoreId) -> Address {
         static TAKEN: AtomicU64 = AtomicU64::new(0);
@@ -229,6 +257,14 @@ impl World {
     pub(crate) fn link(&mut self, near: CoreId, far: CoreId, path: Path) -> Link {
         let address = self.listen(far.sibling(0), path);
         let dial = Dial::from(address).core(far.index);
+        let there = self.core(near).connect(dial).unwrap();
+        self.await_link(near, far, there, Some(address))
+    }
+
+    /// Like [`link`](Self::link), over RDMA.
+    pub(crate) fn rdma_link(&mut self, near: CoreId, far: CoreId, lateness: Duration) -> Link {
+        let address = self.listen_for_rdma(far.sibling(0), Path::LOOPBACK, lateness);
+        let dial = Dial::from(Address::Rdma(address)).core(far.index);
         let there = self.core(near).connect(dial).unwrap();
         self.await_link(near, far, there, Some(address))
     }

@@ -99,6 +99,21 @@ pub(crate) fn parse(
     }))
 }
 
+/// How many payloads follow `unit`, a head or a run that this end has written.
+pub(crate) fn payloads_after(unit: &[u8]) -> usize {
+    let padded = (unit.len() >= SPECULATIVE_BYTES).then(|| parse(unit, usize::MAX, false));
+    let Some(Ok(Some(Unit::Head(mut head)))) = padded else {
+        return 0;
+    };
+    let mut payloads = 0;
+    while let Ok(Some(frame)) = head.next_frame() {
+        if let Frame::Data(data) = frame {
+            payloads += usize::from(matches!(head.inline_payload(&data), Ok(None)));
+        }
+    }
+    payloads
+}
+
 #[cold]
 fn wrong_size(bytes: usize, limit: usize) -> Error {
     match bytes > limit {

@@ -21,6 +21,9 @@ pub(crate) const RUNS: u32 = 4;
 /// Optional feature: this end knows the `Skipped` event.
 pub(crate) const SKIPS: u32 = 16;
 
+/// Required feature: this is no hello, but the start of a meeting for RDMA.
+pub(crate) const RDMA: u32 = 128;
+
 pub(crate) type Token = [u8; 16];
 
 /// What a dialler asks for, or what an acceptor answers.
@@ -70,7 +73,7 @@ pub(crate) struct Hello {
     pub(crate) status: Status,
     /// The core wanted; in a welcome, the core reached; in `NoSuchCore`, how many there are.
     pub(crate) core: u16,
-    /// Features that the other end must know. Version 1 defines none.
+    /// Features that the other end must know.
     pub(crate) required_features: u32,
     pub(crate) optional_features: u32,
     pub(crate) segment_bytes: u32,

@@ -7,6 +7,7 @@ pub(crate) mod head;
 pub(crate) mod hello;
 pub(crate) mod ipc;
 pub(crate) mod label;
+pub(crate) mod rdma;
 pub(crate) mod run;
 
 use std::ops::Range;

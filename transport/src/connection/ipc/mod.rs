@@ -38,6 +38,7 @@ const CARRIAGE: Carriage = Carriage {
     by_reference: false,
     lends: true,
     replays: false,
+    writes_credit: false,
     needs_heartbeat: false,
 };
 

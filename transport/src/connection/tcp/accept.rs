@@ -59,7 +59,9 @@ impl TcpLinks {
                 let answer = self.handshake.hello(Status::NotAHello, Token::default(), 0);
                 (Some(answer), Some(hello::speaks_tls(peer)))
             }
-            (_, Err(error)) if is_refusal(&error) => (None, Some(hello::failed_tls(peer, &error))),
+            (_, Err(error)) if is_refusal(&error) => {
+                (None, Some(hello::refused_below(peer, &error)))
+            }
             _ => (None, None),
         };
         self.turn_away(env, socket, peer, answer, error);
@@ -107,13 +109,15 @@ impl TcpLinks {
         self.admit(env, incoming);
     }
 
-    /// Only the peer that began a link may resume it, and only with a later epoch.
+    /// Only the peer that began a link may resume it, on the same carrier and with a later epoch.
     fn admit(&mut self, env: &mut Env, incoming: Incoming) {
         let Some(&link) = self.accepted.get(&incoming.hello.token) else {
             return self.admit_new(env, incoming);
         };
         let identity = env.io.identity(incoming.socket);
-        let session = self.live_session(env, link);
+        let carrier = super::carriage(env.io.is_rdma(incoming.socket)).kind;
+        let is_alike = env.protocol.cx.links.carrier(link) == Some(carrier);
+        let session = self.live_session(env, link).filter(|_| is_alike);
         let Some(session) = session.filter(|session| {
             PeerIdentity::may_resume(session.identity.as_ref(), identity.as_ref())
         }) else {
@@ -135,9 +139,9 @@ impl TcpLinks {
         if hello.status != Status::New {
             return self.refuse(env, &incoming, Status::UnknownLink, None);
         }
+        let carriage = super::carriage(env.io.is_rdma(incoming.socket));
         let has_room = env.protocol.cx.check_closes_are_taken();
-        let link = match has_room
-            .and_then(|()| env.protocol.add_link(Peer::Remote(peer), super::CARRIAGE))
+        let link = match has_room.and_then(|()| env.protocol.add_link(Peer::Remote(peer), carriage))
         {
             Ok(link) => link,
             Err(error) => {

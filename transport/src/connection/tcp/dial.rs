@@ -15,7 +15,7 @@ use crate::io::{Completion, is_refusal};
 use crate::protocol::Peer;
 use crate::store::Key;
 use crate::wire::hello::{Greeting, HELLO_BYTES, Hello, Status, Token};
-use crate::{Error, Event, PeerIdentity};
+use crate::{CarrierKind, Error, ErrorKind, Event, PeerIdentity};
 
 pub(super) struct Dialler {
     pub(super) dial: Dial,
@@ -36,6 +36,13 @@ impl TcpSession {
     }
 }
 
+fn connect(env: &mut Env, dial: &Dial, address: SocketAddr) -> io::Result<SocketId> {
+    match dial.carrier {
+        CarrierKind::Rdma => env.io.connect_rdma(address),
+        _ => env.io.connect(address, dial.server_name.as_deref()),
+    }
+}
+
 impl TcpLinks {
     pub(in crate::connection) fn dial(&mut self, env: &mut Env, dial: Dial) -> Result<Key, Error> {
         let core = hello::wanted_core(dial.core)?;
@@ -47,15 +54,16 @@ impl TcpLinks {
         let mut first = None;
         if !awaits_lookup {
             attempts.next_address(&dial.addresses);
-            match env.io.connect(address, dial.server_name.as_deref()) {
+            match connect(env, &dial, address) {
                 // With more addresses an error is not final, since the host may lack only IPv6.
                 Err(error) if dial.addresses.len() == 1 => return Err(failed(error)),
                 result => first = Some(result),
             }
         }
-        let link = env
-            .protocol
-            .add_link(Peer::Remote(address), super::CARRIAGE);
+        let link = env.protocol.add_link(
+            Peer::Remote(address),
+            super::carriage(dial.carrier == CarrierKind::Rdma),
+        );
         if let (Err(_), Some(Ok(socket))) = (&link, &first) {
             env.io.close(*socket, true);
         }
@@ -130,8 +138,7 @@ impl TcpLinks {
         dialler.awaits_lookup = false;
         let (next, name) = (dialler.attempts.pace(now), dialler.dial.name.clone());
         let address = dialler.attempts.next_address(&dialler.dial.addresses);
-        let server_name = dialler.dial.server_name.as_deref();
-        let opened = address.map(|address| (address, env.io.connect(address, server_name)));
+        let opened = address.map(|address| (address, connect(env, &dialler.dial, address)));
         self.timers.set(next, link);
         if let Some((address, socket)) = opened {
             self.on_opened(env, link, address, socket);
@@ -190,7 +197,11 @@ impl TcpLinks {
         match result {
             Ok(()) => {}
             Err(error) if is_refusal(&error) => {
-                let error = hello::failed_tls(address, &error);
+                let error = hello::refused_below(address, &error);
+                // A port that is down may come up before the link's deadline.
+                if error.kind() != ErrorKind::Incompatible && self.session(link).established {
+                    return self.retry(env, link, socket, error);
+                }
                 self.give_up(env, link, socket, error);
             }
             Err(error) => self.retry(env, link, socket, error),

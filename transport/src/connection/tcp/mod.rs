@@ -1,4 +1,6 @@
-//! Links over TCP. A link outlives its connections: when one is lost, the dialler makes the next.
+//! Links over TCP, and over RDMA, whose ends meet on TCP.
+//!
+//! A link outlives its connections: when one is lost, the dialler makes the next.
 //!
 //! | file | job |
 //! |---|---|
@@ -6,10 +8,12 @@
 //! | `dial`, `accept` | the two ends of a handshake, first or resumed |
 //! | `attempts` | when a dialler opens a connection, and to which address |
 //! | `lookup` | the addresses of a name |
+//! | `credit` | grants that RDMA writes beside the batches |
 //! | `linger` | sockets that stay open only to deliver a last message |
 
 mod accept;
 mod attempts;
+mod credit;
 mod dial;
 mod linger;
 mod lookup;
@@ -34,13 +38,21 @@ use crate::time::Time;
 use crate::wire::hello::{Greeting, HELLO_BYTES, Hello, Token};
 use crate::{CarrierKind, PeerIdentity};
 
-const CARRIAGE: Carriage = Carriage {
-    kind: CarrierKind::Tcp,
-    by_reference: false,
-    lends: false,
-    replays: true,
-    needs_heartbeat: true,
-};
+/// A connection over RDMA is one whose socket the `Io` serves from queue pairs.
+fn carriage(is_rdma: bool) -> Carriage {
+    Carriage {
+        kind: if is_rdma {
+            CarrierKind::Rdma
+        } else {
+            CarrierKind::Tcp
+        },
+        by_reference: false,
+        lends: false,
+        replays: true,
+        writes_credit: is_rdma,
+        needs_heartbeat: true,
+    }
+}
 
 /// What a socket is for. One that is not listed is closed, and its completions are dropped.
 enum Owner {
@@ -132,6 +144,13 @@ impl TcpLinks {
     pub(super) fn on_completion(&mut self, env: &mut Env, completion: Completion) {
         let socket = match completion {
             Completion::Accepted { socket, peer } => return self.on_accepted(env, socket, peer),
+            Completion::Granted {
+                socket,
+                channel,
+                grant,
+            } => {
+                return self.on_granted(env, socket, channel, grant);
+            }
             Completion::Readable { .. } => return,
             Completion::Connected { socket, .. }
             | Completion::Sent { socket, .. }

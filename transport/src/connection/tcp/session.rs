@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 
 use ringweir_engine::{Segment, Slice, SocketId};
 
+use super::credit::add_grants;
 use super::dial::Dialler;
 use super::linger::Lingering;
 use super::{Owner, TcpLinks};
@@ -37,6 +38,7 @@ struct Connection {
     receiving: bool,
     limits_unsent: bool,
     io_copies: bool,
+    writes_credit: bool,
 }
 
 impl Connection {
@@ -124,7 +126,7 @@ impl TcpSession {
         }
     }
 
-    fn is_up(&self) -> bool {
+    pub(super) fn is_up(&self) -> bool {
         self.connection
             .as_ref()
             .is_some_and(|connection| connection.state != State::Closed)
@@ -149,7 +151,8 @@ impl Carrier for TcpLinks {
         };
         connection.deferred = connection.sending;
         if !connection.sending {
-            if env.protocol.next_batch(link, &mut session.batch) {
+            let has_batch = env.protocol.next_batch(link, &mut session.batch);
+            if connection.writes_credit && add_grants(env, link, connection.socket) || has_batch {
                 match connection.send_now(env, &mut session.batch) {
                     Ok(true) => _ = env.protocol.on_batch_sent(link),
                     Ok(false) => connection.start_send(env, link, &mut session.batch),
@@ -238,6 +241,7 @@ impl TcpLinks {
             receiving: false,
             limits_unsent: false,
             io_copies: env.io.copies(),
+            writes_credit: env.io.is_rdma(socket),
         });
         (session.resumes, session.established) = (resumes, true);
         let address = session.address;

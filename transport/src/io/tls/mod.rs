@@ -149,8 +149,8 @@ impl<M: Io> Encrypted<M> {
                     session.advance(socket, &mut self.wire, &mut self.done);
                 }
             }
-            Completion::Sent { .. } | Completion::Received { .. } => {
-                unreachable!("ciphertext is never in a segment")
+            Completion::Sent { .. } | Completion::Received { .. } | Completion::Granted { .. } => {
+                unreachable!("ciphertext goes only from the heap to a socket")
             }
         }
     }
@@ -287,6 +287,12 @@ impl<M: Io> Io for Encrypted<M> {
 
     fn identity(&self, socket: SocketId) -> Option<PeerIdentity> {
         self.sessions.get(&socket)?.identity()
+    }
+
+    fn check_rdma(&self) -> io::Result<()> {
+        Err(io::Error::other(
+            "this node has TLS, and TLS does not cover RDMA. Use TCP, or a node without TLS",
+        ))
     }
 
     fn copies(&self) -> bool {

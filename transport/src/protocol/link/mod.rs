@@ -49,7 +49,7 @@ use crate::policy::flight::{Flight, Limits};
 use crate::policy::stagger::{stagger, stagger_span};
 use crate::store::{Key, Members, Table};
 use crate::time::Time;
-use crate::wire::frame::Frame;
+use crate::wire::frame::{Frame, Grant};
 use crate::wire::head::MIN_HEAD_LIMIT;
 use crate::wire::label::Label;
 use crate::wire::run::max_run_bytes;
@@ -89,6 +89,8 @@ pub(crate) struct Carriage {
     pub(crate) lends: bool,
     /// A batch can be lost, so payloads are kept until they are acknowledged.
     pub(crate) replays: bool,
+    /// Credit is written into the sender's memory, and is no frame.
+    pub(crate) writes_credit: bool,
     /// The peer can vanish unnoticed.
     pub(crate) needs_heartbeat: bool,
 }
@@ -255,6 +257,16 @@ impl Link {
 
     pub(super) fn has_untaken_offers(&self) -> bool {
         self.quota.offers > 0
+    }
+
+    /// Queues a channel's credit, behind the frames that are in the log.
+    pub(super) fn push_credit(&mut self, channel: u32, grant: Grant, counters: &CoreCells) {
+        if self.carriage.writes_credit {
+            self.grants.unwritten.push((channel, grant));
+        } else {
+            counters.credit_frames.add(1);
+            self.log.push(Frame::Credit { channel, grant }.into());
+        }
     }
 
     /// Returns true if credit can wait for the answer to the batch that is arriving.

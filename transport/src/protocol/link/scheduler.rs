@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::store::Key;
+use crate::wire::frame::Grant;
 
 pub(crate) struct Scheduler {
     /// Channels that may have something to send, with priority and without.
@@ -41,6 +42,8 @@ impl Scheduler {
 #[derive(Default)]
 pub(crate) struct PendingGrants {
     pub(crate) channels: VecDeque<Key>,
+    /// By this end's ids, for a carrier that writes credit.
+    pub(crate) unwritten: Vec<(u32, Grant)>,
     /// The last batch had no room for them all.
     pub(crate) cut_short: bool,
     /// The link is on the core's list of those that hold credit back.

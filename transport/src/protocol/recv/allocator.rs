@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Receivers;
 use crate::protocol::context::{Context, SWEEP_PERIOD};
 use crate::store::Key;
-use crate::wire::frame::Frame;
+use crate::wire::frame::{Frame, Grant};
 use crate::{Error, StallCause};
 
 /// A channel's credit may be recalled once it has opened no segment for this long, and two round
@@ -131,15 +131,12 @@ impl Receivers {
         }
     }
 
-    /// The channel's pending grant, as a frame.
-    pub(crate) fn credit_frame(&mut self, cx: &mut Context, key: Key) -> Option<Frame> {
+    /// The channel's id and its pending grant.
+    pub(crate) fn take_grant(&mut self, cx: &mut Context, key: Key) -> Option<(u32, Grant)> {
         let channel = self.channels.get_mut(key).filter(|it| it.end.is_open())?;
         channel.lists.grants = false;
-        cx.counters.credit_frames.add(1);
-        Some(Frame::Credit {
-            channel: channel.end.id,
-            grant: channel.grant(cx, &mut self.gates[channel.gate], key),
-        })
+        let grant = channel.grant(cx, &mut self.gates[channel.gate], key);
+        Some((channel.end.id, grant))
     }
 
     /// Asks the sender for the floating credit that it does not need. Returns whether it asked.

@@ -250,7 +250,7 @@ impl RecvChannel {
     }
 
     /// The grant rides on the link's next batch. Unless it is `due`, it does not cause one at once.
-    pub(super) fn queue_grant(&mut self, cx: &mut Context, key: Key, due: bool) {
+    pub(crate) fn queue_grant(&mut self, cx: &mut Context, key: Key, due: bool) {
         if !self.end.paired || !self.end.is_open() {
             return;
         }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use super::Run;
 use super::setup::{REQUEST_TIMEOUT, millis};
-use crate::sim::{CoreId, Mishap, Way};
+use crate::sim::{CoreId, Fault, Mishap, Way};
 use crate::{Address, Dial, Direction, Error, ErrorKind, Event, LinkId};
 
 /// One end of a link or a channel, as its user knows it.
@@ -45,7 +45,7 @@ pub(super) struct Link {
 impl Link {
     fn tcp_route(&self) -> Option<SocketAddr> {
         match self.route {
-            Some((Address::Tcp(address), _)) => Some(address),
+            Some((Address::Tcp(address) | Address::Rdma(address), _)) => Some(address),
             _ => None,
         }
     }
@@ -67,6 +67,10 @@ impl Run {
             let path =
                 (!self.rng.one_in(self.hazards.shared_memory_one_in)).then(|| self.draw_path());
             let address = match path {
+                Some(path) if self.rng.one_in(self.hazards.rdma_one_in) => {
+                    self.tally.rdma_links += 1;
+                    Address::Rdma(self.world.listen_for_rdma(listener, path, path.delay))
+                }
                 Some(path) => self.world.listen(listener, path).into(),
                 None => self.world.listen_for_processes(listener),
             };
@@ -100,6 +104,22 @@ impl Run {
         let Some(address) = route.filter(|_| self.hazards.cuts) else {
             return;
         };
+        if matches!(self.links[link].route, Some((Address::Rdma(_), _))) && !self.rng.one_in(4) {
+            let fault = self
+                .rng
+                .pick(&[Fault::Sender, Fault::Receiver, Fault::Acknowledgement]);
+            let operations = self.rng.scale(200);
+            self.note(
+                cores[0],
+                format_args!("link {link}: {fault:?} after {operations} operations"),
+            );
+            let fabric = self.world.fabric();
+            return fabric
+                .lock()
+                .conditions(address)
+                .faults
+                .push_back((operations, fault));
+        }
         let is_checked = cores.iter().any(|core| self.settings(*core).checksums);
         let mishap = match is_checked && self.rng.one_in(2) {
             true => Mishap::Flip,

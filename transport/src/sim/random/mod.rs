@@ -70,6 +70,7 @@ struct Tally {
     broken_ends: u64,
     resumptions: u64,
     shared_memory_links: u64,
+    rdma_links: u64,
     newcomers: u64,
     fingerprint: u64,
 }
@@ -84,6 +85,7 @@ impl Tally {
         self.broken_ends += run.broken_ends;
         self.resumptions += run.resumptions;
         self.shared_memory_links += run.shared_memory_links;
+        self.rdma_links += run.rdma_links;
         self.newcomers += run.newcomers;
         self.fingerprint ^= run.fingerprint;
     }
@@ -131,6 +133,7 @@ fn seeds_keep_every_promise() {
             .barriers_aligned
             .min(tally.resumptions)
             .min(tally.shared_memory_links)
+            .min(tally.rdma_links)
             .min(tally.newcomers);
         assert!(tally.clean_ends > count && tally.records > 50 * count && least > count / 10);
     }

@@ -37,6 +37,8 @@ pub(super) struct Hazards {
     pub(super) crowds: bool,
     /// How seldom a link that is dialled goes over shared memory.
     pub(super) shared_memory_one_in: usize,
+    /// How seldom any other goes over RDMA.
+    pub(super) rdma_one_in: usize,
 }
 
 impl Hazards {
@@ -53,6 +55,7 @@ impl Hazards {
             small_records: rng.one_in(3),
             crowds: rng.one_in(60),
             shared_memory_one_in: rng.pick(&[1, 3, 1000, 1000]),
+            rdma_one_in: rng.pick(&[1, 3, 1000, 1000]),
         }
     }
 }

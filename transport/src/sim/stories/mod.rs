@@ -14,6 +14,7 @@ mod isolation;
 mod laggards;
 mod lending;
 mod paths;
+mod rdma;
 mod skipping;
 mod story;
 mod watchdog;
