@@ -55,6 +55,24 @@ impl Fix {
         }
     }
 
+    /// The arena is locked once for io_uring and once for the device, and each link has queues.
+    #[cfg(feature = "rdma")]
+    pub(super) fn rdma(arena_bytes: u64) -> Fix {
+        let locked = Fix::locked_memory(2 * arena_bytes + (32 << 20));
+        Fix {
+            shell: format!(
+                "install rdma-core, see that `rdma link` shows ACTIVE, and {}",
+                locked.shell
+            ),
+            systemd: format!("no PrivateDevices=, and {}", locked.systemd),
+            docker: format!("--device /dev/infiniband --network host {}", locked.docker),
+            kubernetes: format!(
+                "request the device from an RDMA device plugin, and {}",
+                locked.kubernetes
+            ),
+        }
+    }
+
     pub(super) fn memory(bytes: u64) -> Fix {
         let mebibytes = bytes.div_ceil(1 << 20);
         Fix {

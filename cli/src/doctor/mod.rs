@@ -1,11 +1,13 @@
 //! `ringweir doctor`: what this host gives a node with the configuration in force, and how to get
 //! the rest. It must run where the node will: as its user, in its unit or container.
 //!
-//! `facts` asks the host, `checks` judges the answers, and `fixes` holds the remedies.
+//! `facts` asks the host, `checks` judges the answers, and `fixes` holds the remedies. `rdma`
+//! does the first two for RDMA.
 
 mod checks;
 mod facts;
 mod fixes;
+mod rdma;
 
 use std::io::{self, Write};
 
@@ -30,9 +32,10 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<(), Failure> {
     let config = args.flags.config()?;
     let needs = Needs::of(&config)?;
-    let trial = Trial::run(config, &needs);
+    let trial = Trial::run(config.clone(), &needs);
     let host = Host::read(&needs);
-    let checks = checks::all(&needs, &host, &trial);
+    let mut checks = Vec::from(checks::all(&needs, &host, &trial));
+    checks.extend(trial.mode.map(|_| rdma::check(config, needs.arena_bytes)));
 
     let out = &mut io::stdout().lock();
     let written = if args.flags.json {
