@@ -56,6 +56,8 @@ pub enum Backend {
     Zmq,
     /// Ringweir over shared memory
     Ipc,
+    /// Ringweir over RDMA, with --peer at an address of the card (feature `rdma`)
+    Rdma,
     /// The same bytes through a bare ring in shared memory: the limit of that medium
     ShmFloor,
     /// iceoryx2's publish-subscribe (feature `peers-ipc`)

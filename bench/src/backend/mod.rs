@@ -44,6 +44,10 @@ macro_rules! with_endpoint {
             Backend::Zmq => with_endpoint!($E = peers::Zmq, $body),
             #[cfg(not(feature = "peers"))]
             Backend::Tokio | Backend::H2 | Backend::Yamux | Backend::Zmq => $absent,
+            #[cfg(feature = "rdma")]
+            Backend::Rdma => with_endpoint!($E = own_loop::OwnLoop, $body),
+            #[cfg(not(feature = "rdma"))]
+            Backend::Rdma => $absent,
             Backend::ShmFloor => with_endpoint!($E = shm_floor::ShmFloor, $body),
             #[cfg(feature = "peers-ipc")]
             Backend::Iceoryx2 => with_endpoint!($E = peers_ipc::Iceoryx, $body),
@@ -88,10 +92,11 @@ pub fn run_server(trial: &Trial, control: &mut Control) -> Result<()> {
     with_endpoint!(trial.backend, E => server::run::<E>(trial, control), else Err(not_built(trial.backend)))
 }
 
-#[cfg(not(all(feature = "peers", feature = "peers-ipc")))]
+#[cfg(not(all(feature = "peers", feature = "peers-ipc", feature = "rdma")))]
 fn not_built(backend: Backend) -> anyhow::Error {
     let feature = match backend {
         Backend::Iceoryx2 | Backend::AeronIpc | Backend::AeronUdp => "peers-ipc",
+        Backend::Rdma => "rdma",
         _ => "peers",
     };
     anyhow::anyhow!("{backend} is not built in; build with `--features {feature}`")

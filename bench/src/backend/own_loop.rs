@@ -1,5 +1,5 @@
-//! `uring`, `epoll` and `ipc`: Ringweir through its own-the-loop API. They differ only in the driver
-//! and the address.
+//! `uring`, `epoll`, `ipc` and `rdma`: Ringweir through its own-the-loop API. They differ only in the
+//! driver and the address.
 
 use std::collections::HashMap;
 use std::iter;
@@ -71,6 +71,7 @@ fn probe(trial: &Trial) -> Result<Address> {
 fn address(trial: &Trial, server: SocketAddr) -> Address {
     match trial.backend {
         Backend::Ipc => Address::Ipc(format!("@{}", trial.shared_name()).into()),
+        Backend::Rdma => Address::Rdma(server),
         _ => Address::Tcp(server),
     }
 }
@@ -184,6 +185,9 @@ impl Endpoint for OwnLoop {
         match trial.backend {
             Backend::Epoll => None,
             Backend::Ipc if let Some(reason) = trial.why_not_shared() => Some(reason),
+            Backend::Rdma if trial.client_ip.is_loopback() || trial.path.is_some() => {
+                Some("it needs --peer, with the address of an RDMA port".into())
+            }
             _ => probe(trial).err().map(|error| error.to_string()),
         }
     }
@@ -201,7 +205,7 @@ impl Endpoint for OwnLoop {
         let (node, mut core) = Self::node(trial)?;
         announce(
             match core.listen_on(&address(trial, (ip, 0).into()).to_string())? {
-                Address::Tcp(bound) => bound.port(),
+                Address::Tcp(bound) | Address::Rdma(bound) => bound.port(),
                 _ => 0,
             },
         )?;
