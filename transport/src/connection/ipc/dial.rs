@@ -11,6 +11,7 @@ use super::greeting::{self, Opening, Received};
 use super::{CARRIAGE, IpcLinks, Owner, Timer};
 use crate::connection::carrier::Env;
 use crate::connection::{Dial, hello};
+use crate::error::Cause;
 use crate::protocol::Peer;
 use crate::store::Key;
 use crate::time::Time;
@@ -26,7 +27,7 @@ pub(super) struct Dialler {
     deadline: Time,
     backoff: Duration,
     attempt: Option<(Opening, OwnRing)>,
-    last_error: String,
+    last_error: Cause,
 }
 
 impl Dialler {
@@ -55,7 +56,7 @@ impl IpcLinks {
             deadline: cx.now + cx.settings.connect_timeout,
             backoff: FIRST_BACKOFF,
             attempt: None,
-            last_error: String::new(),
+            last_error: "no answer".into(),
         };
         self.timers.set(dialler.deadline, Timer::Dial(link));
         self.diallers.insert(link, dialler);
@@ -75,9 +76,8 @@ impl IpcLinks {
                  Check the path, and that the peer listens there",
                 cx.settings.connect_timeout, dialler.last_error
             );
-            return env
-                .protocol
-                .fail_link(link, Error::new(ErrorKind::Unreachable, message));
+            let error = dialler.last_error.error(ErrorKind::Unreachable, message);
+            return env.protocol.fail_link(link, error);
         }
         let mut connect = || {
             let socket = UnixConnection::connect(&dialler.path)?;
@@ -96,7 +96,7 @@ impl IpcLinks {
         };
         match connect() {
             Ok(attempt) => {
-                (dialler.attempt, dialler.last_error) = (Some(attempt), "no answer".to_owned());
+                (dialler.attempt, dialler.last_error) = (Some(attempt), "no answer".into());
                 self.sockets.insert(key, Owner::Attempt(link));
             }
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
@@ -104,20 +104,20 @@ impl IpcLinks {
                     "this user may not connect to {address}: {error}. Check the folder's \
                      permissions, and the listener's ringweir.ipc.allowed-users"
                 );
-                env.protocol
-                    .fail_link(link, Error::new(ErrorKind::Rejected, message));
+                let error = Cause::from(error).error(ErrorKind::Rejected, message);
+                env.protocol.fail_link(link, error);
             }
-            Err(error) => self.dial_later(env, link, &error),
+            Err(error) => self.dial_later(env, link, error),
         }
     }
 
-    fn dial_later(&mut self, env: &mut Env, link: Key, cause: &io::Error) {
+    fn dial_later(&mut self, env: &mut Env, link: Key, cause: io::Error) {
         let mut dialler = self.diallers.remove(&link).expect("it has not hung up");
         self.end_attempt(env, &mut dialler);
         self.timers
             .set(env.protocol.cx.now + dialler.backoff, Timer::Dial(link));
         dialler.backoff = (2 * dialler.backoff).min(LONGEST_BACKOFF);
-        dialler.last_error = cause.to_string();
+        dialler.last_error = cause.into();
         self.diallers.insert(link, dialler);
     }
 
@@ -141,7 +141,7 @@ impl IpcLinks {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 Err(hello::is_foreign(dialler.address()))
             }
-            Err(error) => return self.dial_later(env, link, &error),
+            Err(error) => return self.dial_later(env, link, error),
         };
         if let Err(error) = result {
             env.protocol.fail_link(link, error);
