@@ -1,0 +1,174 @@
+//! The ways to write. None blocks: a write is taken whole, or nothing is written.
+
+use std::ffi::c_void;
+
+use ringweir::{ChannelEvent, UserEvent};
+
+use crate::handle::{ringweir_channel, ringweir_core, ringweir_record, ringweir_route};
+use crate::pointer::{bytes, null, output, struct_input};
+use crate::read::ringweir_item_flag::RINGWEIR_PRIORITY;
+use crate::read::ringweir_item_kind::*;
+use crate::read::{RECORDS, ringweir_item, ringweir_item_kind};
+use crate::registry::{open_claim, with_claim, with_core};
+use crate::status::{Failure, ringweir_status};
+
+/// Claims room for a record of up to `len` bytes, at most a segment, to be written in place at
+/// `*data`. The room is not aligned, and holds whatever its segment last carried.
+///
+/// The core's next call must be ringweir_commit() or ringweir_cancel_claim().
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringweir_claim(
+    core: ringweir_core,
+    route: ringweir_route,
+    len: usize,
+    data: *mut *mut c_void,
+) -> ringweir_status {
+    open_claim(core, |state| {
+        // SAFETY: the caller's pointer.
+        let data = unsafe { output(data, "data") }?;
+        let mut slot = state.core.claim(state.partitions.route(route)?, len)?;
+        data.write(slot.raw_spare().as_mut_ptr().cast());
+        Ok(slot)
+    })
+}
+
+/// Queues the first `len` bytes of the claim as one record, which leaves in a later poll or flush.
+/// More than was claimed is an error, and cancels the claim.
+#[unsafe(no_mangle)]
+pub extern "C" fn ringweir_commit(core: ringweir_core, len: usize) -> ringweir_status {
+    #[cold]
+    fn overrun(len: usize, claimed: usize) -> Failure {
+        Failure::usage(format_args!(
+            "cannot commit {len} bytes of a claim of {claimed}. Nothing was sent"
+        ))
+    }
+    with_claim(core, |mut slot| {
+        if len > slot.remaining() {
+            return Err(overrun(len, slot.remaining()));
+        }
+        slot.advance(len);
+        slot.commit();
+        Ok(())
+    })
+}
+
+/// Gives the claim up. Nothing is sent.
+#[unsafe(no_mangle)]
+pub extern "C" fn ringweir_cancel_claim(core: ringweir_core) -> ringweir_status {
+    with_claim(core, |_| Ok(()))
+}
+
+/// Writes a record of at most a segment: a claim, a copy and a commit.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringweir_send(
+    core: ringweir_core,
+    route: ringweir_route,
+    data: *const c_void,
+    len: usize,
+) -> ringweir_status {
+    with_core(core, |state| {
+        // SAFETY: the caller's pointer.
+        let record = unsafe { bytes(data, len) }?;
+        Ok(state.core.send(state.partitions.route(route)?, record)?)
+    })
+}
+
+/// Sends a retained record on, with no copy. It holds its upstream credit until it has arrived, so
+/// backpressure passes through. The handle is still yours to release.
+#[unsafe(no_mangle)]
+pub extern "C" fn ringweir_forward(
+    core: ringweir_core,
+    route: ringweir_route,
+    record: ringweir_record,
+) -> ringweir_status {
+    with_core(core, |state| {
+        let route = state.partitions.route(route)?;
+        Ok(state.core.forward(route, &*RECORDS.get(record)?)?)
+    })
+}
+
+/// Starts a record of `len` bytes, which may be larger than a segment or the whole window. The
+/// channel takes nothing else until ringweir_write_record() has taken all of it.
+#[unsafe(no_mangle)]
+pub extern "C" fn ringweir_begin_record(
+    core: ringweir_core,
+    channel: ringweir_channel,
+    len: u64,
+) -> ringweir_status {
+    with_core(core, |state| {
+        let channel = state.partitions.channels.get(channel)?;
+        channel.large_record = Some(state.core.begin_record(channel.id, len)?);
+        Ok(())
+    })
+}
+
+/// Writes as much of `data` to that record as the channel takes now. `taken` gets how much that was.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringweir_write_record(
+    core: ringweir_core,
+    channel: ringweir_channel,
+    data: *const c_void,
+    len: usize,
+    taken: *mut usize,
+) -> ringweir_status {
+    with_core(core, |state| {
+        // SAFETY: the caller's pointers.
+        let (data, taken) = unsafe { (bytes(data, len)?, output(taken, "taken")?) };
+        let record = &mut state.partitions.channels.get(channel)?.large_record;
+        let record = (record.as_mut())
+            .ok_or_else(|| Failure::usage("no record is begun. Call ringweir_begin_record()"))?;
+        taken.write(record.write(&mut state.core, data)?);
+        Ok(())
+    })
+}
+
+/// Sends a signal among the records, as the item that the receiver will read. So a relay can emit
+/// what it has read. A record, a chunk and an end are no signals.
+///
+/// For RINGWEIR_ITEM_BARRIER_ALIGNED and RINGWEIR_ITEM_BARRIER_CANCELLED, `route` must be a
+/// partition, and all of its channels get it. Each aligned barrier needs a higher number. The other
+/// kinds may have RINGWEIR_PRIORITY.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringweir_emit(
+    core: ringweir_core,
+    route: ringweir_route,
+    item: *const ringweir_item,
+    size: usize,
+) -> ringweir_status {
+    with_core(core, |state| {
+        // SAFETY: the caller's pointer.
+        let item = unsafe { struct_input(item, size) }?.ok_or_else(|| null("item"))?;
+        let (partitions, core) = (&mut state.partitions, &mut state.core);
+        let (kind, flags, value) = (item.kind, item.flags, item.value);
+        let is = |known: ringweir_item_kind| kind == known as u32;
+        let event = if is(RINGWEIR_ITEM_WATERMARK) {
+            ChannelEvent::Watermark(value as i64)
+        } else if is(RINGWEIR_ITEM_BARRIER) {
+            ChannelEvent::Barrier(value)
+        } else if is(RINGWEIR_ITEM_USER_EVENT) {
+            // SAFETY: the caller's pointer.
+            ChannelEvent::User(UserEvent::new(unsafe { bytes(item.data, item.len) }?)?)
+        } else if is(RINGWEIR_ITEM_SKIPPED) {
+            let (records, events) = (value, item.skipped_signals);
+            ChannelEvent::Skipped { records, events }
+        } else if is(RINGWEIR_ITEM_BARRIER_ALIGNED) && flags == 0 {
+            return Ok(partitions
+                .table
+                .get(route)?
+                .partition
+                .barrier(core, value)?);
+        } else if is(RINGWEIR_ITEM_BARRIER_CANCELLED) && flags == 0 {
+            let partition = &partitions.table.get(route)?.partition;
+            return Ok(partition.cancel_barrier(core, value)?);
+        } else {
+            let message = format_args!("cannot emit an item of kind {kind} with flags {flags}");
+            return Err(Failure::usage(message));
+        };
+        let route = partitions.route(route)?;
+        match flags {
+            0 => Ok(core.emit(route, event)?),
+            _ if flags == RINGWEIR_PRIORITY as u32 => Ok(core.emit_priority(route, event)?),
+            _ => Err(Failure::usage("`flags` must be 0 or RINGWEIR_PRIORITY")),
+        }
+    })
+}
