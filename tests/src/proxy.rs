@@ -115,7 +115,7 @@ impl State {
 /// let proxy = ringweir_tests::Proxy::start(upstream.local_addr().unwrap(), 7);
 /// proxy.split(1..=100_000).reset_randomly(100, 0..=10 << 20).flip_randomly(20, 0..=40 << 20);
 /// // Dial `proxy.address()`, and afterwards look at its `stats`.
-/// assert_eq!(proxy.tally().resets, 0);
+/// assert_eq!(proxy.stats().resets, 0);
 /// ```
 pub struct Proxy {
     address: SocketAddr,

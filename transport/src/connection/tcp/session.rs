@@ -42,6 +42,17 @@ struct Connection {
 }
 
 impl Connection {
+    /// Once the link has a priority channel, its socket takes only a small batch that it cannot yet
+    /// send, since nothing overtakes the bytes in a socket.
+    #[inline(always)]
+    fn limit_unsent(&mut self, env: &mut Env, link: Key) {
+        let cx = &env.protocol.cx;
+        if !self.limits_unsent && cx.links[link].has_priority() {
+            self.limits_unsent = true;
+            (env.io).limit_unsent(self.socket, cx.settings.priority_batch_bytes);
+        }
+    }
+
     /// Writes a batch of one slice with a plain call, if the driver prefers that. Returns whether
     /// nothing is left of it.
     #[inline(always)]
@@ -64,12 +75,6 @@ impl Connection {
         let cx = &env.protocol.cx;
         if self.io_copies {
             (cx.links).count_copy(link, batch.iter().map(|slice| slice.len()).sum());
-        }
-        // Once the link has a priority channel, its socket takes only a small batch that it cannot
-        // yet send, since nothing overtakes the bytes in a socket.
-        if !self.limits_unsent && cx.links[link].has_priority() {
-            self.limits_unsent = true;
-            (env.io).limit_unsent(self.socket, cx.settings.priority_batch_bytes);
         }
         self.sending = true;
         env.io.send(self.socket, std::mem::take(batch));
@@ -153,6 +158,7 @@ impl Carrier for TcpLinks {
         if !connection.sending {
             let has_batch = env.protocol.next_batch(link, &mut session.batch);
             if connection.writes_credit && add_grants(env, link, connection.socket) || has_batch {
+                connection.limit_unsent(env, link);
                 match connection.send_now(env, &mut session.batch) {
                     Ok(true) => _ = env.protocol.on_batch_sent(link),
                     Ok(false) => connection.start_send(env, link, &mut session.batch),
