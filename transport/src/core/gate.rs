@@ -165,8 +165,13 @@ impl Core {
         &mut self,
         channels: impl IntoIterator<Item = (LinkId, impl AsRef<str>)>,
     ) -> Result<Gate, Error> {
+        self.gate_of(named(channels))
+    }
+
+    /// [`gate`](Self::gate), which shares the names with its caller.
+    pub(crate) fn gate_of(&mut self, channels: Vec<(LinkId, Arc<str>)>) -> Result<Gate, Error> {
         let Protocol { cx, recv, .. } = self.refresh();
-        let (core, (key, channels)) = (cx.id, recv.add_gate(cx, named(channels))?);
+        let (core, (key, channels)) = (cx.id, recv.add_gate(cx, channels)?);
         let channel = InChannel {
             key: Key::NONE,
             core,

@@ -35,6 +35,7 @@ mod dialler;
 mod duplex;
 mod event_loop;
 mod fork;
+mod gather;
 mod inline;
 mod link;
 mod losses;

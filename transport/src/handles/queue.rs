@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use crossbeam_utils::atomic::AtomicCell;
 
@@ -29,7 +29,7 @@ pub(super) struct Queue<T, const CAPACITY: usize> {
     /// An empty buffer on its way from the consumer to the producer.
     free: Cell<T>,
     /// Raised before an item goes in, and lowered after it is out.
-    len: AtomicUsize,
+    len: AtomicU32,
     grown: AtomicBool,
 }
 
@@ -39,7 +39,7 @@ impl<T, const CAPACITY: usize> Default for Queue<T, CAPACITY> {
             front: Cell::default(),
             back: Cell::default(),
             free: Cell::default(),
-            len: AtomicUsize::new(0),
+            len: AtomicU32::new(0),
             grown: AtomicBool::new(false),
         }
     }
@@ -48,7 +48,7 @@ impl<T, const CAPACITY: usize> Default for Queue<T, CAPACITY> {
 impl<T, const CAPACITY: usize> Queue<T, CAPACITY> {
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.len.load(SeqCst)
+        self.len.load(SeqCst) as usize
     }
 
     #[inline]
@@ -58,7 +58,7 @@ impl<T, const CAPACITY: usize> Queue<T, CAPACITY> {
 
     /// The producer must wake the consumer afterwards, since a `pop` during a push may miss items.
     pub(super) fn push(&self, item: T) {
-        if self.len.fetch_add(1, SeqCst) >= SMALL {
+        if self.len.fetch_add(1, SeqCst) as usize >= SMALL {
             self.grown.store(true, Relaxed);
         }
         let mut buffer = (self.back.take().or_else(|| self.free.take())).unwrap_or_default();
@@ -95,8 +95,8 @@ impl<T, const CAPACITY: usize> Queue<T, CAPACITY> {
     pub(super) fn drain(&self) -> impl Iterator<Item = T> + use<T, CAPACITY> {
         drop(self.free.take());
         let buffers = [self.front.take(), self.back.take()];
-        let count = buffers.iter().flatten().map(|buffer| buffer.len()).sum();
-        self.len.fetch_sub(count, SeqCst);
+        let count: usize = buffers.iter().flatten().map(|buffer| buffer.len()).sum();
+        self.len.fetch_sub(count as u32, SeqCst);
         self.grown.store(false, Relaxed);
         buffers.into_iter().flatten().flat_map(|buffer| *buffer)
     }

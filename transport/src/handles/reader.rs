@@ -13,6 +13,7 @@ use bytes::Bytes;
 use futures_core::Stream;
 use ringweir_engine::{Process, Slice};
 
+use super::gather::Gather;
 use super::shared::{Inbox, MAX_PIECES};
 use super::threads::LinkGuard;
 use super::wait::{block_on, poll_attempt};
@@ -21,9 +22,6 @@ use crate::core::Piece;
 use crate::wire::frame::Form;
 use crate::wire::record_at;
 use crate::{ChannelEvent, Error};
-
-/// Up to this size, the buffer for a large record doubles.
-const DOUBLING_BYTES: usize = 1 << 20;
 
 /// What a [`Reader`] returns. There will be no other variant, so a `match` needs no wildcard that
 /// could lose data.
@@ -43,14 +41,13 @@ pub struct Reader {
     piece: Slice,
     /// Where in `piece` the next record's length is.
     offset: usize,
-    /// `piece` again, made when the first of its records is asked for as `Bytes`.
+    /// `piece` again, made when the first of its records is asked for as `Bytes`. Or else the last
+    /// record that was gathered, which has no piece.
     shared: Option<Bytes>,
     /// The record that is next, or what `Read` has left of it.
     next: Next,
     /// The start of a record that is larger than a segment.
-    gathered: Vec<u8>,
-    /// The last such record, once complete.
-    large: Bytes,
+    gathered: Option<Box<Gather>>,
     /// The stream has returned its error.
     error_returned: bool,
     process: Process,
@@ -76,8 +73,7 @@ impl Reader {
             offset: 0,
             shared: None,
             next: Next::Unknown,
-            gathered: Vec::new(),
-            large: Bytes::new(),
+            gathered: None,
             error_returned: false,
             process: inbox.notifier.core.process,
             inbox,
@@ -173,7 +169,7 @@ impl Reader {
             }
             let (bytes, unread) = match &mut self.next {
                 Next::InPiece(unread) => (&self.piece[..], unread),
-                Next::InLarge(unread) => (&self.large[..], unread),
+                Next::InLarge(unread) => (self.shared.as_deref().unwrap_or_default(), unread),
                 Next::End => break,
                 Next::Event(ChannelEvent::Skipped { .. }) if filled > 0 => break,
                 Next::Event(ChannelEvent::Skipped { .. }) => {
@@ -243,7 +239,7 @@ impl Reader {
     fn take_borrowed(&mut self) -> Option<Message<&[u8]>> {
         match mem::take(&mut self.next) {
             Next::InPiece(record) => Some(Message::Record(&self.piece[record])),
-            Next::InLarge(record) => Some(Message::Record(&self.large[record])),
+            Next::InLarge(record) => Some(Message::Record(&self.shared.as_ref()?[record])),
             Next::Event(event) => Some(Message::Event(event)),
             Next::End | Next::Unknown => None,
         }
@@ -252,9 +248,7 @@ impl Reader {
     fn take_owned(&mut self) -> Option<Message> {
         match mem::take(&mut self.next) {
             Next::InPiece(record) => Some(Message::Record(self.share(record))),
-            Next::InLarge(record) => {
-                Some(Message::Record(mem::take(&mut self.large).slice(record)))
-            }
+            Next::InLarge(record) => Some(Message::Record(self.shared.take()?.slice(record))),
             Next::Event(event) => Some(Message::Event(event)),
             Next::End | Next::Unknown => None,
         }
@@ -273,7 +267,6 @@ impl Reader {
     /// Releases what has been read, so that its credit returns.
     fn release_piece(&mut self) {
         (self.piece, self.offset, self.shared) = (Slice::default(), 0, None);
-        self.large = Bytes::new();
     }
 
     fn next_piece(&mut self) -> Result<(), TryError> {
@@ -282,12 +275,12 @@ impl Reader {
             None => self.next = Next::End,
             Some(Piece::Event(event)) => self.next = Next::Event(event),
             Some(Piece::Data(piece, Form::Packed)) => self.piece = piece,
-            Some(Piece::Data(chunk, Form::Chunk)) => self.gather(&chunk),
+            Some(Piece::Data(chunk, Form::Chunk)) => {
+                self.gathered.get_or_insert_default().push(&chunk)
+            }
             Some(Piece::Data(chunk, Form::LastChunk)) => {
-                self.gather(&chunk);
-                self.gathered.shrink_to_fit();
-                self.large = mem::take(&mut self.gathered).into();
-                self.next = Next::InLarge(0..self.large.len());
+                let record = self.gathered.take().unwrap_or_default().finish(&chunk);
+                (self.next, self.shared) = (Next::InLarge(0..record.len()), Some(record));
             }
             Some(Piece::Data(record, _)) => {
                 (self.offset, self.next) = (record.len(), Next::InPiece(0..record.len()));
@@ -295,17 +288,6 @@ impl Reader {
             }
         }
         Ok(())
-    }
-
-    /// Grows the buffer by a sixteenth at a time. A record's length is known only at its end, and
-    /// doubling could take twice the memory that it needs.
-    fn gather(&mut self, chunk: &[u8]) {
-        let len = self.gathered.len();
-        if len + chunk.len() > self.gathered.capacity() {
-            let growth = (len / 16).max(len.min(DOUBLING_BYTES));
-            self.gathered.reserve_exact(growth.max(chunk.len()));
-        }
-        self.gathered.extend_from_slice(chunk);
     }
 
     fn pop_piece(&self) -> Result<Option<Piece>, TryError> {

@@ -18,6 +18,10 @@ const NOISE: Duration = Duration::from_micros(500);
 /// A probe idles the link for two round trips, so one in a hundred costs it 2 or 3%.
 const ROUND_TRIPS_PER_PROBE: u32 = 100;
 const LEAST_PROBE_INTERVAL: Duration = Duration::from_secs(2);
+/// A link that moves no more than this during a ping has no window to size, and probes seldom. Its
+/// samples are often high only because the pings of many links leave together.
+const IDLE_BYTES: u64 = 256;
+const IDLE_PROBE_INTERVAL: Duration = Duration::from_secs(30);
 /// A link is quiet if it moves no more than this during a ping, or a quarter of what it did before.
 const QUIET_BYTES: u64 = 16 << 10;
 
@@ -82,11 +86,15 @@ impl RoundTrip {
     /// whether it started one.
     pub(crate) fn on_heartbeat(&mut self, now: Time) -> bool {
         let is_in_doubt = self.unconfirmed || self.is_high(self.latest.0);
+        let interval = match self.latest.1 {
+            ..=IDLE_BYTES => self.probe_interval().max(IDLE_PROBE_INTERVAL),
+            _ => self.probe_interval(),
+        };
         match self.probe {
             Some(probe) if now - probe.since > 4 * self.latest.0.max(self.least) => {
                 self.end_probe(now)
             }
-            None if is_in_doubt && now - self.checked_at >= self.probe_interval() => {
+            None if is_in_doubt && now - self.checked_at >= interval => {
                 self.start_probe(now);
                 return true;
             }
@@ -173,6 +181,17 @@ mod tests {
         let mut it = in_doubt();
         it.on_heartbeat(at(1999));
         assert!(!it.is_probing() && it.estimate() == millis(1));
+    }
+
+    #[test]
+    fn an_idle_link_in_doubt_probes_seldom_until_it_carries_data() {
+        let [mut stays_idle, mut gets_busy] = [in_doubt(), in_doubt()];
+        for it in [&mut stays_idle, &mut gets_busy] {
+            it.on_sample(at(1500), millis(20), 50);
+            assert!(!it.on_heartbeat(at(29_000)));
+        }
+        gets_busy.on_sample(at(29_000), millis(20), BUSY);
+        assert!(gets_busy.on_heartbeat(at(29_001)) && stays_idle.on_heartbeat(at(30_000)));
     }
 
     #[test]

@@ -46,7 +46,7 @@ pub(super) struct Worker {
     readers: Slab<ReaderTask>,
     publishers: Publishers,
     writer_of: FxHashMap<OutChannel, usize>,
-    reader_of: FxHashMap<GateId, usize>,
+    reader_of: FxHashMap<GateId, u32>,
     links: FxHashMap<LinkId, LinkEntry>,
     dials: Dials,
     mesh: Option<MeshTask>,
@@ -202,7 +202,7 @@ impl Worker {
         match event {
             Event::Readable { gate } => {
                 if let Some(&index) = self.reader_of.get(&gate) {
-                    self.serve_reader(index);
+                    self.serve_reader(index as usize);
                 }
             }
             Event::Writable { partition, .. } if partition != self.partition.id() => {

@@ -65,12 +65,12 @@ impl Worker {
         self.check_alive(link)?;
         let direction = Direction::In;
         let was_offered = self.core.is_offered(link.id, direction, &name);
-        let gate = self.core.gate([(link.id, &name)])?;
+        let gate = self.core.gate_of(vec![(link.id, name.clone())])?;
         self.on_answered(link, &Offer { name, direction });
         let index = self.readers.vacant_key();
         let notifier = Notifier::new(self.state().clone(), TaskId::Reader(index as u32));
         let inbox = Arc::new(Inbox::new(notifier));
-        self.reader_of.insert(gate.id(), index);
+        self.reader_of.insert(gate.id(), index as u32);
         self.readers.insert(ReaderTask::new(inbox.clone(), gate));
         Ok((inbox, was_offered))
     }

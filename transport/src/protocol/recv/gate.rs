@@ -23,6 +23,13 @@ pub(super) struct Debloating {
     since: Option<Time>,
 }
 
+#[derive(Default)]
+pub(super) struct Barriers {
+    pub(super) alignment: Alignment,
+    /// Those that are aligned (true) or cancelled, of which the reader has yet to hear.
+    pub(super) notices: VecDeque<(u64, bool)>,
+}
+
 pub(crate) struct Gate {
     pub(crate) pool: LocalPool,
     pub(super) members: Members<Key>,
@@ -50,9 +57,8 @@ pub(crate) struct Gate {
     pub(super) holders: VecDeque<Key>,
     pub(super) contested: u32,
     pub(super) recall_armed: bool,
-    pub(super) alignment: Alignment,
-    /// Barriers that are aligned (true) or cancelled, of which the reader has yet to hear.
-    pub(super) barriers: VecDeque<(u64, bool)>,
+    /// Made at first use, since a node may have thousands of idle gates.
+    pub(super) barriers: Option<Box<Barriers>>,
     pub(super) debloating: Option<Box<Debloating>>,
     /// A `Readable` event waits for the user.
     pub(crate) announced: bool,
@@ -65,6 +71,15 @@ pub(super) fn promise(cx: &Context, channels: usize) -> usize {
 }
 
 impl Gate {
+    #[inline]
+    pub(super) fn has_no_notice(&self) -> bool {
+        (self.barriers.as_ref()).is_none_or(|it| it.notices.is_empty())
+    }
+
+    pub(super) fn barriers(&mut self) -> &mut Barriers {
+        self.barriers.get_or_insert_default()
+    }
+
     pub(super) fn seal_bytes(&self, segment_bytes: usize) -> u32 {
         (self.debloating.as_ref()).map_or(segment_bytes as u32, |it| it.debloater.announced())
     }
@@ -124,7 +139,13 @@ impl Receivers {
         channels: Vec<(LinkId, Arc<str>)>,
     ) -> Result<(Key, Vec<Key>), Error> {
         cx.check_names(Direction::In, &channels)?;
-        let (required, busy) = (promise(cx, channels.len()), channels.len().min(128));
+        let required = promise(cx, channels.len());
+        // The lists of a lone channel never grow past their first allocation, so that can wait.
+        let busy = if channels.len() > 1 {
+            channels.len().min(128)
+        } else {
+            0
+        };
         let pool = cx.create_pool(required, required)?;
         let debloating = cx.settings.debloat.as_ref().map(|settings| {
             Box::new(Debloating {
@@ -150,8 +171,7 @@ impl Receivers {
             holders: VecDeque::with_capacity(busy),
             contested: 0,
             recall_armed: false,
-            alignment: Alignment::default(),
-            barriers: VecDeque::new(),
+            barriers: None,
             debloating,
             announced: false,
             dropped: false,

@@ -48,7 +48,7 @@ impl Receivers {
         self.stop_span_of(owner);
         loop {
             let gate = &mut self.gates[owner];
-            match gate.barriers.pop_front() {
+            match gate.barriers.as_mut().and_then(|it| it.notices.pop_front()) {
                 Some((barrier, true)) => return Some(Reading::Aligned(barrier)),
                 Some((barrier, false)) => return Some(Reading::Cancelled(barrier)),
                 None => {}
@@ -206,8 +206,9 @@ impl Receivers {
         change: impl FnOnce(&mut Alignment, usize) -> T,
     ) -> T {
         let gate = &mut self.gates[key];
-        let result = change(&mut gate.alignment, gate.members.len());
-        while let Some(step) = self.gates[key].alignment.next_step() {
+        let members = gate.members.len();
+        let result = change(&mut gate.barriers().alignment, members);
+        while let Some(step) = self.gates[key].barriers().alignment.next_step() {
             let (counter, notice) = match step {
                 Step::Aligned(barrier) => (&cx.counters.barriers_aligned, (barrier, true)),
                 Step::Cancelled(barrier) => (&cx.counters.barriers_cancelled, (barrier, false)),
@@ -217,7 +218,7 @@ impl Receivers {
                 }
             };
             counter.add(1);
-            self.gates[key].barriers.push_back(notice);
+            self.gates[key].barriers().notices.push_back(notice);
             self.gates[key].announce_readable(cx, key);
         }
         result

@@ -345,7 +345,7 @@ impl Receivers {
     pub(crate) fn next_span(&mut self, key: Key) -> Option<Option<Slice>> {
         self.stop_span_of(key);
         let gate = &mut self.gates[key];
-        if !(gate.barriers.is_empty() && gate.urgent.is_empty() && gate.ready.is_empty()) {
+        if !(gate.has_no_notice() && gate.urgent.is_empty() && gate.ready.is_empty()) {
             return None;
         }
         match gate.queue.front() {
