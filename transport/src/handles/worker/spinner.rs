@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 
 /// Longer than a writer takes to fill its spares, and shorter than a time slice.
 const LONG_YIELD: Duration = Duration::from_millis(1);
-/// Long yields then take a few percent of the time at most.
-const SPIN_BACKOFF: Duration = Duration::from_millis(50);
+/// A rest from spinning doubles with each long yield, up to this. Those then take a few percent of
+/// the time at most, and a lone one, as at a program's start, costs little.
+const MAX_BACKOFF: Duration = Duration::from_millis(50);
 /// The longest that the core keeps the CPU for a reply.
 const QUICK_REPLY: Duration = Duration::from_micros(40);
 
@@ -31,6 +32,7 @@ pub(super) struct Spinner {
     spin: Duration,
     last_work: Instant,
     no_spin_until: Instant,
+    backoff: Duration,
     /// When the core last sent, if nothing has arrived since.
     sent: Option<Instant>,
     replies_are_quick: bool,
@@ -42,6 +44,7 @@ impl Spinner {
             spin,
             last_work: now,
             no_spin_until: now,
+            backoff: LONG_YIELD,
             sent: None,
             replies_are_quick: false,
         }
@@ -70,7 +73,10 @@ impl Spinner {
 
     pub(super) fn on_yield(&mut self, began: Instant, ended: Instant) {
         if ended - began >= LONG_YIELD {
-            self.no_spin_until = ended + SPIN_BACKOFF;
+            let recurs = began < self.no_spin_until + MAX_BACKOFF;
+            let last = if recurs { self.backoff } else { LONG_YIELD };
+            self.backoff = (2 * last).min(MAX_BACKOFF);
+            self.no_spin_until = ended + self.backoff;
         }
     }
 }
@@ -124,8 +130,21 @@ mod tests {
         spinner.on_yield(start, start + LONG_YIELD / 2);
         assert!(spinner.spins(start + LONG_YIELD));
 
-        spinner.on_yield(start, start + LONG_YIELD);
-        assert!(!spinner.spins(start + SPIN_BACKOFF));
-        assert!(spinner.spins(start + LONG_YIELD + SPIN_BACKOFF));
+        let mut now = start;
+        for (calm, rest) in [
+            (0, 2),
+            (0, 4),
+            (0, 8),
+            (0, 16),
+            (0, 32),
+            (0, 50),
+            (9, 50),
+            (50, 2),
+        ] {
+            now += (calm + 1) * LONG_YIELD;
+            spinner.on_yield(now - LONG_YIELD, now);
+            now += rest * LONG_YIELD;
+            assert!(!spinner.spins(now - LONG_YIELD / 2) && spinner.spins(now));
+        }
     }
 }
