@@ -36,3 +36,11 @@ struct Links;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rdma.md")]
 struct Rdma;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/handles.md")]
+struct Handles;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/jobs/rpc.md")]
+struct Rpc;

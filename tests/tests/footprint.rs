@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use ringweir::handles::{Cores, EventLoop, Message, Reader, Writer};
 use ringweir::{ChannelEvent, Config, Core, Gate, Item, Partition, Wait};
+use ringweir_tests::process::size_from;
 use ringweir_tests::{Pair, TEST_TIMEOUT, on_each_driver, on_each_link};
 
 thread_local! {
@@ -261,7 +262,8 @@ fn a_large_record_takes_about_its_own_size_of_heap_at_both_ends_together() {
     let _alone = alone();
     let (mut channels, _event_loop) = handles(Config::default().arena_bytes(4 << 20), 1);
     let (writer, reader) = &mut channels[0];
-    let record = vec![7; (64 << 20) + 1];
+    let mib = size_from("RINGWEIR_RECORD_MIB").unwrap_or(65) as isize;
+    let record = vec![7; (mib as usize) << 20];
     let before = LIVE_BYTES.get();
     PEAK_BYTES.set(before);
 
@@ -269,9 +271,10 @@ fn a_large_record_takes_about_its_own_size_of_heap_at_both_ends_together() {
     let received = reader.recv_blocking().unwrap();
 
     let (peak, kept) = (PEAK_BYTES.get() - before, LIVE_BYTES.get() - before);
+    println!("a record of {mib} MiB: at most {} MiB of heap", peak >> 20);
     assert!(matches!(received, Some(Message::Record(bytes)) if bytes == record));
     assert!(
-        peak < 70 << 20 && kept < 65 << 20,
+        peak < (mib + mib / 16 + 2) << 20 && kept < (mib + 1) << 20,
         "{peak} B, then {kept} B"
     );
 }

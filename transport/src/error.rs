@@ -108,6 +108,8 @@ pub enum ErrorKind {
     Aborted,
     /// The channel fell behind a broadcast, and its partition ended it.
     Lagged,
+    /// A blocking call on a handle waited for as long as it was allowed. The handle is still usable.
+    TimedOut,
 }
 
 impl Error {
@@ -223,7 +225,7 @@ impl From<Error> for io::Error {
         let kind = match error.kind() {
             ErrorKind::Config | ErrorKind::Usage => io::ErrorKind::InvalidInput,
             ErrorKind::Protocol => io::ErrorKind::InvalidData,
-            ErrorKind::Unreachable => io::ErrorKind::TimedOut,
+            ErrorKind::Unreachable | ErrorKind::TimedOut => io::ErrorKind::TimedOut,
             ErrorKind::Incompatible | ErrorKind::Rejected => io::ErrorKind::ConnectionRefused,
             ErrorKind::LinkLost | ErrorKind::PeerRestarted => io::ErrorKind::ConnectionReset,
             ErrorKind::LinkClosed | ErrorKind::Aborted | ErrorKind::Lagged => {

@@ -293,6 +293,11 @@ impl Pools {
         self.pools[index].counts.busy() > self.limit(index)
     }
 
+    /// The arena that the pools draw on.
+    pub fn arena(&self) -> &Arena {
+        &self.arena
+    }
+
     /// The free segments on this core: the sum of its pools' idle and reserved ones.
     pub fn stocked(&self) -> usize {
         self.cache.len()

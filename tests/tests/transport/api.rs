@@ -20,6 +20,12 @@ fn every_future_is_send(
         cores.connect(cores.listen("127.0.0.1:0")?).await?;
         cores.shutdown().await?;
         link.next_offer().await?;
+        link.open_stream().await.map(drop)?;
+        link.accept_stream().await?;
+        writer.buffer().await.map(drop)?;
+        if let Some(ringweir::handles::Message::Record(batch)) = reader.recv_batch().await? {
+            writer.forward(&batch).await?;
+        }
         link.close().await?;
         link.closed().await?;
         writer.send(b"").await?;

@@ -3,13 +3,13 @@
 use std::ops::{Deref, DerefMut};
 use std::{fmt, io};
 
-use ringweir_engine::Segment;
+use ringweir_engine::{Segment, Slice};
 
 use super::{Core, Route};
 use crate::store::Key;
 use crate::{Error, Refused};
 
-/// A whole segment, on loan from a partition. It dereferences to the bytes written so far.
+/// A whole segment, on loan from a partition or a writer. It dereferences to the bytes written so far.
 ///
 /// It may cross threads, so that a slow read can fill it without holding up the core. It counts
 /// against its channel until it is sent and acknowledged, or dropped.
@@ -73,6 +73,16 @@ impl Core {
 }
 
 impl Buffer {
+    /// A segment that a handle's channel has lent.
+    pub(crate) fn new(segment: Segment) -> Buffer {
+        let charged = Key::NONE;
+        Buffer { segment, charged }
+    }
+
+    pub(crate) fn into_slice(self) -> Slice {
+        self.segment.freeze()
+    }
+
     /// How many more bytes fit.
     pub fn remaining(&self) -> usize {
         self.segment.spare_len()

@@ -4,7 +4,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use ringweir_engine::{Segment, Slice};
+use ringweir_engine::{Arena, Segment, Slice};
 
 use super::{Core, Gate, Item, Partition};
 use crate::config::Settings;
@@ -112,6 +112,11 @@ impl Core {
         send.queue_from_writer(cx, channel.key, (bytes, form, records), first);
     }
 
+    /// Checks that the channel takes records from a segment that it did not lend.
+    pub(crate) fn admit_forwarded(&mut self, channel: OutChannel) -> Result<(), Refused> {
+        (self.protocol.send).admit_for_writer(&mut self.protocol.cx, channel.key)
+    }
+
     /// The writer has released its segment, so the receiver can release its own.
     pub(crate) fn seal_lent(&mut self, channel: OutChannel) {
         (self.protocol.send).seal_for_writer(&mut self.protocol.cx, channel.key);
@@ -150,9 +155,34 @@ impl Core {
         self.protocol.cx.links.is_offered(link.key, end, name)
     }
 
+    /// Whether the peer has yet to take or refuse a sending channel, which may have ended here.
+    pub(crate) fn is_unanswered(&self, channel: OutChannel) -> bool {
+        let channel = self.protocol.send.channels.get(channel.key);
+        channel.is_some_and(|channel| !channel.end.paired && !channel.end.close_received)
+    }
+
+    /// Whether a gate's one channel still waits for its segments, and so is unknown to the peer.
+    pub(crate) fn is_undeclared(&self, gate: &Gate) -> bool {
+        let mut channels = gate.channels().iter();
+        channels.any(|it| self.protocol.recv.channels[it.key].end.is_undeclared())
+    }
+
+    /// How many more channels the link may have.
+    pub(crate) fn spare_channels(&self, link: LinkId) -> usize {
+        let open = self.protocol.cx.links.open_channels(link.key);
+        self.settings()
+            .limits
+            .channels_per_link
+            .saturating_sub(open)
+    }
+
     /// Breaks a link, and reports `error` as the cause.
     pub(crate) fn fail_link(&mut self, link: LinkId, error: Error) {
         self.protocol().fail_link(link.key, error);
+    }
+
+    pub(crate) fn arena(&self) -> &Arena {
+        self.protocol.cx.arena()
     }
 
     pub(crate) fn settings(&self) -> &Settings {

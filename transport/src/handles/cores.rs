@@ -3,8 +3,9 @@
 use std::fmt;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use super::shared::LinkState;
+use super::shared::{LinkState, NodeStatus};
 use super::threads::{CoreHandle, Threads};
 use super::wait::block_on;
 use super::{Dialler, EventLoop, Link, Publisher};
@@ -136,11 +137,14 @@ impl Cores {
     /// # Errors
     /// If a core has stopped. A peer that fails its handshake is no error here.
     pub async fn accept(&self) -> Result<Link, Error> {
-        let next = self.threads.status.until(|status| match &status.stopped {
-            Some(error) => Some(Err(error.clone())),
-            None => status.accepted.pop_front().map(Ok),
-        });
-        Ok(Link::new(next.await?, self.threads.clone()))
+        let next = self.threads.status.until(NodeStatus::next_link).await?;
+        Ok(Link::new(next, self.threads.clone()))
+    }
+
+    /// [`accept`](Self::accept), for a hand-written future. Only the last task to poll is woken.
+    pub fn poll_accept(&self, context: &mut Context<'_>) -> Poll<Result<Link, Error>> {
+        let next = self.threads.status.poll(context, NodeStatus::next_link);
+        next.map_ok(|next| Link::new(next, self.threads.clone()))
     }
 
     /// [`accept`](Self::accept), blocking the thread.

@@ -1,5 +1,6 @@
 //! A channel each way, as one stream of bytes.
 
+use std::time::Duration;
 use std::{io, thread};
 
 use super::shared::End;
@@ -67,6 +68,12 @@ impl Duplex {
     /// finished, as any other.
     pub fn split(mut self) -> (Reader, Writer) {
         (self.reader, self.writer.0.take().expect(UNSPLIT))
+    }
+
+    /// Limits the wait of each blocking call on both halves, as a socket's timeouts do.
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.reader.set_timeout(timeout);
+        self.writer().set_timeout(timeout);
     }
 
     pub(super) fn writer(&mut self) -> &mut Writer {

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use super::shared::LinkState;
+use super::shared::{LinkState, LinkStatus};
 use super::threads::{LinkGuard, Threads};
 use super::wait::block_on;
 use super::worker::Worker;
@@ -19,7 +20,7 @@ use crate::{CarrierKind, CoreIndex, Error, LinkId, PeerIdentity, PeerProcess};
 /// Opening a channel is not `async`: it waits for one turn of the core's thread, and never for the
 /// peer, who may open the other end before or after.
 #[derive(Clone)]
-pub struct Link(Arc<LinkGuard>);
+pub struct Link(pub(super) Arc<LinkGuard>);
 
 impl Link {
     pub(super) fn new(state: Arc<LinkState>, threads: Arc<Threads>) -> Link {
@@ -115,17 +116,20 @@ impl Link {
         Ok((Reader::new(inbox, name, self.0.clone()), was_offered))
     }
 
-    /// The next channel that the peer has opened and this side has not. `None` once the link has
+    /// The next channel that the peer has opened and this side has not, but for those of
+    /// [streams](Self::accept_stream). `None` once the link has
     /// closed cleanly.
     ///
     /// # Errors
     /// If the link broke.
     pub async fn next_offer(&self) -> Result<Option<Offer>, Error> {
-        let next = self.0.state.status.until(|status| match &status.outcome {
-            Some(outcome) => Some(outcome.clone().map(|()| None)),
-            None => status.offers.pop().map(|offer| Ok(Some(offer))),
-        });
-        next.await
+        self.0.state.status.until(LinkStatus::next_offer).await
+    }
+
+    /// [`next_offer`](Self::next_offer), for a hand-written future. Only the last task to poll is
+    /// woken.
+    pub fn poll_next_offer(&self, context: &mut Context<'_>) -> Poll<Result<Option<Offer>, Error>> {
+        self.0.state.status.poll(context, LinkStatus::next_offer)
     }
 
     /// [`next_offer`](Self::next_offer), blocking the thread.

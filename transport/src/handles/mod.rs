@@ -26,10 +26,12 @@
 //! ```
 //!
 //! A method that may wait for the peer is `async`, and has a twin that ends in `_blocking`. Those
-//! that move records have a third form, which starts with `try_` and never waits. Every future may
+//! that move records have a third form, which starts with `try_` and never waits, and a `poll_` form.
+//! [`block_on_timeout`] limits the wait of any of them. Every future may
 //! be dropped at any time: a record is then either sent whole or not at all, and none is lost on
 //! its way to a reader.
 
+mod batch;
 mod cores;
 mod dialler;
 mod duplex;
@@ -46,6 +48,7 @@ mod publisher;
 mod queue;
 mod reader;
 mod shared;
+mod stream;
 mod threads;
 #[cfg(feature = "tokio")]
 mod tokio_io;
@@ -54,6 +57,7 @@ mod watch;
 mod worker;
 mod writer;
 
+pub use self::batch::Batch;
 pub use self::cores::Cores;
 pub use self::dialler::Dialler;
 pub use self::duplex::Duplex;
@@ -62,5 +66,5 @@ pub use self::link::Link;
 pub use self::offer::Offer;
 pub use self::publisher::{Publisher, Subscribers};
 pub use self::reader::{Message, Reader};
-pub use self::wait::TryError;
+pub use self::wait::{TryError, block_on_timeout};
 pub use self::writer::Writer;

@@ -5,22 +5,24 @@ use std::future::poll_fn;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll};
+use std::time::Duration;
 use std::{fmt, io, mem};
 
 use bytes::Bytes;
 use futures_core::Stream;
 use ringweir_engine::{Process, Slice};
 
+use super::batch::{Batch, Records};
 use super::gather::Gather;
 use super::shared::{Inbox, MAX_PIECES};
 use super::threads::LinkGuard;
-use super::wait::{block_on, poll_attempt};
+use super::wait::{Timeout, poll_attempt};
 use super::{TryError, fork};
 use crate::core::Piece;
 use crate::wire::frame::Form;
-use crate::wire::record_at;
+use crate::wire::{RECORD_PREFIX, record_at};
 use crate::{ChannelEvent, Error};
 
 /// What a [`Reader`] returns. There will be no other variant, so a `match` needs no wildcard that
@@ -50,6 +52,7 @@ pub struct Reader {
     gathered: Option<Box<Gather>>,
     /// The stream has returned its error.
     error_returned: bool,
+    timeout: Timeout,
     process: Process,
     inbox: Arc<Inbox>,
     name: Arc<str>,
@@ -75,6 +78,7 @@ impl Reader {
             next: Next::Unknown,
             gathered: None,
             error_returned: false,
+            timeout: Timeout::default(),
             process: inbox.notifier.core.process,
             inbox,
             name,
@@ -85,6 +89,12 @@ impl Reader {
     /// The channel's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Limits the wait of each blocking call, those of [`Read`](io::Read) included. One that passes it
+    /// fails with [`TimedOut`](crate::ErrorKind::TimedOut), and has taken nothing.
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.timeout = Timeout::new(timeout);
     }
 
     /// The next message, or `None` once the writer has finished and all was read. Dropping the
@@ -99,7 +109,13 @@ impl Reader {
     /// If the channel broke, after all that had arrived. Every later call returns the same error.
     #[inline]
     pub async fn recv(&mut self) -> Result<Option<Message>, Error> {
-        poll_fn(|context| self.poll(context, Reader::try_recv)).await
+        poll_fn(|context| self.poll_recv(context)).await
+    }
+
+    /// [`recv`](Self::recv), for a hand-written future.
+    #[inline]
+    pub fn poll_recv(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Message>, Error>> {
+        self.poll(context, Reader::try_recv)
     }
 
     /// [`recv`](Self::recv), blocking the thread.
@@ -151,6 +167,49 @@ impl Reader {
         }
         self.find()?;
         Ok(self.take_borrowed())
+    }
+
+    /// Like [`recv`](Self::recv), but takes all the records that lie together: at least one, and
+    /// at most a segment of them. It waits only for the first, and neither copies nor allocates.
+    pub async fn recv_batch(&mut self) -> Result<Option<Message<Batch>>, Error> {
+        poll_fn(|context| self.poll_recv_batch(context)).await
+    }
+
+    /// [`recv_batch`](Self::recv_batch), blocking the thread.
+    pub fn recv_batch_blocking(&mut self) -> Result<Option<Message<Batch>>, Error> {
+        self.try_recv_batch()
+            .or_else(|_| self.timeout.block_on(self.recv_batch()))
+    }
+
+    /// [`recv_batch`](Self::recv_batch), for a hand-written future.
+    pub fn poll_recv_batch(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Option<Message<Batch>>, Error>> {
+        self.poll(context, Reader::try_recv_batch)
+    }
+
+    /// [`recv_batch`](Self::recv_batch), without waiting.
+    pub fn try_recv_batch(&mut self) -> Result<Option<Message<Batch>>, TryError> {
+        // What `Read` has left of a record has no length before it.
+        let is_fresh = matches!(self.next, Next::Unknown);
+        self.find()?;
+        let records = match mem::take(&mut self.next) {
+            Next::InPiece(first) if is_fresh && first.start >= RECORD_PREFIX => {
+                self.offset = self.piece.len();
+                Records::Packed(self.piece.slice(first.start - RECORD_PREFIX..self.offset))
+            }
+            Next::InPiece(record) => Records::Whole(self.piece.slice(record)),
+            Next::InLarge(record) => {
+                Records::Large(self.shared.take().unwrap_or_default().slice(record))
+            }
+            Next::Event(event) => return Ok(Some(Message::Event(event))),
+            Next::End | Next::Unknown => return Ok(None),
+        };
+        if self.offset == self.piece.len() {
+            self.release_piece();
+        }
+        Ok(Some(Message::Record(Batch(records))))
     }
 
     /// Passes `put` up to `room` bytes of the records that have arrived, each part with its offset,
@@ -220,8 +279,10 @@ impl Reader {
     }
 
     fn find_blocking(&mut self) -> Result<(), Error> {
-        self.find()
-            .or_else(|_| block_on(poll_fn(|context| self.poll(context, Reader::find))))
+        self.find().or_else(|_| {
+            self.timeout
+                .block_on(poll_fn(|context| self.poll(context, Reader::find)))
+        })
     }
 
     /// Finds the next message, and leaves it in `next`.
@@ -319,7 +380,7 @@ impl Stream for Reader {
         if self.error_returned {
             return Poll::Ready(None);
         }
-        let next = self.poll(context, Reader::try_recv);
+        let next = self.poll_recv(context);
         self.error_returned = matches!(next, Poll::Ready(Err(_)));
         next.map(Result::transpose)
     }
@@ -331,7 +392,7 @@ impl io::Read for Reader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let room = buffer.len();
         let mut put = |at: usize, part: &[u8]| buffer[at..][..part.len()].copy_from_slice(part);
-        Ok(block_on(poll_fn(|context| {
+        Ok(self.timeout.block_on(poll_fn(|context| {
             self.poll(context, |reader| reader.try_read(room, &mut put))
         }))?)
     }
@@ -340,8 +401,7 @@ impl io::Read for Reader {
 impl Drop for Reader {
     fn drop(&mut self) {
         if self.process.is_current() {
-            self.inbox.dropped.store(true, Release);
-            self.inbox.notifier.notify();
+            self.inbox.abandon();
         }
     }
 }

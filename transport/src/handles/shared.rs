@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, OnceLock};
 
 use atomic_waker::AtomicWaker;
@@ -12,10 +13,12 @@ use ringweir_engine::{Follower, Segment, Slice};
 
 use super::losses::Losses;
 use super::notifier::{CoreState, Notifier};
-use super::offer::Offers;
+use super::offer::{Offer, Offers};
 use super::queue::Queue;
+use super::stream::Accepted;
 use super::watch::Watch;
 use crate::core::Piece;
+use crate::wire::frame::Form;
 use crate::{CarrierKind, ChannelEvent, CoreIndex, Error, LinkId, PeerIdentity};
 
 /// The most empty segments that a writer is lent ahead of need.
@@ -49,6 +52,8 @@ pub(super) enum Step {
     Event(ChannelEvent, Option<Follower>),
     /// One record that has a spare to itself.
     Whole(Slice),
+    /// Records that lie in another channel's segment, and how many they are.
+    Forward(Slice, Form, u32),
     /// A record that the core's thread copies into segments as they come free. It is in parts, so
     /// that the heap is freed as it goes.
     Large(VecDeque<Bytes>),
@@ -82,6 +87,12 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
+    /// Ends the channel behind its steps. Only the first call counts.
+    pub(super) fn end(&self, end: End) {
+        self.end.get_or_init(|| end);
+        self.notifier.notify();
+    }
+
     pub(super) fn new(notifier: Notifier) -> Outbox {
         Outbox {
             notifier,
@@ -112,6 +123,12 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
+    /// Nobody will read it any more.
+    pub(super) fn abandon(&self) {
+        self.dropped.store(true, Release);
+        self.notifier.notify();
+    }
+
     pub(super) fn new(notifier: Notifier) -> Inbox {
         Inbox {
             notifier,
@@ -141,6 +158,7 @@ pub(super) struct LinkState {
     /// Set once the link is up, and followed by an update of `status`.
     pub(super) peer: OnceLock<Peer>,
     pub(super) status: Watch<LinkStatus>,
+    pub(super) streams: Watch<Accepted>,
 }
 
 #[derive(Default)]
@@ -148,6 +166,15 @@ pub(super) struct LinkStatus {
     pub(super) offers: Offers,
     pub(super) losses: Losses,
     pub(super) outcome: Option<Result<(), Error>>,
+}
+
+impl LinkStatus {
+    pub(super) fn next_offer(&mut self) -> Option<Result<Option<Offer>, Error>> {
+        match &self.outcome {
+            Some(outcome) => Some(outcome.clone().map(|()| None)),
+            None => self.offers.pop().map(|offer| Ok(Some(offer))),
+        }
+    }
 }
 
 /// Shared by all of a node's workers and its [`Cores`](super::Cores).
@@ -159,4 +186,13 @@ pub(super) struct NodeStatus {
     pub(super) stopped: Option<Error>,
     /// The first failure of a core, or of a link while the cores shut down.
     pub(super) loss: Option<Error>,
+}
+
+impl NodeStatus {
+    pub(super) fn next_link(&mut self) -> Option<Result<Arc<LinkState>, Error>> {
+        match &self.stopped {
+            Some(error) => Some(Err(error.clone())),
+            None => self.accepted.pop_front().map(Ok),
+        }
+    }
 }

@@ -1,13 +1,15 @@
 //! The three ways to use an operation that may not be ready: try it, poll it, or block on it.
 
 use std::io;
+use std::num::NonZeroU64;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
 use super::inline;
-use crate::{Error, Wait};
+use crate::{Error, ErrorKind, Wait};
 
 /// Why a `try_` method did nothing.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -61,17 +63,77 @@ fn unparker() -> Waker {
     Arc::new(Unpark(thread::current())).into()
 }
 
-/// Runs `future` on this thread. While that waits, the thread runs its inline core, or else sleeps.
-#[inline(never)]
+/// How long each blocking call on a handle may wait, in nanoseconds: half the size of a `Duration`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Timeout(Option<NonZeroU64>);
+
+impl Timeout {
+    pub(super) fn new(timeout: Option<Duration>) -> Timeout {
+        let nanos = timeout.and_then(|timeout| u64::try_from(timeout.as_nanos()).ok());
+        Timeout(nanos.and_then(|nanos| NonZeroU64::new(nanos.max(1))))
+    }
+
+    pub(super) fn block_on<T>(
+        self,
+        future: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        match self.0 {
+            Some(nanos) => block_on_timeout(Duration::from_nanos(nanos.get()), future),
+            None => block_on(future),
+        }
+    }
+}
+
+/// Runs any `async` method of a handle on this thread, for at most `timeout`. It needs no runtime,
+/// and runs the thread's [inline core](super::Cores::start_inline) while it waits.
+///
+/// ```
+/// use std::time::Duration;
+/// use ringweir::handles::{Cores, block_on_timeout};
+/// use ringweir::{Config, ErrorKind};
+///
+/// let cores = Cores::start(Config::default())?;
+/// let nobody = block_on_timeout(Duration::from_millis(5), cores.accept());
+/// assert_eq!(nobody.unwrap_err().kind(), ErrorKind::TimedOut);
+/// # Ok::<(), ringweir::Error>(())
+/// ```
+///
+/// # Errors
+/// The future's own, or [`TimedOut`](ErrorKind::TimedOut). The future is then dropped.
+pub fn block_on_timeout<T>(
+    timeout: Duration,
+    future: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    block_until(Instant::now().checked_add(timeout), future).unwrap_or_else(|| {
+        let message = format!("the call timed out after {timeout:?}. Call again to wait longer");
+        Err(Error::new(ErrorKind::TimedOut, message))
+    })
+}
+
 pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    block_until(None, future).expect("there is no deadline")
+}
+
+/// Runs `future` on this thread. While that waits, the thread runs its inline core, or else sleeps.
+/// It looks once more after the deadline, so that even a deadline that has passed allows one turn.
+#[inline(never)]
+fn block_until<T>(deadline: Option<Instant>, future: impl Future<Output = T>) -> Option<T> {
     let mut future = pin!(future);
-    let mut poll = |waker: &Waker| future.as_mut().poll(&mut Context::from_waker(waker));
+    let mut poll = |waker: &Waker| match future.as_mut().poll(&mut Context::from_waker(waker)) {
+        Poll::Ready(value) => Some(value),
+        Poll::Pending => None,
+    };
+    let left = || deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
     if let Some(waker) = inline::with_worker(|worker| Waker::from(worker.state().clone())) {
+        let mut is_last = false;
         loop {
-            if let Poll::Ready(value) = poll(&waker) {
+            let value = poll(&waker);
+            if value.is_some() || is_last {
                 return value;
             }
-            if inline::with_worker(|worker| worker.turn(Wait::Adaptive, None)).is_none() {
+            let left = left();
+            is_last = left == Some(Duration::ZERO);
+            if inline::with_worker(|worker| worker.turn(Wait::Adaptive, left)).is_none() {
                 break;
             }
         }
@@ -81,16 +143,17 @@ pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
     let waker = UNPARKER
         .try_with(Waker::clone)
         .unwrap_or_else(|_| unparker());
-    if let Poll::Ready(value) = poll(&waker) {
-        return value;
-    }
-    parking(|| {
-        loop {
-            thread::park();
-            if let Poll::Ready(value) = poll(&waker) {
-                return value;
+    poll(&waker).or_else(|| {
+        parking(|| {
+            loop {
+                let left = left();
+                left.map_or_else(thread::park, thread::park_timeout);
+                let value = poll(&waker);
+                if value.is_some() || left == Some(Duration::ZERO) {
+                    return value;
+                }
             }
-        }
+        })
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 
 use ringweir_engine::Process;
 use slab::Slab;
@@ -29,6 +29,8 @@ impl<T: Default> Default for Watch<T> {
 struct Watched<T> {
     value: T,
     waiters: Slab<Waker>,
+    /// The last task that polled with no future.
+    poller: Option<Waker>,
 }
 
 /// A future's entry among the waiters. Dropping it removes the entry.
@@ -46,11 +48,28 @@ impl<T> Watch<T> {
     pub(super) fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
         let mut watched = self.lock();
         let result = change(&mut watched.value);
-        let waiters: Vec<_> = watched.waiters.iter().map(|(_, w)| w.clone()).collect();
+        let mut waiters: Vec<_> = watched.waiters.iter().map(|(_, w)| w.clone()).collect();
+        waiters.extend(watched.poller.take());
         // Unlock before waking: a waker runs the user's code, which may lock this again.
         drop(watched);
         waiters.into_iter().for_each(Waker::wake);
         result
+    }
+
+    /// [`until`](Self::until) with no future to hold a place, so only the last caller is woken.
+    pub(super) fn poll<R>(
+        &self,
+        context: &mut Context<'_>,
+        look: impl FnOnce(&mut T) -> Option<Result<R, Error>>,
+    ) -> Poll<Result<R, Error>> {
+        fork::check(self.process)?;
+        let mut watched = self.lock();
+        if let Some(found) = look(&mut watched.value) {
+            return Poll::Ready(found);
+        }
+        let replaced = watched.poller.replace(context.waker().clone());
+        drop((watched, replaced));
+        Poll::Pending
     }
 
     /// Waits until `look` finds something.

@@ -10,4 +10,5 @@ pub(crate) mod redial;
 pub(crate) mod round_trip;
 pub(crate) mod run_bypass;
 pub(crate) mod stagger;
+pub(crate) mod stream_room;
 pub(crate) mod window;

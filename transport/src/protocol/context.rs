@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringweir_engine::{Heap, PoolId, Pools, Process, Segment, Timers};
+use ringweir_engine::{Arena, Heap, PoolId, Pools, Process, Segment, Timers};
 
 use super::events::EventQueue;
 use super::link::{ChannelEnd, Links};
@@ -144,6 +144,10 @@ impl Context {
         } else {
             Ok(())
         }
+    }
+
+    pub(crate) fn arena(&self) -> &Arena {
+        self.pools.arena()
     }
 
     pub(crate) fn link_id(&self, key: Key) -> LinkId {

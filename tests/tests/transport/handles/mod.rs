@@ -1,7 +1,9 @@
 //! The handles: cores that the node runs, used from threads and from async runtimes.
 
 mod backpressure;
+mod batches;
 mod bytes_io;
+mod calls;
 mod duplex;
 mod endings;
 mod fork;
@@ -10,6 +12,8 @@ mod inline;
 mod links;
 mod publisher;
 mod records;
+mod streams;
+mod timeouts_and_polls;
 
 use std::panic::resume_unwind;
 use std::pin::pin;

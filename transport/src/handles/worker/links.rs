@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 
 use super::Worker;
+use super::streams::LinkStreams;
 use crate::handles::Offer;
 use crate::handles::offer::Offers;
 use crate::handles::shared::{LinkState, Peer};
+use crate::handles::stream::PREFIX;
 use crate::handles::watch::Watch;
 use crate::{Core, Direction, Error, ErrorKind, LinkId};
 
@@ -17,7 +19,8 @@ const BACKLOG: usize = 4096;
 const OWN_LINK: &str = "the link is this core's";
 
 pub(super) struct LinkEntry {
-    state: Arc<LinkState>,
+    pub(super) state: Arc<LinkState>,
+    pub(super) streams: Option<Box<LinkStreams>>,
     stage: Stage,
     /// The indices of its writers' tasks.
     writers: FxHashSet<usize>,
@@ -34,14 +37,27 @@ enum Stage {
     Closing,
 }
 
+impl LinkEntry {
+    pub(super) fn is_open(&self) -> bool {
+        self.stage == Stage::Open
+    }
+
+    /// Fails the calls that wait to open a stream, and breaks the streams that the user has not
+    /// taken. Nobody might read those, and the close would wait for them.
+    fn end_streams(&mut self) {
+        self.streams = None;
+        drop((self.state.streams).update(|it| std::mem::take(&mut it.ready)));
+    }
+}
+
 impl Drop for LinkEntry {
     fn drop(&mut self) {
-        self.state.status.update(|status| {
+        let outcome = self.state.status.update(|status| {
             status.offers = Offers::default();
-            status
-                .outcome
-                .get_or_insert_with(|| Err(self.state.core.failure()));
+            let failure = || Err(self.state.core.failure());
+            status.outcome.get_or_insert_with(failure).clone()
         });
+        self.state.streams.update(|it| it.outcome = Some(outcome));
     }
 }
 
@@ -87,9 +103,11 @@ impl Worker {
             label: self.core.label(id).map(Box::from),
             peer: OnceLock::new(),
             status: Watch::default(),
+            streams: Watch::default(),
         });
         let entry = LinkEntry {
             state: state.clone(),
+            streams: None,
             stage: Stage::Open,
             writers: FxHashSet::default(),
         };
@@ -150,6 +168,9 @@ impl Worker {
     }
 
     pub(super) fn on_offer(&mut self, id: LinkId, direction: Direction, name: Arc<str>) {
+        if name.starts_with(PREFIX) {
+            return self.on_stream_offered(id, direction, name);
+        }
         let Some(link) = self.links.get(&id) else {
             return;
         };
@@ -221,6 +242,7 @@ impl Worker {
             self.abort(id, "the link was given up before it was made");
         } else if link.stage == Stage::Open {
             self.publishers.serve_all(&mut self.core);
+            link.end_streams();
             let mut unflushed_writers = 0;
             for &index in &link.writers {
                 let writer = &mut self.writers[index];

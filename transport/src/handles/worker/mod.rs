@@ -9,6 +9,7 @@ mod mesh;
 mod publishers;
 mod reader_task;
 mod spinner;
+mod streams;
 mod tasks;
 mod writer_task;
 
@@ -26,6 +27,7 @@ use self::mesh::MeshTask;
 use self::publishers::Publishers;
 use self::reader_task::ReaderTask;
 use self::spinner::{Spinner, Work};
+use self::streams::Streams;
 use self::writer_task::WriterTask;
 use super::notifier::{CoreState, TaskId};
 use super::shared::NodeStatus;
@@ -48,6 +50,7 @@ pub(super) struct Worker {
     writer_of: FxHashMap<OutChannel, usize>,
     reader_of: FxHashMap<GateId, u32>,
     links: FxHashMap<LinkId, LinkEntry>,
+    streams: Streams,
     dials: Dials,
     mesh: Option<MeshTask>,
     /// All writers' channels. Each is promised a segment, so none can stop another.
@@ -109,6 +112,7 @@ impl Worker {
             writer_of: FxHashMap::default(),
             reader_of: FxHashMap::default(),
             links: FxHashMap::default(),
+            streams: Streams::default(),
             dials: Dials::default(),
             mesh: None,
             partition: core.empty_partition()?,
@@ -164,7 +168,7 @@ impl Worker {
     }
 
     /// Takes what the handles have left, polls the core once, and passes on what that brings.
-    pub(super) fn turn(&mut self, wait: Wait, mut timeout: Option<Duration>) -> Work {
+    pub(super) fn turn(&mut self, mut wait: Wait, mut timeout: Option<Duration>) -> Work {
         // Served before the poll, so that a record leaves in this turn.
         let notified = self.serve_ready();
         if let Some(due) = self.next_sweep {
@@ -173,6 +177,13 @@ impl Worker {
                 self.sweep();
             }
             timeout = Some(timeout.map_or(left, |timeout| timeout.min(left)));
+        }
+        if !self.streams.waiting.is_empty() {
+            timeout = Some(timeout.unwrap_or(Duration::MAX).min(streams::RETRY));
+            // Room for a stream may come with no event, and an adaptive wait would then go on.
+            if wait == Wait::Adaptive {
+                wait = Wait::Sleep;
+            }
         }
         let polled = match timeout {
             Some(timeout) => self.core.poll_timeout(wait, timeout),
@@ -193,6 +204,9 @@ impl Worker {
         }
         if woken {
             self.run_calls();
+        }
+        if !self.streams.waiting.is_empty() {
+            work.any |= self.serve_streams();
         }
         self.resume_writers();
         work

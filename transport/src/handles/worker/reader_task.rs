@@ -12,15 +12,17 @@ use crate::{Core, Error, Gate};
 pub(super) struct ReaderTask {
     pub(super) inbox: Arc<Inbox>,
     pub(super) gate: Gate,
+    pub(super) is_stream: bool,
     used_since_sweep: bool,
     pub(super) on_sweep_list: bool,
 }
 
 impl ReaderTask {
-    pub(super) fn new(inbox: Arc<Inbox>, gate: Gate) -> ReaderTask {
+    pub(super) fn new(inbox: Arc<Inbox>, gate: Gate, is_stream: bool) -> ReaderTask {
         ReaderTask {
             inbox,
             gate,
+            is_stream,
             used_since_sweep: false,
             on_sweep_list: false,
         }

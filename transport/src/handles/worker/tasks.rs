@@ -11,6 +11,7 @@ use super::writer_task::WriterTask;
 use crate::handles::Offer;
 use crate::handles::notifier::{Notifier, TaskId};
 use crate::handles::shared::{Inbox, Limits, LinkState, Outbox};
+use crate::handles::stream::PREFIX;
 use crate::policy::stagger::{stagger, stagger_span};
 use crate::{Direction, Error, OutChannel};
 
@@ -30,6 +31,19 @@ impl Worker {
             name: name.clone(),
             direction: Direction::Out,
         };
+        let has_left = self.answers_withdrawn(link, &offer, peer_wrote);
+        let opened = self.add_writer(link, name, has_left)?;
+        self.on_answered(link, &offer);
+        Ok(opened)
+    }
+
+    /// If its reader `has_left`, the writer is broken from the start and declares nothing.
+    pub(super) fn add_writer(
+        &mut self,
+        link: &LinkState,
+        name: Arc<str>,
+        has_left: bool,
+    ) -> Result<(Arc<Outbox>, Limits), Error> {
         let mut limits = Limits {
             segment_bytes: self.core.segment_bytes(),
             record_bytes: self.core.settings().limits.record_bytes,
@@ -38,21 +52,23 @@ impl Worker {
         let index = self.writers.vacant_key();
         let notifier = Notifier::new(self.state().clone(), TaskId::Writer(index as u32));
         let outbox = Arc::new(Outbox::new(notifier));
-        if self.answers_withdrawn(link, &offer, peer_wrote) {
+        if has_left {
             drop(outbox.outcome.set(Err(Error::withdrawn(&name))));
         } else {
+            let is_stream = name.starts_with(PREFIX);
             let channel = self.core.join_unlisted(&self.partition, link.id, name)?;
             let span = stagger_span(limits.segment_bytes).min(STAGGER_BYTES);
             let start = stagger(channel.key, limits.segment_bytes) % STAGGER_BYTES;
             limits.staggered = start..start + limits.segment_bytes - span;
-            let task = WriterTask::new(&self.core, outbox.clone(), channel, link.id);
+            let mut task = WriterTask::new(&self.core, outbox.clone(), channel, link.id);
+            task.is_stream = is_stream;
+            self.streams.held += self.stream_promise(Direction::Out, is_stream);
             self.writers.insert(task);
             self.writer_of.insert(channel, index);
             self.add_writer_to_link(link.id, index);
             self.serve_writer(index);
             self.resume_writers();
         }
-        self.on_answered(link, &offer);
         Ok((outbox, limits))
     }
 
@@ -66,12 +82,15 @@ impl Worker {
         let direction = Direction::In;
         let was_offered = self.core.is_offered(link.id, direction, &name);
         let gate = self.core.gate_of(vec![(link.id, name.clone())])?;
+        let is_stream = name.starts_with(PREFIX);
+        self.streams.held += self.stream_promise(direction, is_stream);
         self.on_answered(link, &Offer { name, direction });
         let index = self.readers.vacant_key();
         let notifier = Notifier::new(self.state().clone(), TaskId::Reader(index as u32));
         let inbox = Arc::new(Inbox::new(notifier));
         self.reader_of.insert(gate.id(), index as u32);
-        self.readers.insert(ReaderTask::new(inbox.clone(), gate));
+        self.readers
+            .insert(ReaderTask::new(inbox.clone(), gate, is_stream));
         Ok((inbox, was_offered))
     }
 
@@ -152,6 +171,7 @@ impl Worker {
             {
                 (writer.outbox.lost).store(self.add_loss(link, cause), Relaxed);
             }
+            self.streams.held -= self.stream_promise(Direction::Out, writer.is_stream);
             writer.end(result);
             self.remove_writer_from_link(link, index);
             if delayed_close {
@@ -168,7 +188,9 @@ impl Worker {
         };
         if let ControlFlow::Break(outcome) = served {
             self.reader_of.remove(&reader.gate.id());
-            self.readers.remove(index).end(outcome);
+            let reader = self.readers.remove(index);
+            self.streams.held -= self.stream_promise(Direction::In, reader.is_stream);
+            reader.end(outcome);
         } else if !reader.on_sweep_list && reader.needs_sweep() {
             reader.on_sweep_list = true;
             self.add_to_sweep(TaskId::Reader(index as u32));

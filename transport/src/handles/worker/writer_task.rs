@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::{iter, mem};
 
 use bytes::{Buf, Bytes};
-use ringweir_engine::Follower;
+use ringweir_engine::{Follower, Slice};
 
-use crate::handles::shared::{End, MAX_SPARES, MAX_STEPS, Outbox, Spare, Step};
+use crate::handles::shared::{End, MAX_SPARES, Outbox, Spare, Step};
 use crate::metrics::cells::ChannelCells;
 use crate::wire::frame::Form;
 use crate::{ChannelEvent, Core, Error, LargeRecord, LinkId, OutChannel, Refused};
@@ -17,6 +17,7 @@ use crate::{ChannelEvent, Core, Error, LargeRecord, LinkId, OutChannel, Refused}
 enum Blocked {
     Event(ChannelEvent),
     Large(Box<(LargeRecord, VecDeque<Bytes>)>),
+    Forward(Slice, Form, u32),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +32,7 @@ pub(super) struct WriterTask {
     pub(super) outbox: Arc<Outbox>,
     pub(super) channel: OutChannel,
     pub(super) link: LinkId,
+    pub(super) is_stream: bool,
     /// The records that the writer has passed on, and the channel's count of those that have left.
     records: u64,
     cells: Option<Arc<ChannelCells>>,
@@ -64,6 +66,7 @@ impl WriterTask {
             outbox,
             channel,
             link,
+            is_stream: false,
             records: 0,
             cells: core.channel_cells(channel),
             follower: None,
@@ -138,7 +141,7 @@ impl WriterTask {
     fn collect(&mut self, core: &mut Core) -> Result<(), Refused> {
         // Bounded, so that a flood of events cannot keep the core here. A step that is left came
         // after the notifier was cleared, and so has notified again.
-        for _ in 0..=MAX_STEPS {
+        for _ in 0..=self.outbox.steps.len() {
             self.retry_blocked(core)?;
             // Taken first: a step means that the records before it are all there.
             let step = self.outbox.steps.pop();
@@ -157,7 +160,7 @@ impl WriterTask {
 
     fn take_step(&mut self, core: &mut Core, step: Step) -> Result<(), Refused> {
         (self.follower, self.used, self.since_sweep) = (None, true, Activity::Busy);
-        if !matches!(step, Step::Event(_, Some(_))) {
+        if !matches!(step, Step::Event(_, Some(_)) | Step::Forward(..)) {
             core.seal_lent(self.channel);
         }
         self.records += u64::from(matches!(step, Step::Whole(_) | Step::Large(_)));
@@ -168,6 +171,10 @@ impl WriterTask {
                 (self.blocked, self.follower) = (Some(Blocked::Event(event)), after);
             }
             Step::Whole(record) => core.queue_lent(self.channel, record, Form::Whole, 1, true),
+            Step::Forward(bytes, form, records) => {
+                self.records += u64::from(records);
+                self.blocked = Some(Blocked::Forward(bytes, form, records));
+            }
             Step::Large(parts) => {
                 // Free the spares first: one of them may be the only segment the channel can have.
                 self.take_back_spares();
@@ -184,6 +191,10 @@ impl WriterTask {
         match &mut self.blocked {
             None => return Ok(()),
             Some(Blocked::Event(event)) => core.emit(self.channel, *event)?,
+            Some(Blocked::Forward(bytes, form, records)) => {
+                core.admit_forwarded(self.channel)?;
+                core.queue_lent(self.channel, mem::take(bytes), *form, *records, false);
+            }
             Some(Blocked::Large(large)) => {
                 let (record, parts) = &mut **large;
                 while let Some(part) = parts.front_mut() {

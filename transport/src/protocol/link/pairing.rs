@@ -62,6 +62,10 @@ impl Links {
             .is_some_and(|link| link.directory(end).is_offered(name))
     }
 
+    pub(crate) fn open_channels(&self, link: Key) -> usize {
+        self.get(link).map_or(0, |link| link.open_channels)
+    }
+
     pub(crate) fn new_end(
         &mut self,
         link: Key,

@@ -154,6 +154,12 @@ impl Senders {
         Ok((segment, channel.seal_bytes()))
     }
 
+    /// Admits records that a handle forwards. They may open a segment at the receiver.
+    pub(crate) fn admit_for_writer(&mut self, cx: &mut Context, key: Key) -> Result<(), Refused> {
+        self.writable(key)?;
+        self.admit(cx, key, 1)
+    }
+
     /// Queues records from a handle's segment. `first` says that they are the first from it.
     pub(crate) fn queue_from_writer(
         &mut self,

@@ -4,12 +4,15 @@
 //! announced with one swap. The core takes all that has gathered whenever it looks, so a lone record
 //! leaves at once and a stream leaves in batches.
 
+mod no_copy;
+
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 use std::{fmt, io, mem};
 
 use bytes::{BufMut, Bytes};
@@ -18,7 +21,7 @@ use ringweir_engine::{Appender, Process, Segment};
 
 use super::shared::{End, Limits, MAX_STEPS, Outbox, Step};
 use super::threads::LinkGuard;
-use super::wait::{block_on, poll_attempt};
+use super::wait::{Timeout, poll_attempt};
 use super::{TryError, fork};
 use crate::wire::RECORD_PREFIX;
 use crate::{ChannelEvent, Error, ErrorKind, Slot};
@@ -43,6 +46,7 @@ pub struct Writer {
     waiting: Option<Bytes>,
     /// The core has been told that there is no spare, and none has been taken since.
     needs_spare: bool,
+    timeout: Timeout,
     process: Process,
     name: Arc<str>,
     /// A publisher's writer has none.
@@ -58,6 +62,7 @@ impl Writer {
     ) -> Writer {
         Writer {
             appender: Appender::default(),
+            timeout: Timeout::default(),
             process: outbox.notifier.core.process,
             outbox,
             limits,
@@ -71,6 +76,12 @@ impl Writer {
     /// The channel's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Limits the wait of each blocking call, those of [`Write`](io::Write) included. One that passes it
+    /// fails with [`TimedOut`](crate::ErrorKind::TimedOut), and has sent nothing.
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.timeout = Timeout::new(timeout);
     }
 
     /// The size of a segment, and so of the largest slot that [`send_with`](Self::send_with) takes.
@@ -96,14 +107,24 @@ impl Writer {
     /// If the channel has ended, or the record is over `ringweir.limits.record-size`.
     #[inline]
     pub async fn send(&mut self, record: &[u8]) -> Result<(), Error> {
-        poll_fn(|context| self.poll(context, |writer| writer.try_send(record))).await
+        poll_fn(|context| self.poll_send(context, record)).await
+    }
+
+    /// [`send`](Self::send), for a hand-written future. While it is pending, nothing was sent.
+    #[inline]
+    pub fn poll_send(
+        &mut self,
+        context: &mut Context<'_>,
+        record: &[u8],
+    ) -> Poll<Result<(), Error>> {
+        self.poll(context, |writer| writer.try_send(record))
     }
 
     /// [`send`](Self::send), blocking the thread.
     #[inline]
     pub fn send_blocking(&mut self, record: &[u8]) -> Result<(), Error> {
         self.try_send(record)
-            .or_else(|_| block_on(self.send(record)))
+            .or_else(|_| self.timeout.block_on(self.send(record)))
     }
 
     /// [`send`](Self::send), without waiting.
@@ -166,8 +187,21 @@ impl Writer {
     ) -> Result<(), Error> {
         match self.room(len) {
             Ok(room) => self.fill(room, len, fill),
-            Err(_) => block_on(self.send_with(len, fill)),
+            Err(_) => self.timeout.block_on(self.send_with(len, fill)),
         }
+    }
+
+    /// [`send_with`](Self::send_with), for a hand-written future. While it is pending, `fill` is
+    /// not called.
+    #[inline]
+    pub fn poll_send_with(
+        &mut self,
+        context: &mut Context<'_>,
+        len: usize,
+        fill: impl FnOnce(&mut Slot<'_>) -> io::Result<()>,
+    ) -> Poll<Result<(), Error>> {
+        let room = ready!(self.poll(context, |writer| writer.room(len)))?;
+        Poll::Ready(self.fill(room, len, fill))
     }
 
     /// [`send_with`](Self::send_with), without waiting.
@@ -186,12 +220,21 @@ impl Writer {
     /// # Errors
     /// If the channel has ended.
     pub async fn emit(&mut self, event: ChannelEvent) -> Result<(), Error> {
-        poll_fn(|context| self.poll(context, |writer| writer.try_emit(event))).await
+        poll_fn(|context| self.poll_emit(context, event)).await
+    }
+
+    /// [`emit`](Self::emit), for a hand-written future.
+    pub fn poll_emit(
+        &mut self,
+        context: &mut Context<'_>,
+        event: ChannelEvent,
+    ) -> Poll<Result<(), Error>> {
+        self.poll(context, |writer| writer.try_emit(event))
     }
 
     /// [`emit`](Self::emit), blocking the thread.
     pub fn emit_blocking(&mut self, event: ChannelEvent) -> Result<(), Error> {
-        block_on(self.emit(event))
+        self.timeout.block_on(self.emit(event))
     }
 
     /// [`emit`](Self::emit), without waiting.
@@ -215,10 +258,11 @@ impl Writer {
 
     /// [`finish`](Self::finish), blocking the thread.
     pub fn finish_blocking(&mut self) -> Result<(), Error> {
-        block_on(self.finish())
+        self.timeout.block_on(self.finish())
     }
 
-    pub(super) fn poll_finish(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    /// [`finish`](Self::finish), for a hand-written future.
+    pub fn poll_finish(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
         fork::check(self.process)?;
         self.end(End::Finished);
         self.poll(context, |writer| {
@@ -249,7 +293,8 @@ impl Writer {
     }
 
     pub(super) fn flush_blocking(&mut self) -> Result<(), Error> {
-        block_on(poll_fn(|context| self.poll(context, Writer::try_flush)))
+        self.timeout
+            .block_on(poll_fn(|context| self.poll(context, Writer::try_flush)))
     }
 
     #[inline]
@@ -425,15 +470,19 @@ impl Writer {
         self.outbox.notifier.notify();
     }
 
+    /// Leaves what the sink holds to the core, ahead of a step that cannot wait.
+    fn push_waiting(&mut self) {
+        if let Some(record) = self.waiting.take() {
+            self.push(Step::Large([record].into()));
+        }
+    }
+
     /// Ends the channel behind all that was sent. Only the first call counts.
     pub(super) fn end(&mut self, end: End) {
         if self.process.is_current() && self.outbox.end.get().is_none() {
-            if let Some(record) = self.waiting.take() {
-                self.push(Step::Large([record].into()));
-            }
+            self.push_waiting();
             self.appender.stop();
-            self.outbox.end.get_or_init(|| end);
-            self.outbox.notifier.notify();
+            self.outbox.end(end);
         }
     }
 }
@@ -479,7 +528,10 @@ impl Sink<Bytes> for Writer {
 impl io::Write for Writer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let write = |writer: &mut Writer| writer.try_write(bytes);
-        Ok(write(self).or_else(|_| block_on(poll_fn(|context| self.poll(context, write))))?)
+        Ok(write(self).or_else(|_| {
+            self.timeout
+                .block_on(poll_fn(|context| self.poll(context, write)))
+        })?)
     }
 
     fn flush(&mut self) -> io::Result<()> {
