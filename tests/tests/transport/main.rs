@@ -31,6 +31,7 @@ mod records;
 mod resumption;
 mod routing;
 mod runs;
+mod shared_memory;
 mod skipping;
 mod soak;
 mod tls;

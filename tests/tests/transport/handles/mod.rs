@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 
 use ringweir::handles::{Cores, EventLoop, Link, Message, Reader, TryError, Writer};
 use ringweir::{Config, Error};
-use ringweir_tests::{TEST_TIMEOUT, on_each_driver};
+use ringweir_tests::{TEST_TIMEOUT, ipc_address, listen_address, on_each_driver};
 
 const SEGMENT: usize = 32 << 10;
 
@@ -43,9 +43,13 @@ struct Linked {
 
 impl Linked {
     fn remote(config: Config) -> Linked {
+        Linked::at(&listen_address(), config)
+    }
+
+    fn at(address: &str, config: Config) -> Linked {
         let near = Cores::start(config.clone()).unwrap();
         let far = Cores::start(config).unwrap();
-        let address = far.listen("127.0.0.1:0").unwrap();
+        let address = far.listen_on(address).unwrap();
         Linked {
             there: near.connect_blocking(address).unwrap(),
             back: far.accept_blocking().unwrap(),
@@ -103,9 +107,11 @@ fn in_time(test: impl FnOnce() + Send + 'static) {
     running.join().unwrap_or_else(|panic| resume_unwind(panic));
 }
 
-/// Runs `test` over TCP in each driver mode, and then between two cores of one node.
+/// Runs `test` over TCP in each driver mode, over shared memory, and between two cores of one node.
 fn on_each_link(tune: fn(Config) -> Config, test: fn(Linked)) {
     on_each_driver(|config| in_time(move || test(Linked::remote(tune(config)))));
+    println!("over shared memory");
+    in_time(move || test(Linked::at(&ipc_address(), tune(small()))));
     println!("within a node");
     in_time(move || test(Linked::local(tune(small()))));
 }
