@@ -117,7 +117,13 @@ impl Pair {
         Pair::at(&ipc_address(), config.clone(), config)
     }
 
-    fn at(address: &str, client: Config, server: Config) -> Pair {
+    /// Like [`connected`](Self::connected), for a test of what only TCP has.
+    pub fn over_tcp(config: Config) -> Pair {
+        Pair::at("127.0.0.1:0", config.clone(), config)
+    }
+
+    /// Like [`between`](Self::between), with `server` listening at `address`.
+    pub fn at(address: &str, client: Config, server: Config) -> Pair {
         let (mut client, mut server) = (End::new(client), End::new(server));
         let address = server.core.listen_on(address).unwrap();
         let client_link = client.core.connect(address).unwrap();

@@ -53,7 +53,7 @@ impl Check {
     }
 }
 
-pub(super) fn all(needs: &Needs, host: &Host, trial: &Trial) -> [Check; 8] {
+pub(super) fn all(needs: &Needs, host: &Host, trial: &Trial) -> [Check; 9] {
     [
         driver(needs, trial),
         seccomp(needs, host),
@@ -63,6 +63,7 @@ pub(super) fn all(needs: &Needs, host: &Host, trial: &Trial) -> [Check; 8] {
         cpuset(needs, host),
         cpu_quota(needs, host),
         socket_buffers(needs, host),
+        shared_memory(needs, trial),
     ]
 }
 
@@ -81,6 +82,28 @@ fn driver(needs: &Needs, trial: &Trial) -> Check {
     };
     Check {
         name: "driver",
+        status,
+        finding,
+        fix: None,
+    }
+}
+
+/// The library's error names the cause and its remedy.
+fn shared_memory(needs: &Needs, trial: &Trial) -> Check {
+    let (status, finding) = match &trial.shared_memory {
+        Some(Ok(())) => {
+            let mebibytes = needs.arena_bytes.min(GIB).div_ceil(MIB);
+            let cost = format!("a core that has one may take up to {mebibytes} MiB more");
+            (Status::Ok, format!("ipc:// links work; {cost}"))
+        }
+        Some(Err(cause)) => (
+            Status::Warning,
+            format!("ipc:// links do not work: {cause}"),
+        ),
+        None => (Status::Ok, "not tried, since no node starts".to_owned()),
+    };
+    Check {
+        name: "shared_memory",
         status,
         finding,
         fix: None,
@@ -354,6 +377,7 @@ mod tests {
         let trial = Trial {
             mode: Some(mode),
             reason: None,
+            shared_memory: Some(Ok(())),
         };
         let failing = all(&needs, &host, &trial)
             .into_iter()

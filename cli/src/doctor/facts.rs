@@ -1,9 +1,10 @@
 //! What a configuration needs, what the host allows, and what happens when a node starts.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::{fs, thread};
 
-use ringweir::{Config, ConfigError, DriverMode, Node, Plan};
+use ringweir::{Config, ConfigError, Core, DriverMode, Event, Node, Plan, Wait};
 use ringweir_engine::{Arena, Driver, Mode, ReactorOptions, host};
 
 /// The bit of `CAP_IPC_LOCK`, which lifts the locked-memory limit.
@@ -59,6 +60,8 @@ pub(super) struct Trial {
     pub(super) mode: Option<DriverMode>,
     /// Why it does not start, or why it stepped down.
     pub(super) reason: Option<String>,
+    /// How a link over shared memory went, if the node started.
+    pub(super) shared_memory: Option<Result<(), String>>,
 }
 
 impl Trial {
@@ -67,8 +70,9 @@ impl Trial {
             let node = Node::new(config)?;
             // Some kernels charge the arena once for each core, so they must all exist at once.
             let cores = (0..node.core_count()).map(|index| node.core(index));
-            let _cores = cores.collect::<Result<Vec<_>, _>>()?;
-            Ok::<_, ringweir::Error>(node.metrics())
+            let mut cores = cores.collect::<Result<Vec<_>, _>>()?;
+            let shared_memory = link_to_itself(&mut cores[0]).map_err(|error| error.to_string());
+            Ok::<_, ringweir::Error>((node.metrics(), shared_memory))
         };
         let outcome = if host::memory_limit().is_ok_and(|limit| needs.arena_bytes >= limit) {
             Err("the arena is larger than the memory, so the kernel would kill it".to_owned())
@@ -81,14 +85,31 @@ impl Trial {
             started.map_err(|error| error.to_string())
         };
         match outcome {
-            Ok(metrics) => Trial {
+            Ok((metrics, shared_memory)) => Trial {
+                shared_memory: Some(shared_memory),
                 mode: Some(metrics.driver),
                 reason: metrics.step_down,
             },
             Err(reason) => Trial {
+                shared_memory: None,
                 mode: None,
                 reason: Some(reason),
             },
+        }
+    }
+}
+
+/// Ends within the connect timeout.
+fn link_to_itself(core: &mut Core) -> Result<(), ringweir::Error> {
+    let unique = RandomState::new().hash_one(());
+    let address = core.listen_on(&format!("ipc://@ringweir-doctor-{unique:x}"))?;
+    core.connect(address)?;
+    loop {
+        match core.next_event() {
+            Some(Event::Connected { .. }) => return Ok(()),
+            Some(Event::Closed { result, .. }) => return result,
+            Some(_) => {}
+            None => core.poll(Wait::Sleep)?,
         }
     }
 }

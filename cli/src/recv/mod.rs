@@ -10,13 +10,12 @@ mod shared;
 mod writer;
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::{io, iter, thread};
 
-use ringweir::Node;
+use ringweir::{Address, Node};
 
 use self::capacity::Capacity;
 use self::receiver::Receiver;
@@ -25,13 +24,13 @@ use self::writer::Output;
 use crate::console;
 use crate::failure::Failure;
 use crate::node::{NodeFlags, Started};
-use crate::transfer::{Progress, Stop, WorkerCpus, host_and_port};
+use crate::transfer::{Progress, Stop, WorkerCpus, address, carrier_at};
 
 #[derive(clap::Args)]
 #[group(id = "recv")]
 pub(crate) struct Args {
-    /// Where to listen, as host:port; port 0 takes a free one
-    #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
+    /// Where to listen, as host:port or ipc://PATH; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", value_parser = address)]
     listen: String,
 
     /// The directory for the files, made if it is missing; - writes one file to standard output
@@ -68,6 +67,7 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
         plan,
         tls,
     } = args.node.start()?;
+    let carrier = carrier_at(&args.listen, tls)?;
     let output = Arc::new(Output::open(&args.out, args.force)?);
     let is_stream = output.is_stream();
     let once = args.once || is_stream;
@@ -86,8 +86,8 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
     let progress = &shared.progress;
     let json = args.node.common.json;
     match is_stream {
-        true => progress.summarise(&node, "received", json, io::stderr())?,
-        false => progress.summarise(&node, "received", json, io::stdout())?,
+        true => progress.summarise(&node, carrier, "received", json, io::stderr())?,
+        false => progress.summarise(&node, carrier, "received", json, io::stdout())?,
     }
     let broken = shared.broken.load(Ordering::Relaxed);
     if progress.failed() > 0 && (once || broken) {
@@ -128,7 +128,7 @@ fn serve(node: &Node, shared: &Shared, address: &str, tls: bool) -> Result<(), F
         let first = || {
             let mut core = node.core(0)?;
             if shared.stop.reason().is_none() {
-                announce(core.listen(address)?, tls);
+                announce(&core.listen_on(address)?, tls);
             }
             Receiver::run(core, shared)
         };
@@ -140,9 +140,12 @@ fn serve(node: &Node, shared: &Shared, address: &str, tls: bool) -> Result<(), F
     })
 }
 
-fn announce(address: SocketAddr, tls: bool) {
+fn announce(address: &Address, tls: bool) {
     console::say(format_args!("listening on {address}"));
-    if !tls && !address.ip().to_canonical().is_loopback() {
+    if let Address::Tcp(bound) | Address::Rdma(bound) = address
+        && !tls
+        && !bound.ip().to_canonical().is_loopback()
+    {
         console::warn(format_args!(
             "there is no TLS: whoever reaches {address} can write files here, and the network \
              can read them. Give --tls-cert, --tls-key and --tls-ca, or listen on 127.0.0.1"

@@ -1,15 +1,15 @@
 //! One sender: the files that it has offered, and the receipts that it is owed.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use ringweir::{Core, Error, LinkId, Partition};
+use ringweir::{Core, Error, LinkId, Partition, PeerProcess};
 
 use crate::transfer::protocol::{RECEIPTS, Receipt, Status};
 
 pub(super) struct Peer {
-    pub(super) address: SocketAddr,
+    /// How messages name it.
+    pub(super) address: Arc<str>,
     /// Offers that wait their turn. The transport limits them, and they cost no segment.
     pub(super) offers: VecDeque<Arc<str>>,
     pub(super) open_files: usize,
@@ -20,7 +20,17 @@ pub(super) struct Peer {
 }
 
 impl Peer {
-    pub(super) fn open(core: &mut Core, link: LinkId, address: SocketAddr) -> Result<Self, Error> {
+    /// The address or the process at the far end of a live link.
+    pub(super) fn address_of(core: &Core, link: LinkId) -> Option<Arc<str>> {
+        let name = match core.peer_process(link) {
+            Some(PeerProcess { pid: Some(pid), .. }) => format!("process {pid}"),
+            Some(process) => format!("a process of user {}", process.uid),
+            None => core.peer_address(link)?.to_string(),
+        };
+        Some(name.into())
+    }
+
+    pub(super) fn open(core: &mut Core, link: LinkId, address: Arc<str>) -> Result<Self, Error> {
         Ok(Self {
             address,
             offers: VecDeque::new(),

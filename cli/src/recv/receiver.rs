@@ -111,7 +111,7 @@ impl<'a> Receiver<'a> {
             Event::Closed { link, result, .. } => self.on_closed(link, result),
             Event::Resumed { link, .. } | Event::Stalled { link, .. } => {
                 if let Some(peer) = self.peers.get(&link) {
-                    log_event(&event, peer.address);
+                    log_event(&event, &peer.address);
                 }
             }
             _ => {}
@@ -120,12 +120,12 @@ impl<'a> Receiver<'a> {
     }
 
     fn on_accepted(&mut self, link: LinkId) -> Result<(), Error> {
-        let Some(address) = self.core.peer_address(link) else {
+        let Some(address) = Peer::address_of(&self.core, link) else {
             return Ok(());
         };
         let capacity = &self.shared.capacity;
         let opened = if capacity.take_sender() {
-            Peer::open(&mut self.core, link, address)
+            Peer::open(&mut self.core, link, address.clone())
                 .map_err(|error| error.to_string())
                 .inspect_err(|_| capacity.return_sender())
         } else if self.shared.once {
@@ -306,7 +306,7 @@ impl<'a> Receiver<'a> {
                 Status::Stored(fingerprint)
             }
             Err(cause) => {
-                let address = self.peers[&link].address;
+                let address = self.peers[&link].address.clone();
                 console::error(format_args!("{label:?} from {address}: {cause}"));
                 self.shared.progress.files_failed(1);
                 Status::Failed(cause)

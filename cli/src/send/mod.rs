@@ -18,13 +18,13 @@ use self::source::Sources;
 use crate::console;
 use crate::failure::Failure;
 use crate::node::{NodeFlags, Started, check_fit};
-use crate::transfer::{Progress, Stop, WorkerCpus, descriptors_for_files, host_and_port};
+use crate::transfer::{Progress, Stop, WorkerCpus, address, carrier_at, descriptors_for_files};
 
 #[derive(clap::Args)]
 #[group(id = "send")]
 pub(crate) struct Args {
-    /// Where `ringweir recv` listens, as host:port
-    #[arg(value_name = "ADDR", value_parser = host_and_port)]
+    /// Where `ringweir recv` listens, as host:port or ipc://PATH
+    #[arg(value_name = "ADDR", value_parser = address)]
     address: String,
 
     /// The files, each known by its base name; - is standard input, named stdin
@@ -56,8 +56,9 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
         node,
         metrics: _metrics,
         plan,
-        ..
+        tls,
     } = args.node.start()?;
+    let carrier = carrier_at(&args.address, tls)?;
     if node.core_count() > 1 {
         console::warn("one connection runs on one core, so only the first of the cores is used");
     }
@@ -101,7 +102,7 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
 
     let missing = count - progress.stored() as usize;
     progress.files_failed(missing - progress.failed() as usize);
-    progress.summarise(&node, "sent", args.node.common.json, io::stdout())?;
+    progress.summarise(&node, carrier, "sent", args.node.common.json, io::stdout())?;
     let shortfall = format!("{missing} of {count} files did not get through");
     match outcome {
         _ if missing == 0 => Ok(()),

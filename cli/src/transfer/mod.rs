@@ -8,13 +8,14 @@ mod workers;
 
 use std::fmt::Display;
 
-use ringweir::Event;
+use ringweir::{CarrierKind, Dial, Event};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 pub(crate) use self::progress::Progress;
 pub(crate) use self::stop::Stop;
 pub(crate) use self::workers::{Reporter, WorkerCpus, Workers};
 use crate::console;
+use crate::failure::Failure;
 
 /// Checks the shape of `host:port`, so that a typo is bad usage and not a failed lookup.
 pub(crate) fn host_and_port(text: &str) -> Result<String, &'static str> {
@@ -22,6 +23,27 @@ pub(crate) fn host_and_port(text: &str) -> Result<String, &'static str> {
         .filter(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
         .map(|_| text.to_owned())
         .ok_or("write HOST:PORT, such as 127.0.0.1:7000 or [::1]:7000")
+}
+
+/// The same for a link's address, which may name a carrier.
+pub(crate) fn address(text: &str) -> Result<String, &'static str> {
+    let is_sound = Dial::host(text).is_ok() && !text.ends_with("://");
+    is_sound.then(|| text.to_owned()).ok_or(
+        "write HOST:PORT, such as 127.0.0.1:7000 or [::1]:7000, or ipc://PATH, or rdma://HOST:PORT",
+    )
+}
+
+/// What will carry the links at `address`. TLS with shared memory is refused, since the user would
+/// count on certificates that nobody checks.
+pub(crate) fn carrier_at(address: &str, tls: bool) -> Result<CarrierKind, Failure> {
+    match Dial::host(address)?.carrier() {
+        CarrierKind::Ipc if tls => Err(Failure::Usage(
+            "TLS does not cover ipc://, where ringweir.ipc.allowed-users says who gets in. \
+             Leave the TLS settings out, or use HOST:PORT"
+                .into(),
+        )),
+        carrier => Ok(carrier),
+    }
 }
 
 /// Raises the limit on descriptors to the hard one, and returns how many files may have. The

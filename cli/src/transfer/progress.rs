@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
-use ringweir::{DriverMode, Node};
+use ringweir::{CarrierKind, DriverMode, Node};
 use serde_json::json;
 
 use super::entry::Kind;
@@ -104,6 +104,7 @@ impl Progress {
     pub(crate) fn summarise(
         &self,
         node: &Node,
+        carrier: CarrierKind,
         verb: &str,
         json: bool,
         mut to: impl Write,
@@ -119,6 +120,7 @@ impl Progress {
             json!({
                 "driver": if metrics.driver == DriverMode::Epoll { "epoll" } else { "uring" },
                 "registered": metrics.driver == DriverMode::UringRegistered,
+                "carrier": carrier.to_string(),
                 "files": files,
                 "failed": self.failed(),
                 "skipped": self.skipped,

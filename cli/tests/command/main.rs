@@ -11,6 +11,7 @@ mod plan;
 mod process;
 mod protocol;
 mod released;
+mod shared_memory;
 mod shipped_configs;
 mod standard_output;
 mod system_calls;

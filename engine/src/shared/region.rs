@@ -37,6 +37,24 @@ extern "C" fn map_zeros_in_child() {
     }
 }
 
+/// A `memfd` counts as a file, and growing one past the limit would raise `SIGXFSZ`.
+fn check_file_size_limit(bytes: usize) -> io::Result<()> {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: the pointer is to a live value of the right type.
+    sys::status(unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) })?;
+    if limit.rlim_cur < bytes as libc::rlim_t {
+        return Err(io::Error::other(format!(
+            "it takes {bytes} bytes, and the limit on a file's size is {}. \
+             Raise that (`ulimit -f`, or `LimitFSIZE=` in systemd)",
+            limit.rlim_cur
+        )));
+    }
+    Ok(())
+}
+
 pub(crate) struct Region {
     map: ManuallyDrop<MmapRaw>,
     process: Process,
@@ -45,6 +63,7 @@ pub(crate) struct Region {
 impl Region {
     /// Makes `bytes` zeros, with no memory behind them yet, and the descriptor to give to peers.
     pub(crate) fn create(name: &CStr, bytes: usize) -> io::Result<(Region, OwnedFd)> {
+        check_file_size_limit(bytes)?;
         let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
         // SAFETY: the name ends in a zero, and the call opens a descriptor.
         let file =

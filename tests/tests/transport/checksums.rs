@@ -45,7 +45,7 @@ fn a_flipped_bit_anywhere_in_a_batch_is_caught_before_delivery() {
 #[test]
 fn a_flipped_bit_in_either_hello_only_costs_another_dial() {
     on_each_driver(|config| {
-        let mut pair = Pair::connected(config);
+        let mut pair = Pair::over_tcp(config);
         let address = pair.client.core.peer_address(pair.client_link).unwrap();
         let mut proxies = Vec::new();
         // The magic, a version, the status, the segment size, the token and the checksum.

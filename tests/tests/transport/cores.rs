@@ -238,7 +238,7 @@ fn both_sockets_of_a_link_get_no_delay_the_congestion_control_and_the_users_opti
             Ok(())
         });
 
-        let _pair = Pair::connected(config);
+        let _pair = Pair::over_tcp(config);
 
         let mut sockets = sockets.lock().unwrap();
         sockets.retain(|socket| socket.peer_addr().is_ok());
@@ -260,7 +260,7 @@ fn a_socket_holds_few_unsent_bytes_once_its_link_has_a_priority_channel() {
             *seen.lock().unwrap() = Some(socket2::Socket::from(socket.try_clone_to_owned()?));
             Ok(())
         });
-        let mut pair = Pair::between(client, config);
+        let mut pair = Pair::at("127.0.0.1:0", client, config);
         let (partition, mut gate) = pair.channels(&["orders"]);
         let socket = socket.lock().unwrap().take().unwrap();
 

@@ -219,7 +219,11 @@ fn refusals_count_against_the_budget_only_until_they_are_acknowledged() {
 #[test]
 fn a_link_over_the_limit_is_refused_at_both_ends() {
     on_each_driver(|config| {
-        let mut pair = Pair::between(config.clone().max_links(2), config.max_links(1));
+        let mut pair = Pair::at(
+            "127.0.0.1:0",
+            config.clone().max_links(2),
+            config.max_links(1),
+        );
         let address = pair.client.core.peer_address(pair.client_link).unwrap();
         let second = pair.client.core.connect(address).unwrap();
 
@@ -244,7 +248,11 @@ fn a_link_over_the_limit_is_refused_at_both_ends() {
 #[test]
 fn a_link_that_the_arena_cannot_promise_its_heads_is_refused() {
     on_each_driver(|config| {
-        let mut pair = Pair::between(config.clone(), config.arena_bytes(3 * (32 << 10)));
+        let mut pair = Pair::at(
+            "127.0.0.1:0",
+            config.clone(),
+            config.arena_bytes(3 * (32 << 10)),
+        );
         let address = pair.client.core.peer_address(pair.client_link).unwrap();
 
         let second = pair.client.core.connect(address).unwrap();

@@ -144,7 +144,7 @@ fn the_driver_mode_is_the_one_asked_for_or_the_step_down_says_why() {
 #[test]
 fn every_byte_is_counted_by_the_path_that_it_took() {
     on_each_driver(|config| {
-        let mut pair = Pair::connected(fixed_window(config));
+        let mut pair = Pair::over_tcp(fixed_window(config));
         let (partition, mut gate) = pair.channels(&["orders"]);
         pair.fill(&partition, SEGMENT);
         pair.drain(&mut gate);

@@ -156,7 +156,7 @@ fn a_dialler_that_asks_for_a_missing_core_is_told_how_many_there_are() {
 #[test]
 fn an_http_request_or_noise_is_dropped_and_other_links_do_not_notice() {
     on_each_driver(|config| {
-        let mut pair = Pair::connected(config.handshake_timeout(Duration::from_secs(3600)));
+        let mut pair = Pair::over_tcp(config.handshake_timeout(Duration::from_secs(3600)));
         let address = pair.client.core.peer_address(pair.client_link).unwrap();
         let mut noise = vec![0; 100_000];
         fastrand::Rng::with_seed(3).fill(&mut noise);

@@ -90,7 +90,11 @@ impl Protocol {
         let interval = cx.settings.heartbeat_interval;
         let timeout = cx.settings.heartbeat_timeout;
         let mut next = cx.now + interval;
-        if !link.carriage.needs_heartbeat {
+        if link.carriage.lends && (!link.up || link.cells.bytes_received.get() > 0) {
+            // A process that is stopped keeps its link. The ping only lets the watchdog name it.
+            link.heartbeat.ask(cx.now);
+            cx.links.wake(key);
+        } else if !link.carriage.needs_heartbeat {
             // Such a peer cannot vanish unnoticed, but it may never have been started.
             if link.heartbeat.is_answered() {
                 return;

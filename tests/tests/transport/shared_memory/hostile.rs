@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use ringweir::{ErrorKind, Item, LinkId};
 use ringweir_tests::mock::Hello;
-use ringweir_tests::{Pair, Pollable, Seen, assert_error, ipc_address};
+use ringweir_tests::{Pair, Seen, assert_error, ipc_address};
 use socket2::{Domain, MsgHdr, SockAddr, Socket, Type};
 
 use super::{in_heap, small};

@@ -3,7 +3,6 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bytes::BufMut;
 use ringweir::{Config, Dial, DriverMode, Event, Item, Node, Wait};
 use ringweir_tests::{End, Pair, Seen, TEST_TIMEOUT, ipc_address, on_each_driver};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -111,7 +110,8 @@ fn a_writer_that_sleeps_on_a_full_ring_is_woken_once_there_is_room() {
         let local = pair.client.core.connect_local(0).unwrap();
         let elsewhere = pair.client.core.partition([(local, "b")]).unwrap();
         let mut buffer = pair.client.core.buffer(&elsewhere).unwrap();
-        buffer.put_bytes(7, 256 << 10);
+        buffer.raw_spare().fill(7);
+        buffer.advance(256 << 10);
         pair.settle();
         pair.client.core.send_buffer(&partition, buffer).unwrap();
         while pair.client.core.prepare_to_wait().unwrap() == Some(Duration::ZERO) {

@@ -7,8 +7,8 @@ use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
 use super::page::Value::{Count, Time, Times};
 use super::page::{Labels, Page, Value};
 use super::selection::Selection;
-use crate::Address;
 use crate::metrics::{ChannelMetrics, LinkMetrics, Metrics, PoolKind, PoolMetrics};
+use crate::{Address, CarrierKind};
 use crate::{Direction, DriverMode, StallCause};
 
 const DIRECTIONS: [Direction; 2] = [Direction::In, Direction::Out];
@@ -192,15 +192,28 @@ fn add_totals(page: &mut Page, metrics: &Metrics) {
 fn add_links(page: &mut Page, links: &[&LinkMetrics]) {
     let info = links.iter().map(|link| {
         let path = link.path.clone().map(Address::Ipc);
-        let peer = link.peer.map(Address::Tcp).or(path);
+        let peer = path.or(link.peer.map(|peer| match link.carrier {
+            CarrierKind::Rdma => Address::Rdma(peer),
+            _ => Address::Tcp(peer),
+        }));
         let peer = peer.map_or("local".into(), |peer| peer.to_string());
         let core = link.core.to_string();
         (
-            vec![link_label(link.number), ("peer", peer), ("core", core)],
+            vec![
+                link_label(link.number),
+                ("peer", peer),
+                ("carrier", link.carrier.to_string()),
+                ("core", core),
+            ],
             Count(1),
         )
     });
-    page.add(Gauge, "link_info", "A link's far end and its core.", info);
+    page.add(
+        Gauge,
+        "link_info",
+        "A link's far end, its carrier and its core.",
+        info,
+    );
     let bytes = links.iter().flat_map(|link| {
         in_and_out(
             &[link_label(link.number)],

@@ -115,6 +115,12 @@ impl Heartbeat {
         }
     }
 
+    /// Asks for a ping, unless the last is unanswered.
+    pub(crate) fn ask(&mut self, now: Time) {
+        self.ping_due |= self.is_answered();
+        self.unanswered_since.get_or_insert(now);
+    }
+
     /// Asks for a ping and returns when to look again, or `None` if the peer has timed out.
     ///
     /// An idle link costs only its pings. So its dialler's stand in for the acceptor's, and they are
