@@ -4,6 +4,7 @@
 //! its core's heap for its bytes. The segment returns to its pool once it is sent, as after any
 //! send, and the block stays on *loan* until each reader has dropped its last view of it.
 
+use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,6 +17,10 @@ use crate::shared::Region;
 /// No heap is larger, which bounds what a peer can make a process map.
 const MAX_HEAP_BYTES: usize = 1 << 30;
 
+/// A block that was lent rests until this much has been freed after it. By then its lines
+/// have left the reader's own cache, from which the writer would take them back several times slower.
+const COOLING_BYTES: usize = 3 << 20;
+
 /// One core's blocks, which its peers map for reading. A block takes memory once it is written.
 pub struct Heap {
     proxies: Proxies,
@@ -23,8 +28,13 @@ pub struct Heap {
     block_bytes: usize,
     /// For each block that has been used: its loans, and one more while this process has a view.
     holds: Vec<u32>,
-    /// The most recently used is last.
-    free: Vec<u32>,
+    /// Whether each has been lent since it was placed.
+    was_lent: Vec<bool>,
+    /// Free blocks that were lent lately, oldest first. They are used again in that order.
+    recent: VecDeque<u32>,
+    /// The other free blocks that have memory.
+    spare: Vec<u32>,
+    cooling_blocks: usize,
 }
 
 /// Bytes of a [`Heap`] that are not written again until this is [given back](Heap::give_back).
@@ -45,21 +55,18 @@ impl Heap {
             fd,
             block_bytes,
             holds: Vec::with_capacity(blocks),
-            free: Vec::with_capacity(blocks),
+            was_lent: vec![false; blocks],
+            recent: VecDeque::with_capacity(blocks),
+            spare: Vec::with_capacity(blocks),
+            cooling_blocks: COOLING_BYTES / block_bytes,
         })
     }
 
     /// Moves a whole, empty segment to a block. With no block free, it stays where it is.
     pub fn place(&mut self, segment: Segment) -> Segment {
         self.reclaim();
-        let is_all_used = self.holds.len() * self.block_bytes == self.proxies.region().len();
-        let block = match self.free.pop() {
-            Some(block) => block,
-            None if is_all_used => return segment,
-            None => {
-                self.holds.push(0);
-                self.holds.len() as u32 - 1
-            }
+        let Some(block) = self.next_free() else {
+            return segment;
         };
         self.holds[block as usize] = 1;
         let extent = (block as usize * self.block_bytes, self.block_bytes);
@@ -80,6 +87,7 @@ impl Heap {
         }
         let (block, offset) = ((offset / self.block_bytes) as u32, offset as u32);
         self.holds[block as usize] += 1;
+        self.was_lent[block as usize] = true;
         Some(Loan { block, offset })
     }
 
@@ -89,10 +97,17 @@ impl Heap {
         self.release(loan.block);
     }
 
-    /// How many blocks are written to or on loan.
-    pub fn blocks_in_use(&mut self) -> usize {
-        self.reclaim();
-        self.holds.len() - self.free.len()
+    fn next_free(&mut self) -> Option<u32> {
+        if self.recent.len() > self.cooling_blocks {
+            return self.recent.pop_front();
+        }
+        let offset = self.holds.len() * self.block_bytes;
+        if self.spare.is_empty() && offset < self.proxies.region().len() {
+            self.proxies.region().fault_in(offset, self.block_bytes);
+            self.spare.push(self.holds.len() as u32);
+            self.holds.push(0);
+        }
+        self.spare.pop().or_else(|| self.recent.pop_front())
     }
 
     fn reclaim(&mut self) {
@@ -104,8 +119,16 @@ impl Heap {
     #[inline]
     fn release(&mut self, block: u32) {
         self.holds[block as usize] -= 1;
-        if self.holds[block as usize] == 0 {
-            self.free.push(block);
+        if self.holds[block as usize] > 0 {
+            return;
+        }
+        if !std::mem::take(&mut self.was_lent[block as usize]) {
+            self.spare.push(block);
+        } else {
+            self.recent.push_back(block);
+            if self.recent.len() > 2 * self.cooling_blocks {
+                self.spare.extend(self.recent.pop_front());
+            }
         }
     }
 }

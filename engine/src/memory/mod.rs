@@ -41,6 +41,7 @@ pub use ledger::Insufficient;
 pub use pool::{PoolCounts, PoolId, Shortage};
 pub use pools::Pools;
 pub use segment::Segment;
+pub(crate) use segment::prefetch;
 pub use slice::Slice;
 pub use slot::Slot;
 pub use threshold::Need;

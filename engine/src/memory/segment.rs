@@ -262,6 +262,29 @@ fn prefetch_for_write(address: *const u8) {
     }
 }
 
+/// Hints that the byte at `address` will be read.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8) {
+    let address = address.addr();
+    std::cfg_select! {
+        all(target_arch = "x86_64", not(miri)) => {
+            // SAFETY: a prefetch changes nothing and never faults, whatever the address.
+            unsafe {
+                std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+            }
+        }
+        all(target_arch = "aarch64", not(miri)) => {
+            // SAFETY: a prefetch changes nothing and never faults, whatever the address.
+            unsafe {
+                std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+            }
+        }
+        _ => {
+            let _ = address;
+        }
+    }
+}
+
 impl Default for Segment {
     #[inline]
     fn default() -> Segment {

@@ -131,6 +131,12 @@ impl Region {
         self.map.len()
     }
 
+    /// Puts memory behind a range with one call, where each page would take a fault of its own.
+    pub(crate) fn fault_in(&self, offset: usize, bytes: usize) {
+        // Before Linux 5.14 this fails, and the pages come as they are touched.
+        let _ = self.map.advise_range(Advice::PopulateWrite, offset, bytes);
+    }
+
     /// The first byte, as a pointer good for the whole region.
     #[inline]
     pub(crate) fn base(&self) -> NonNull<u8> {

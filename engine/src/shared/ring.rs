@@ -13,6 +13,7 @@ use std::{fmt, io, ptr};
 
 use super::region::Region;
 use super::sleep::{AWAKE, FOR_MESSAGE, FOR_ROOM, Sleeps};
+use crate::memory::prefetch;
 
 const LINE: usize = 64;
 const WORD: usize = 8;
@@ -161,11 +162,28 @@ impl Rings {
     pub fn has_room(&mut self, len: usize) -> bool {
         let (bytes, to_end) = (entry_bytes(len), RING_BYTES - place(self.written));
         let end = self.written + (bytes + if bytes > to_end { to_end } else { 0 }) as u64;
+        self.has_room_up_to(end)
+    }
+
+    #[inline]
+    fn has_room_up_to(&mut self, end: u64) -> bool {
         if end > self.room_end {
             let read = word(&self.peer, READ_AT).load(Acquire).min(self.written);
             self.room_end = read + RING_BYTES as u64;
         }
         end <= self.room_end
+    }
+
+    /// The position behind all that has been written.
+    #[inline]
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// Whether the peer has read up to `position`.
+    #[inline]
+    pub fn is_read(&mut self, position: u64) -> bool {
+        self.has_room_up_to(position + RING_BYTES as u64)
     }
 
     /// Writes a message, unless there is no room. [`must_wake_reader`](Self::must_wake_reader) has
@@ -228,6 +246,9 @@ impl Rings {
     /// Whether [`read`](Self::read) has something to look at.
     #[inline(always)]
     pub fn has_message(&self) -> bool {
+        // A message that goes on in the next line would otherwise cost two transfers in a row.
+        let next_line = RING_AT + place(self.read + LINE as u64);
+        prefetch(self.peer.base().as_ptr().wrapping_add(next_line));
         self.next_header().is_some()
     }
 

@@ -257,6 +257,8 @@ impl UnixConnection {
             if (rights.header.cmsg_level, rights.header.cmsg_type)
                 == (libc::SOL_SOCKET, libc::SCM_RIGHTS)
             {
+                // The field is narrower in some C libraries.
+                #[allow(clippy::unnecessary_cast)]
                 let count = (rights.header.cmsg_len as usize - size_of::<libc::cmsghdr>())
                     / size_of::<RawFd>();
                 let opened = rights.descriptors[..count].iter();

@@ -140,24 +140,19 @@ impl Protocol {
 
     #[inline(always)]
     fn apply_run(&mut self, key: Key, mut run: Slice, may_share: bool) -> Result<(), Error> {
+        self.count_run(key, run.len())?;
         run.advance(PREFIX_BYTES);
-        self.apply_entries(key, run, may_share)
+        self.recv.on_run(&mut self.cx, key, run, may_share)
     }
 
     #[inline]
-    pub(super) fn apply_entries(
-        &mut self,
-        key: Key,
-        run: Slice,
-        may_share: bool,
-    ) -> Result<(), Error> {
+    pub(super) fn count_run(&mut self, key: Key, bytes: usize) -> Result<(), Error> {
         #[cfg(test)]
         crate::trace::RUNS.with(|runs| runs.update(|count| count + 1));
         #[cfg(test)]
         crate::trace::line(format_args!(
             "    link {} gets a run of {} bytes",
-            key.stamp,
-            run.len()
+            key.stamp, bytes
         ));
         if self.cx.links[key].decoder.is_mid_batch() {
             self.deliver_whole(key);
@@ -166,9 +161,8 @@ impl Protocol {
         if !link.runs.enabled {
             return Err(Error::protocol("a run, which was not agreed"));
         }
-        link.acks
-            .on_run(link.decoder.count_run()?, PREFIX_BYTES + run.len());
-        self.recv.on_run(&mut self.cx, key, run, may_share)
+        link.acks.on_run(link.decoder.count_run()?, bytes);
+        Ok(())
     }
 
     /// `payloads` has the head's payloads if they came by reference.

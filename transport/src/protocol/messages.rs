@@ -11,7 +11,7 @@ use ringweir_engine::{Message, PeerHeap, Segment, Slice};
 use super::Protocol;
 use crate::Error;
 use crate::store::Key;
-use crate::wire::head::{self, Fault, Unit};
+use crate::wire::head::{self, Fault, PREFIX_BYTES, Unit};
 use crate::wire::run;
 
 /// Bytes in a peer's heap, and the number by which they are returned.
@@ -64,16 +64,26 @@ impl Protocol {
         result
     }
 
-    /// A run's entries, with no prefix.
+    /// A run's entries, with no prefix. Runs that come together are joined, so that a reader which
+    /// is behind catches up. [`apply_landed_runs`](Self::apply_landed_runs) must follow the last.
     #[inline]
     pub(crate) fn on_run_message(&mut self, key: Key, message: &Message<'_>) -> Result<(), Error> {
         self.cx.links.count_copy(key, message.bytes());
-        let Some(landing) = self.landing(key, message.bytes())? else {
-            return self.apply_unshared(key, |own| append(own, message));
-        };
-        append(landing, message);
+        match self.landing(key, message.bytes())? {
+            Some(landing) => append(landing, message),
+            None => return self.apply_unshared(key, |own| append(own, message)),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn apply_landed_runs(&mut self, key: Key) -> Result<(), Error> {
+        let landing = &mut self.cx.links[key].runs.landing;
+        if landing.is_empty() {
+            return Ok(());
+        }
         let entries = landing.split_filled();
-        self.apply_entries(key, entries, true)
+        self.recv.on_run(&mut self.cx, key, entries, true)
     }
 
     #[inline]
@@ -83,24 +93,28 @@ impl Protocol {
             return self.apply_unshared(key, |own| own.extend_from_slice(&entries));
         };
         let outline = (loan.heap).borrow_outlined(loan.number, loan.range, landing, run::outline);
-        self.apply_entries(key, outline.ok_or_else(bad_loan)?, true)
+        let outline = outline.ok_or_else(bad_loan)?;
+        self.recv.on_run(&mut self.cx, key, outline, true)
     }
 
-    /// A borrowed segment with room for a run of `bytes`, if the arena can spare one.
+    /// Counts a run of `bytes`, and returns a borrowed segment with room for it, if the arena can
+    /// spare one.
     #[inline]
     fn landing(&mut self, key: Key, bytes: usize) -> Result<Option<&mut Segment>, Error> {
-        let cx = &mut self.cx;
-        if bytes == 0 || bytes > run::max_run_bytes(cx.settings.segment_bytes) {
+        if bytes == 0 || bytes > run::max_run_bytes(self.cx.settings.segment_bytes) {
             return Err(Error::protocol(format_args!("a run of {bytes} bytes")));
         }
-        if cx.links[key].runs.landing.spare_len() < bytes {
+        self.count_run(key, PREFIX_BYTES + bytes)?;
+        if self.cx.links[key].runs.landing.spare_len() < bytes {
+            self.apply_landed_runs(key)?;
+            let cx = &mut self.cx;
             cx.to_sweep.links.insert(key);
             cx.arm_sweep();
             let runs = &mut cx.links[key].runs;
             let borrowed = runs.borrow(key, &mut cx.pools, cx.settings.arena_segments);
             runs.landing = borrowed.unwrap_or_default();
         }
-        Ok(Some(&mut cx.links[key].runs.landing).filter(|it| it.is_attached()))
+        Ok(Some(&mut self.cx.links[key].runs.landing).filter(|it| it.is_attached()))
     }
 
     /// Applies a run from the link's own segment, out of which each record is copied.
@@ -108,7 +122,9 @@ impl Protocol {
     fn apply_unshared(&mut self, key: Key, fill: impl FnOnce(&mut Segment)) -> Result<(), Error> {
         let mut own = self.cx.links[key].decoder.buffer.take();
         fill(&mut own);
-        let result = self.apply_entries(key, own.split_filled(), false);
+        let result = self
+            .recv
+            .on_run(&mut self.cx, key, own.split_filled(), false);
         assert!(own.rewind(), "nothing shares a link's own segment");
         self.cx.links[key].decoder.buffer.put_back(own);
         result

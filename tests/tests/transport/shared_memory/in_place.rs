@@ -144,6 +144,7 @@ fn a_record_keeps_its_bytes_after_its_link_has_ended_and_its_block_is_used_again
     let first = feed.core.partition([(kept.0, "a")]).unwrap();
     let mut gate = keeper.core.gate([(kept.1, "a")]).unwrap();
     let place = claim(&mut feed.core, &first, 1, SEGMENT.len());
+    assert!(place.is_some());
     settle(&mut [&mut feed, &mut keeper, &mut other]);
     let records = retain_all(&mut keeper, &mut gate);
     drop((gate, keeper));
@@ -163,7 +164,7 @@ fn a_record_keeps_its_bytes_after_its_link_has_ended_and_its_block_is_used_again
     assert_eq!(*records[0], [1; 32768]);
 
     drop(records);
-    assert!((0..100_000).any(|_| write() == place));
+    assert!((0..2000).any(|_| write() == place));
 }
 
 #[test]

@@ -9,24 +9,23 @@ mod waiting;
 use std::fs;
 
 use ringweir::{Config, Dial, LinkId};
-use ringweir_tests::{End, Pollable, settle};
+use ringweir_tests::{End, Pollable, TEST_TIMEOUT, settle};
 
 fn small() -> Config {
-    Config::default().arena_bytes(4 << 20).huge_pages(false)
+    let config = Config::default().arena_bytes(4 << 20).huge_pages(false);
+    config
+        .connect_timeout(TEST_TIMEOUT)
+        .handshake_timeout(TEST_TIMEOUT)
 }
 
 /// Links `near` to `far`, and returns the link's name at each.
 fn link(near: &mut End, far: &mut End, address: &str) -> (LinkId, LinkId) {
     let address = far.core.listen_on(address).unwrap();
     let there = near.core.connect(address).unwrap();
-    let mut back = None;
-    far.wait_until(|far| {
-        near.poll();
-        back = far.take_accepted();
-        back.is_some()
-    });
-    near.wait_until(|near| near.node.metrics().links.iter().all(|link| link.up));
-    (there, back.unwrap())
+    let mut ends = (near, far);
+    let back = ends.wait_for(|(_, far)| far.take_accepted());
+    ends.wait_until(|(near, _)| near.node.metrics().links.iter().all(|link| link.up));
+    (there, back)
 }
 
 /// Dials `address` from `near` until that fails, and returns why.

@@ -19,6 +19,11 @@ fn a_spinning_pair_makes_no_system_call_but_epolls_check_every_10_ms() {
             }
             pair.client.counters().syscalls + pair.server.counters().syscalls
         };
+        // What the handshake has left for the kernel is submitted with the next check.
+        for _ in 0..3 {
+            thread::sleep(Duration::from_millis(11));
+            exchange(&mut pair, 2);
+        }
         let (started, before) = (Instant::now(), exchange(&mut pair, 100));
 
         let calls = exchange(&mut pair, 2000) - before;

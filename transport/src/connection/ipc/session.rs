@@ -15,6 +15,10 @@ use crate::store::Key;
 use crate::wire::head::{Fault, PREFIX_BYTES, Prefix};
 use crate::wire::ipc::*;
 
+/// A writer lends at most about twice this ahead of its reader's polls. More would only use up its
+/// channels' credit, and fall out of cache.
+const MARK_BYTES: usize = 256 << 10;
+
 pub(super) struct Session {
     pub(super) link: Key,
     pub(super) peer: Credentials,
@@ -34,8 +38,19 @@ pub(super) struct Batch {
     is_runs: bool,
     /// A part of the next slice has been copied, so the rest must be too.
     is_copying: bool,
-    /// The length of the message for which the ring had no room.
-    blocked_on: Option<usize>,
+    blocked_on: Option<Need>,
+    /// The bytes lent since the ring's position was last marked, and that position.
+    bytes_since_mark: usize,
+    mark: u64,
+}
+
+/// What a writer waits for.
+#[derive(Clone, Copy)]
+enum Need {
+    /// Room for a message of this length.
+    Room(usize),
+    /// The reader to pass this position.
+    Reader(u64),
 }
 
 impl Batch {
@@ -46,6 +61,8 @@ impl Batch {
             is_runs: false,
             is_copying: false,
             blocked_on: None,
+            bytes_since_mark: 0,
+            mark: 0,
         }
     }
 }
@@ -57,6 +74,14 @@ impl Session {
         loop {
             let batch = &mut self.batch;
             if batch.slices.is_empty() {
+                if batch.bytes_since_mark >= MARK_BYTES {
+                    if !self.rings.is_read(batch.mark) {
+                        batch.blocked_on = Some(Need::Reader(batch.mark));
+                        break;
+                    }
+                    (batch.mark, batch.bytes_since_mark) = (self.rings.written(), 0);
+                    batch.blocked_on = None;
+                }
                 if !protocol.next_batch(self.link, &mut batch.slices) {
                     protocol.on_link_idle(self.link);
                     break;
@@ -73,7 +98,7 @@ impl Session {
                 }
             }
             has_written = true;
-            self.batch.blocked_on = self.write_batch(protocol).err();
+            self.batch.blocked_on = self.write_batch(protocol).err().map(Need::Room);
             if self.batch.blocked_on.is_some() || !protocol.on_batch_sent(self.link) {
                 break;
             }
@@ -112,6 +137,7 @@ impl Session {
                     let words = [loans.insert(loan) as u32, offset, len].map(u32::to_le_bytes);
                     self.rings.write(loan_kind, words.as_flattened());
                     batch.written += 1;
+                    batch.bytes_since_mark += slice.len();
                     continue;
                 }
             }
@@ -152,10 +178,13 @@ impl Session {
         let _ = self.socket.send(&[WAKE], &[]);
     }
 
-    /// Whether the ring has room for the message that had to wait.
+    /// Whether the writer waits for something that has come.
     #[inline]
     fn is_unblocked(&mut self) -> bool {
-        (self.batch.blocked_on).is_some_and(|len| self.rings.has_room(len))
+        self.batch.blocked_on.is_some_and(|need| match need {
+            Need::Room(len) => self.rings.has_room(len),
+            Need::Reader(position) => self.rings.is_read(position),
+        })
     }
 
     /// Returns whether anything came.
@@ -180,6 +209,9 @@ impl Session {
         let (link, mut bytes) = (self.link, 0);
         let mut read_all = || -> Result<(), Fault> {
             while let Some(message) = self.rings.read().map_err(Error::protocol)? {
+                if message.kind != RUN {
+                    protocol.apply_landed_runs(link)?;
+                }
                 match message.kind {
                     RUN => {
                         bytes += PREFIX_BYTES + message.bytes();
@@ -211,7 +243,7 @@ impl Session {
                     }
                 }
             }
-            Ok(())
+            Ok(protocol.apply_landed_runs(link)?)
         };
         let result = read_all();
         protocol.after_messages(link, bytes);

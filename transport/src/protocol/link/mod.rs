@@ -57,6 +57,8 @@ use crate::{CarrierKind, CoreIndex, Direction, Error, Plan};
 
 /// One segment for the heads that a link sends, and one for those it receives.
 pub(super) const HEAD_SEGMENTS: usize = Plan::HEAD_SEGMENTS_PER_LINK as usize;
+/// A send over shared memory costs little, so a writer is made to poll early and its reader starts.
+const LENT_BATCH_BYTES: usize = 256 << 10;
 const MANY_CONTROL_FRAMES: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
@@ -216,6 +218,9 @@ impl Link {
         let (batch, priority_batch) = (settings.batch_bytes, settings.priority_batch_bytes);
         let mut limits =
             (self.flight).limits(now, self.heartbeat.round_trip(), batch, priority_batch);
+        if self.carriage.lends {
+            limits.batch_bytes = limits.batch_bytes.min(LENT_BATCH_BYTES);
+        }
         if self.heartbeat.is_probing() {
             limits.flight_bytes = 0;
         }

@@ -118,7 +118,7 @@ impl Partition {
         let segment = (channel.quota).take(&mut self.pool, &mut cx.pools, borrowing, tag);
         channel.end.cells.buffers_in_use.set(channel.quota.in_use);
         cx.to_sweep.partitions.insert(channel.partition);
-        segment
+        segment.map(|it| cx.place(it, |cx| cx.lends(channel.end.link)))
     }
 
     pub(super) fn take_for_broadcast(
