@@ -43,6 +43,13 @@ fn a_relay_copies_nothing() {
     assert_eq!(printed, "20000 records relayed, 0 bytes copied\n");
 }
 
+#[test]
+fn a_feed_writes_once_and_leaves_its_slow_subscriber_behind() {
+    let printed = run(env!("CARGO_BIN_EXE_feed"));
+    assert_eq!(printed.matches("all 20000 quotes").count(), 2, "{printed}");
+    assert!(printed.contains("slow: fell behind") && printed.contains(" 0 bytes copied"));
+}
+
 /// Runs the example as three processes over TCP, the last of the list first. Returns their outputs.
 fn run_as_mesh(example: &str) -> [String; 3] {
     // While this holds the port at one address, the kernel gives it to no other test.

@@ -44,3 +44,7 @@ struct Handles;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/jobs/rpc.md")]
 struct Rpc;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/shared-memory.md")]
+struct SharedMemory;

@@ -65,7 +65,11 @@ impl Target {
                 .chain(descriptors.iter().map(|it| it.as_raw_fd()))
                 .flat_map(i32::to_ne_bytes),
         );
-        let hello = Hello::default().encode();
+        let hello = Hello {
+            optional: Hello::RUNS,
+            ..Hello::default()
+        }
+        .encode();
         let parts = [IoSlice::new(&hello)];
         socket
             .sendmsg(
@@ -157,7 +161,7 @@ fn a_peer_that_scribbles_on_its_ring_ends_its_own_link() {
         (RING_AT, entry(1, 1 << 20, &[]), "overruns its ring"),
         (RING_AT, entry(9, 0, &[]), "kind 9"),
         (RING_AT, entry(1, 8, &[24, 0]), "cut short"),
-        (RING_AT, entry(2, 4, &[0]), "not agreed"),
+        (RING_AT, entry(2, 4, &[0]), "names no channel"),
         (RING_AT, entry(3, 4, &[0]), "did not announce"),
         (
             RING_AT,
