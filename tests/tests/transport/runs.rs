@@ -253,6 +253,25 @@ fn no_record_in_a_run_overtakes_an_aligned_barrier() {
 }
 
 #[test]
+fn a_channel_that_loses_its_priority_while_it_is_in_line_keeps_its_order() {
+    on_each_link(fixed_window, |mut pair| {
+        let (partition, [orders], mut gate) = on_runs(&mut pair, ["orders"]);
+        pair.client.core.set_priority(orders, true).unwrap();
+        partition.barrier(&mut pair.client.core, 1).unwrap();
+        assert_eq!(pair.drain(&mut gate), [Seen::Aligned(1)]);
+        gate.resume_barrier(&mut pair.server.core).unwrap();
+        pair.server.core.flush().unwrap();
+        pair.client.poll();
+
+        pair.client.core.set_priority(orders, false).unwrap();
+        let records = [vec![1; 8], vec![2; 2000]];
+        records.iter().for_each(|record| pair.send(orders, record));
+
+        assert_eq!(pair.drain(&mut gate), records.map(|it| Seen::record(0, it)));
+    });
+}
+
+#[test]
 fn runs_survive_resets_flipped_bits_and_any_split() {
     on_each_driver(|config| {
         let (mut pair, proxy) = Pair::through_proxy(config.checksums(true), 1);

@@ -178,7 +178,10 @@ impl Decoder {
         data: Data,
         inline: Option<&[u8]>,
     ) -> Result<bool, Error> {
-        let place = self.place_of_current().ok_or_else(differs)?;
+        let Some(place) = self.place_of_current() else {
+            // An inline payload may have been delivered behind those of an earlier head.
+            return data.inline.then_some(false).ok_or_else(differs);
+        };
         match &mut self.pending[place].progress {
             Progress::Interrupted(first, target)
                 if (first.len, first.form) == (data.len, data.form) =>

@@ -346,8 +346,9 @@ impl Senders {
         self.flush_broadcast(cx, partition);
         let channel = &self.channels[key];
         let link = &cx.links[channel.end.link];
-        // Runs go ahead of control frames, so the channel's declaration must have left.
-        if !channel.queue.is_empty() || !link.control.is_empty() {
+        // Runs go ahead of control frames, so the channel's declaration must have left. And a channel
+        // that is in line may be in the line of priority, which goes ahead of runs.
+        if channel.ready || !channel.queue.is_empty() || !link.control.is_empty() {
             return false;
         }
         // A receiver owns a segment that it was handed, so the sender must let go of it, and does so

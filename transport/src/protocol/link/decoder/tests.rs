@@ -7,8 +7,12 @@ const PAYLOADS: [&[u8]; 6] = [&[1; 300], b"", b"two", &[3; 40], b"", &[4; 700]];
 
 /// The frames from `position` on, three to a head.
 fn stream(position: u64) -> Vec<u8> {
+    in_heads_of(3, position)
+}
+
+fn in_heads_of(frames: usize, position: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
-    for payloads in PAYLOADS[position as usize..].chunks(3) {
+    for payloads in PAYLOADS[position as usize..].chunks(frames) {
         let (mut head, mut after) = (vec![0; PREFIX_BYTES], Vec::new());
         for payload in payloads {
             let mut data = data(payload.len() as u32);
@@ -115,6 +119,19 @@ fn a_reset_at_any_byte_loses_and_repeats_nothing() {
         receiver.feed(&stream(position)).unwrap();
         assert_eq!(receiver.delivered, PAYLOADS, "a reset at byte {cut}");
     }
+}
+
+#[test]
+fn frames_that_come_again_may_be_cut_into_other_heads() {
+    let mut receiver = Receiver::new();
+    receiver.feed(&stream(0)[..SPECULATIVE_BYTES + 1]).unwrap();
+
+    let position = receiver.decoder.restart();
+    for byte in in_heads_of(1, position) {
+        receiver.feed(&[byte]).unwrap();
+    }
+
+    assert_eq!(receiver.delivered, PAYLOADS);
 }
 
 #[test]
