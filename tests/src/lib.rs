@@ -34,6 +34,10 @@ struct Concepts;
 struct Links;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/jobs/fan-out.md")]
+struct FanOut;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/rdma.md")]
 struct Rdma;
 

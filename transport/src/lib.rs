@@ -1,4 +1,4 @@
-//! Thousands of channels over one TCP connection, in fixed memory.
+//! Thousands of channels over one connection, in fixed memory: by TCP, shared memory or RDMA.
 //!
 //! A credit is a free buffer at the receiver, so a stalled consumer stops only its own channel.
 //!
@@ -33,7 +33,8 @@
 //! ```
 //!
 //! If you would rather not own the loop, [`handles`] runs the cores and gives `Send` writers and
-//! readers, blocking or `async`. [`Partition::broadcast`] shows a fan-out with a slow subscriber.
+//! readers, blocking or `async`. [`Partition::set_skip_laggards`] shows a fan-out with a slow
+//! subscriber.
 //!
 //! # Words
 //!
@@ -55,7 +56,7 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `tls` | mutual TLS on every link: `Tls` and `Config::tls` |
+//! | `tls` | mutual TLS on every TCP link: `Tls` and `Config::tls` |
 //! | `rdma` | links over RDMA, at addresses of the form `rdma://HOST:PORT` |
 //! | `yaml` | Flink-style configuration files: `Config::from_yaml` |
 //! | `prometheus` | OpenMetrics text and its server: `Node::serve_metrics` |
