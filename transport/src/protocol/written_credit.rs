@@ -42,7 +42,8 @@ impl Protocol {
     /// Whatever was written on the last connection may have been lost.
     pub(super) fn write_grants_again(&mut self, key: Key) {
         self.cx.links[key].grants.unwritten.clear();
-        for channel in self.cx.links[key].receiving.to_vec() {
+        let receivers = self.cx.links[key].receiving.to_vec();
+        for channel in receivers {
             self.recv.channels[channel].queue_grant(&mut self.cx, channel, true);
         }
     }

@@ -24,9 +24,11 @@ impl Member for Key {
 /// Exactly one of the two fields holds the list.
 pub(crate) struct Members<T> {
     dense: OnceCell<List<T>>,
-    with_gaps: Cell<Option<Box<(List<T>, Gaps)>>>,
+    with_gaps: Cell<Option<WithGaps<T>>>,
     len: usize,
 }
+
+type WithGaps<T> = Box<(List<T>, Gaps)>;
 
 /// The places of the items that have been removed.
 type Gaps = FxHashSet<usize>;

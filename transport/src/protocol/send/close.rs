@@ -116,7 +116,8 @@ impl Senders {
 
     /// Breaks each of a partition's unfinished channels behind all that it has queued.
     pub(crate) fn abort_behind_queues(&mut self, cx: &mut Context, key: Key) {
-        for member in self.partitions[key].members.to_vec() {
+        let members = self.partitions[key].members.to_vec();
+        for member in members {
             self.finish(cx, member, Ending::Aborted);
         }
     }
