@@ -262,8 +262,10 @@ impl Partition {
         Ok(channel)
     }
 
-    /// [`join`](Self::join), in answer to an [`Event::Requested`](crate::Event::Requested). Where
-    /// `join` would wait for the next reader of `name`, this fails if the one that asked has left.
+    /// Adds the channel that an [`Event::Requested`](crate::Event::Requested) asked for. It fails if
+    /// that reader has left, where [`join`](Self::join) would wait for the next reader of `name`.
+    ///
+    /// A gate needs no such call: a sender that has left stays on offer, so that its loss is seen.
     ///
     /// # Errors
     /// [`Aborted`](crate::ErrorKind::Aborted) if no reader asks for `name` any more. Otherwise as for
