@@ -23,8 +23,6 @@ mod tcp;
 use std::io;
 use std::time::Duration;
 
-use ringweir_engine::IoCounts;
-
 pub use self::address::Dial;
 pub(crate) use self::address::UNRESOLVED;
 use self::carrier::{Carrier, Env};
@@ -35,6 +33,7 @@ use self::mailbox::Mail;
 pub use self::scheme::{Address, CarrierKind, PeerProcess};
 use self::tcp::TcpLinks;
 use crate::io::{Completion, Io};
+use crate::metrics::counters::CoreCells;
 use crate::protocol::{Action, Protocol};
 use crate::store::Key;
 use crate::time::Time;
@@ -127,10 +126,13 @@ impl Connections {
         self.ipc.peer_process(link)
     }
 
-    pub(crate) fn counts(&self) -> IoCounts {
-        let mut counts = self.io.counts();
-        counts.syscalls += self.ipc.system_calls;
-        counts
+    pub(crate) fn publish_counts(&self, counters: &CoreCells) {
+        let counts = self.io.counts();
+        (counters.syscalls).set(counts.syscalls + self.ipc.system_calls);
+        counters.fixed_bytes.set(counts.fixed_bytes);
+        counters.zero_copy_bytes.set(counts.zero_copy_bytes);
+        counters.ring_bytes.set(counts.ring_bytes);
+        counters.direct_bytes.set(counts.direct_bytes);
     }
 
     /// Whether the core has ever listened or dialled over shared memory.

@@ -7,7 +7,11 @@ use ringweir_engine::Timers;
 use rustc_hash::FxHashMap;
 
 use super::Core;
+use super::links::dial;
+use crate::connection::Connections;
+use crate::io::Io;
 use crate::policy::redial::Redial;
+use crate::protocol::{Context, Protocol};
 use crate::store::{Key, Table};
 use crate::time::Time;
 use crate::{Dial, DialId, Error, Event, LinkId};
@@ -70,7 +74,10 @@ impl Core {
             is_announced: false,
         });
         self.kept.of_link.insert(link, key);
-        Ok(self.dial_id(key))
+        Ok(DialId {
+            key,
+            core: link.core,
+        })
     }
 
     /// Makes no more links for `dial`. One that you were told of goes on, until you
@@ -91,58 +98,63 @@ impl Core {
         }
         Ok(())
     }
+}
 
-    fn dial_id(&self, key: Key) -> DialId {
-        let core = self.protocol.cx.id;
-        DialId { key, core }
-    }
-
+impl KeptDials {
     /// Takes a `Connected` or a `Closed`, and returns what the user gets for it.
     #[cold]
-    pub(super) fn follow_dials(&mut self, link: LinkId, event: Event) -> Event {
-        let Some(&key) = self.kept.of_link.get(&link) else {
+    pub(super) fn follow(
+        &mut self,
+        io: &mut dyn Io,
+        cx: &mut Context,
+        link: LinkId,
+        event: Event,
+    ) -> Event {
+        let Some(&key) = self.of_link.get(&link) else {
             return event;
         };
-        let (dial, kept) = (self.dial_id(key), &mut self.kept.dials[key]);
+        let (dial, kept) = (DialId { key, core: cx.id }, &mut self.dials[key]);
         let Event::Closed { result, .. } = event else {
             kept.is_announced = true;
             return Event::DialConnected { dial, link };
         };
         let was_announced = std::mem::take(&mut kept.is_announced);
         kept.link = None;
-        self.kept.of_link.remove(&link);
-        self.dial_later(key);
+        self.of_link.remove(&link);
+        self.dial_later(io, cx, key);
         match result {
             Err(error) if !was_announced => Event::DialFailed { dial, error },
             result => Event::Closed { link, result },
         }
     }
 
-    fn dial_later(&mut self, key: Key) {
-        let io = &mut self.connections.io;
+    fn dial_later(&mut self, io: &mut dyn Io, cx: &mut Context, key: Key) {
         let jitter = io.random().map_or(0, |bytes| bytes[0]);
-        let due = self.kept.dials[key].redial.on_end(io.now(), jitter);
-        self.kept.due.set(due, key);
-        self.protocol.cx.set_alarm(due);
+        let due = self.dials[key].redial.on_end(io.now(), jitter);
+        self.due.set(due, key);
+        cx.set_alarm(due);
     }
 
     #[inline(never)]
-    pub(super) fn dial_due(&mut self) {
-        while let Some((_, key)) = self.kept.due.pop_due(self.protocol.cx.now) {
-            let Some(kept) = self.kept.dials.get_mut(key) else {
+    pub(super) fn dial_due(&mut self, connections: &mut Connections, protocol: &mut Protocol) {
+        while let Some((_, key)) = self.due.pop_due(protocol.cx.now) {
+            let Some(kept) = self.dials.get_mut(key) else {
                 continue;
             };
-            kept.redial.on_start(self.protocol.cx.now);
+            kept.redial.on_start(protocol.cx.now);
             let peer = kept.peer.clone();
-            match self.connect(peer) {
+            match dial(connections, protocol, peer) {
                 Ok(link) => {
-                    self.kept.dials[key].link = Some(link);
-                    self.kept.of_link.insert(link, key);
+                    self.dials[key].link = Some(link);
+                    self.of_link.insert(link, key);
                 }
                 Err(error) => {
-                    let dial = self.dial_id(key);
-                    (self.protocol.cx.events).push_if_room(Event::DialFailed { dial, error });
-                    self.dial_later(key);
+                    let dial = DialId {
+                        key,
+                        core: protocol.cx.id,
+                    };
+                    (protocol.cx.events).push_if_room(Event::DialFailed { dial, error });
+                    self.dial_later(&mut *connections.io, &mut protocol.cx, key);
                 }
             }
         }

@@ -9,7 +9,7 @@ use std::{fmt, mem};
 use ringweir_engine::Slice;
 
 use super::{Chunk, Core, DropList, Dropped, Record, named};
-use crate::protocol::{Context, Protocol, Reading, Receivers};
+use crate::protocol::{Context, Protocol, Reading, Receivers, spill};
 use crate::store::{Key, Members};
 use crate::wire::frame::Form;
 use crate::wire::record_at;
@@ -119,7 +119,7 @@ impl Cursor {
     #[inline]
     fn put_back(&mut self, protocol: &mut Protocol) {
         if mem::take(self.span_stamp.get_mut()) == RETAINED {
-            (protocol.recv).copy_from_now_on(&mut protocol.cx, self.channel.key);
+            spill::from_now_on(&mut protocol.recv, &mut protocol.cx, self.channel.key);
         }
         // The protocol keeps the place in a span itself.
         if mem::take(&mut self.stamp) == 0 {
@@ -460,7 +460,7 @@ impl Gate {
 
 impl Drop for Gate {
     fn drop(&mut self) {
-        self.dropped.borrow_mut().push(Dropped::Gate(self.id.key));
+        self.dropped.push(Dropped::Gate(self.id.key));
     }
 }
 

@@ -3,8 +3,10 @@
 use std::net::SocketAddr;
 
 use super::Core;
+use crate::connection::Connections;
 use crate::connection::UNRESOLVED;
 use crate::protocol::Peer;
+use crate::protocol::Protocol;
 use crate::wire::frame::Ending;
 use crate::{
     CarrierKind, CoreIndex, Dial, Direction, Error, ErrorKind, LinkId, PeerIdentity, PeerProcess,
@@ -22,11 +24,7 @@ impl Core {
     /// If the host refuses a socket, or the core or the arena has no room for another link.
     pub fn connect(&mut self, peer: impl Into<Dial>) -> Result<LinkId, Error> {
         self.refresh();
-        let peer = peer.into();
-        let label = peer.label;
-        let link = self.connections.dial(&mut self.protocol, peer)?;
-        self.protocol.on_dialled(link, label);
-        Ok(self.protocol().cx.link_id(link))
+        dial(&mut self.connections, &mut self.protocol, peer.into())
     }
 
     /// Starts a link to a core of this node, or to this core itself. It hands segments over with no
@@ -53,7 +51,7 @@ impl Core {
     /// If the link is another core's.
     pub fn close(&mut self, link: LinkId) -> Result<(), Error> {
         self.protocol.cx.check_core(link.core)?;
-        self.drain_dropped_partitions();
+        self.dropped.drain_partitions(&mut self.protocol);
         let protocol = self.refresh();
         if protocol.cx.links.peer(link.key).is_some() {
             protocol.close_link(link.key);
@@ -140,4 +138,15 @@ impl Core {
     pub fn peer_identity(&self, link: LinkId) -> Option<&PeerIdentity> {
         self.connections.peer_identity(link.key)
     }
+}
+
+pub(super) fn dial(
+    connections: &mut Connections,
+    protocol: &mut Protocol,
+    peer: Dial,
+) -> Result<LinkId, Error> {
+    let label = peer.label;
+    let link = connections.dial(protocol, peer)?;
+    protocol.on_dialled(link, label);
+    Ok(protocol.cx.link_id(link))
 }

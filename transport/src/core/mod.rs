@@ -3,6 +3,7 @@
 mod buffer;
 mod channel;
 mod dials;
+mod dropped;
 mod gate;
 mod links;
 mod listeners;
@@ -13,9 +14,7 @@ mod poll;
 mod record;
 mod write;
 
-use std::cell::RefCell;
 use std::fmt;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -24,6 +23,7 @@ use ringweir_engine::Waker;
 
 pub use self::buffer::{Buffer, Unsent};
 use self::dials::KeptDials;
+use self::dropped::{DropList, Dropped};
 pub use self::gate::{Gate, Item};
 pub use self::mesh::Mesh;
 pub(crate) use self::mesh::{Forming, MeshPlan};
@@ -35,24 +35,14 @@ pub use self::write::LargeRecord;
 use crate::connection::{Connections, CoreSlots};
 use crate::policy::hold_back::HoldBack;
 use crate::protocol::Protocol;
-use crate::store::Key;
 use crate::time::Time;
-use crate::wire::frame::Ending;
 use crate::{Address, CoreIndex, Error, LinkId};
-
-/// A handle that the user dropped. It is listed for the next poll, since it cannot reach its core.
-enum Dropped {
-    Partition(Key),
-    Gate(Key),
-    LargeRecord(Key),
-}
-
-type DropList = Rc<RefCell<Vec<Dropped>>>;
 
 /// One thread's share of a [`Node`](crate::Node): its reactor, its pools and its links.
 ///
 /// Nothing blocks but [`poll`](Self::poll) and [`mesh`](Self::mesh), and nothing moves unless the
-/// core is polled. A core that goes unpolled for longer than the heartbeat timeout looks dead to its peers.
+/// core is polled. A core that goes unpolled for longer than the heartbeat timeout looks dead to its
+/// peers.
 ///
 /// Dropping a core breaks its links. To lose nothing, [`close`](Self::close) each and poll until
 /// its [`Event::Closed`](crate::Event::Closed).
@@ -128,40 +118,10 @@ impl Core {
     fn refresh(&mut self) -> &mut Protocol {
         if !self.protocol.cx.is_inherited() {
             self.protocol.cx.now = self.connections.io.now();
-            self.reap_dropped();
+            self.dropped.reap(&mut self.protocol);
             self.protocol().reclaim();
         }
         self.protocol()
-    }
-
-    /// Lets the partitions that were dropped since the last poll deliver what they have queued. No
-    /// event has told of their loss yet, so a close that discarded it would hide that.
-    fn drain_dropped_partitions(&mut self) {
-        let Protocol { cx, send, .. } = &mut self.protocol;
-        for dropped in &*self.dropped.borrow() {
-            if let Dropped::Partition(key) = dropped {
-                send.abort_behind_queues(cx, *key);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn reap_dropped(&mut self) {
-        if !self.dropped.borrow().is_empty() {
-            self.reap_each_dropped();
-        }
-    }
-
-    #[cold]
-    fn reap_each_dropped(&mut self) {
-        while let Some(dropped) = self.dropped.borrow_mut().pop() {
-            let Protocol { cx, send, recv } = &mut self.protocol;
-            match dropped {
-                Dropped::Partition(key) => send.drop_partition(cx, key),
-                Dropped::Gate(key) => recv.drop_gate(cx, key),
-                Dropped::LargeRecord(key) => send.abort(cx, key, Ending::Aborted),
-            }
-        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Core, DropList, Dropped, named};
 use crate::policy::key_groups;
-use crate::protocol::{Protocol, Target};
+use crate::protocol::{Protocol, Target, skip};
 use crate::store::Members;
 use crate::wire::frame::Ending;
 use crate::{Error, LinkId, OutChannel, PartitionId, Refused};
@@ -239,7 +239,7 @@ impl Partition {
     /// If `core` is not the partition's.
     pub fn set_skip_laggards(&self, core: &mut Core, skip: bool) -> Result<(), Error> {
         let (send, cx) = core.protocol.senders(self.id.core)?;
-        send.set_skipping(cx, self.id.key, skip);
+        skip::set(send, cx, self.id.key, skip);
         Ok(())
     }
 
@@ -277,7 +277,7 @@ impl Partition {
         name: impl AsRef<str>,
     ) -> Result<OutChannel, Error> {
         core.protocol.cx.live_link(link)?;
-        if !core.is_offered(link, crate::Direction::Out, name.as_ref()) {
+        if !link.is_offered(core, crate::Direction::Out, name.as_ref()) {
             return Err(Error::withdrawn(name.as_ref()));
         }
         self.join(core, link, name)
@@ -329,9 +329,7 @@ impl Partition {
 
 impl Drop for Partition {
     fn drop(&mut self) {
-        self.dropped
-            .borrow_mut()
-            .push(Dropped::Partition(self.id.key));
+        self.dropped.push(Dropped::Partition(self.id.key));
     }
 }
 

@@ -131,7 +131,12 @@ impl Core {
     fn take_event(&mut self) -> Option<Event> {
         match self.protocol.next_event() {
             Some(event @ (Event::Connected { link } | Event::Closed { link, .. })) => {
-                Some(self.follow_dials(link, event))
+                Some((self.kept).follow(
+                    &mut *self.connections.io,
+                    &mut self.protocol.cx,
+                    link,
+                    event,
+                ))
             }
             other => other,
         }
@@ -213,7 +218,7 @@ impl Core {
         if self.waker.take() {
             self.on_wake();
         }
-        self.reap_dropped();
+        self.dropped.reap(&mut self.protocol);
         self.protocol.reclaim();
     }
 
@@ -322,24 +327,16 @@ impl Core {
             self.has_counts_to_publish = true;
         }
         if std::mem::take(&mut self.has_counts_to_publish) {
-            self.publish_counts();
+            self.connections.publish_counts(&self.protocol.cx.counters);
         }
         if self.protocol.run_timers() {
-            self.dial_due();
+            self.kept
+                .dial_due(&mut self.connections, &mut self.protocol);
         }
         self.connections.run_timers(&mut self.protocol);
         #[cfg(debug_assertions)]
         self.check_invariants();
         Ok(())
-    }
-
-    fn publish_counts(&self) {
-        let (counts, counters) = (self.connections.counts(), &self.protocol.cx.counters);
-        counters.syscalls.set(counts.syscalls);
-        counters.fixed_bytes.set(counts.fixed_bytes);
-        counters.zero_copy_bytes.set(counts.zero_copy_bytes);
-        counters.ring_bytes.set(counts.ring_bytes);
-        counters.direct_bytes.set(counts.direct_bytes);
     }
 
     /// A large core is checked less often, so that a debug build stays usable.

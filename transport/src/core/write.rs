@@ -167,9 +167,7 @@ impl LargeRecord {
 impl Drop for LargeRecord {
     fn drop(&mut self) {
         if self.remaining > 0 {
-            self.dropped
-                .borrow_mut()
-                .push(Dropped::LargeRecord(self.channel.key));
+            self.dropped.push(Dropped::LargeRecord(self.channel.key));
         }
     }
 }

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use ringweir_engine::{Segment, Slice};
 
-use super::Protocol;
 use super::arrival::Arrival;
 use super::context::Timer;
 use super::link::{ACK_DELAY, Ack, Declared, Heartbeat, Theirs};
+use super::{Protocol, spill};
 use crate::Direction::{self, In, Out};
 use crate::store::Key;
 use crate::time::nanos;
@@ -250,7 +250,7 @@ impl Protocol {
             self.deliver_whole(key);
         }
         let cx = &mut self.cx;
-        self.recv.on_link_bytes(cx, bytes);
+        spill::on_link_bytes(&mut self.recv, cx, bytes);
         let link = &mut cx.links[key];
         let (position, mid_batch) = (link.decoder.position(), link.decoder.is_mid_batch());
         match link.acks.after_read(position, mid_batch, batch_ended) {

@@ -35,8 +35,8 @@ pub(crate) use self::context::{Action, Context};
 pub(crate) use self::link::{Carriage, MAX_LOCAL_FRAMES, Negotiated, Peer};
 pub(crate) use self::messages::Borrowed;
 use self::pool::{LocalPool, Owner, Tag};
-pub(crate) use self::recv::{Reading, Receivers};
-pub(crate) use self::send::{Records, Senders, Target};
+pub(crate) use self::recv::{Reading, Receivers, spill};
+pub(crate) use self::send::{Senders, Target, skip};
 use crate::time::Time;
 use crate::{Event, GateId, Refused};
 
@@ -184,7 +184,7 @@ impl Protocol {
                     if cx.pools.is_wanted_back(pool.id) {
                         cx.links[link].runs.landing = Default::default();
                         send.runs.release(link);
-                        recv.spill_stale(cx, true);
+                        spill::stale_gates(recv, cx, true);
                     }
                 }
                 Owner::Partition(index) => {
@@ -266,7 +266,7 @@ impl Protocol {
                 again = true;
             }
         }
-        again |= recv.spill_stale(cx, false);
+        again |= spill::stale_gates(recv, cx, false);
         for _ in 0..cx.to_sweep.links.len() {
             if let Some(link) = cx.to_sweep.links.pop(cx.links.table())
                 && let runs = &mut cx.links[link].runs

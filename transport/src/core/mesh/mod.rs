@@ -66,7 +66,7 @@ impl Core {
         timeout: Duration,
     ) -> Result<Mesh, Error> {
         let mut forming = Forming::start(self, MeshPlan::new(addresses, index, timeout)?)?;
-        let outcome = self.await_mesh(&mut forming);
+        let outcome = forming.wait(self);
         if let Err(error) = &outcome {
             forming.abandon(self, error);
         }
@@ -75,23 +75,25 @@ impl Core {
         }
         outcome
     }
+}
 
-    fn await_mesh(&mut self, forming: &mut Forming) -> Result<Mesh, Error> {
+impl Forming {
+    fn wait(&mut self, core: &mut Core) -> Result<Mesh, Error> {
         loop {
-            while let Some(place) = self.next_for(forming) {
-                let event = self.protocol.cx.events.take(place);
-                forming.on_event(self, event);
+            while let Some(place) = self.next_event(core) {
+                let event = core.protocol.cx.events.take(place);
+                self.on_event(core, event);
             }
-            if let Some(mesh) = forming.advance(self)? {
+            if let Some(mesh) = self.advance(core)? {
                 return Ok(mesh);
             }
-            let has_work = |core: &Core| core.next_for(forming).is_some();
-            self.poll_unless(forming.next_deadline(), has_work)?;
+            let has_work = |core: &Core| self.next_event(core).is_some();
+            core.poll_unless(self.next_deadline(), has_work)?;
         }
     }
 
     /// The place in the queue of the oldest event that is the mesh's.
-    fn next_for(&self, forming: &Forming) -> Option<usize> {
-        (self.protocol.cx.events.iter()).position(|event| forming.wants(self, event))
+    fn next_event(&self, core: &Core) -> Option<usize> {
+        (core.protocol.cx.events.iter()).position(|event| self.wants(core, event))
     }
 }

@@ -174,7 +174,7 @@ impl Worker {
         let Some(link) = self.links.get(&id) else {
             return;
         };
-        let stands = |offer: &Offer| self.core.is_offered(id, offer.direction, &offer.name);
+        let stands = |offer: &Offer| id.is_offered(&self.core, offer.direction, &offer.name);
         let offer = Offer { name, direction };
         let (limit, is_standing) = (
             self.core.settings().limits.undeclared_channels,
@@ -193,7 +193,7 @@ impl Worker {
         offer: &Offer,
         peer_wrote: bool,
     ) -> bool {
-        let stands = |direction| self.core.is_offered(link.id, direction, &offer.name);
+        let stands = |direction| link.id.is_offered(&self.core, direction, &offer.name);
         link.status.update(|status| {
             if peer_wrote {
                 // Another sender on offer means that a reader on offer is half of that later duplex.
@@ -205,7 +205,7 @@ impl Worker {
     }
 
     pub(super) fn on_answered(&mut self, link: &LinkState, offer: &Offer) {
-        let stands = self.core.is_offered(link.id, offer.direction, &offer.name);
+        let stands = link.id.is_offered(&self.core, offer.direction, &offer.name);
         (link.status).update(|status| status.offers.on_answered(offer, stands));
     }
 
@@ -309,7 +309,7 @@ impl Worker {
         for (&id, link) in &self.links {
             let reason = match link.stage {
                 _ if self.deadline.is_some_and(|deadline| deadline <= now) => {
-                    self.core.fail_link(id, Error::exiting());
+                    id.fail(&mut self.core, Error::exiting());
                     continue;
                 }
                 Stage::Draining { since, .. } if now - since >= timeout => format!(
@@ -322,7 +322,7 @@ impl Worker {
                 }
             };
             let error = Error::new(ErrorKind::LinkClosed, reason);
-            self.core.fail_link(id, error);
+            id.fail(&mut self.core, error);
         }
         waits
     }

@@ -51,7 +51,7 @@ impl PublisherTask {
                 for &channel in self.channels.keys() {
                     match end {
                         End::Finished => core.finish(channel).expect("it is this core's"),
-                        End::Dropped => core.abort_after_queued(channel),
+                        End::Dropped => channel.abort_after_queued(core),
                     }
                 }
             }
@@ -68,7 +68,7 @@ impl PublisherTask {
             // Taken first: a step means that the records before it are all there.
             let step = self.outbox.steps.pop();
             if let Some((bytes, records)) = self.follower.as_mut().and_then(Follower::take) {
-                core.publish(&self.partition, &bytes, Form::Packed, records);
+                self.partition.publish(core, &bytes, Form::Packed, records);
             }
             let Some(step) = step else { return taken > 0 };
             self.follower = match step {
@@ -80,7 +80,7 @@ impl PublisherTask {
                     after
                 }
                 Step::Whole(record) => {
-                    core.publish(&self.partition, &record, Form::Whole, 1);
+                    self.partition.publish(core, &record, Form::Whole, 1);
                     None
                 }
                 _ => unreachable!("a publisher's records are written in its own segments"),
@@ -94,7 +94,7 @@ impl PublisherTask {
         let (spares, seal_bytes) = (&self.outbox.spares, core.segment_bytes() as u32);
         let mut lent = false;
         for _ in spares.len()..SPARES {
-            let Some(segment) = core.lend_to_publisher(&self.partition) else {
+            let Some(segment) = self.partition.lend_segment(core) else {
                 break;
             };
             spares.push(Spare {
@@ -211,7 +211,9 @@ impl Worker {
             return Err(Error::withdrawn(&offer.name));
         }
         let (task, token) = (&mut self.publishers.tasks[index], Arc::new(()));
-        let channel = (self.core).join_unlisted(&task.partition, link.id, offer.name.clone())?;
+        let channel = task
+            .partition
+            .join_unlisted(&mut self.core, link.id, offer.name.clone())?;
         task.channels.insert(channel, token.clone());
         self.publishers.by_channel.insert(channel, index);
         self.on_answered(link, &offer);

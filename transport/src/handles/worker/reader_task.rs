@@ -32,7 +32,7 @@ impl ReaderTask {
     pub(super) fn serve(&mut self, core: &mut Core) -> ControlFlow<Result<(), Error>> {
         let mut delivered = false;
         while self.has_room()
-            && let Some(next) = core.read_piece(&mut self.gate)
+            && let Some(next) = self.gate.read_piece(core)
         {
             self.inbox.pieces.push(next?);
             delivered = true;
@@ -46,7 +46,7 @@ impl ReaderTask {
 
     /// Hands over all that the gate holds, since the sender may have been told that it arrived.
     pub(super) fn hand_over_unread(mut self, core: &mut Core) {
-        while let Some(next) = core.read_piece(&mut self.gate) {
+        while let Some(next) = self.gate.read_piece(core) {
             match next {
                 ControlFlow::Continue(piece) => self.inbox.pieces.push(piece),
                 ControlFlow::Break(outcome) => return self.end(outcome),

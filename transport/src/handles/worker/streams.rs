@@ -149,7 +149,7 @@ impl Worker {
         let (room, settings) = (self.stream_room(), self.core.settings());
         let never = settings.limits.channels_per_link < CHANNELS
             || settings.arena_segments < room.per_stream + FIXED_SEGMENTS;
-        never || (room.admits(direction) && self.core.spare_channels(id) >= CHANNELS)
+        never || (room.admits(direction) && id.spare_channels(&self.core) >= CHANNELS)
     }
 
     fn accept_some(&mut self, link: &LinkState, streams: &mut LinkStreams) -> bool {
@@ -160,7 +160,7 @@ impl Worker {
             && let Some(name) = streams.offered.pop_front()
         {
             // The user may have taken it by name.
-            if !self.core.is_offered(link.id, Direction::In, &name) {
+            if !link.id.is_offered(&self.core, Direction::In, &name) {
                 continue;
             }
             match self.answer_stream(link, name.clone()) {
@@ -185,7 +185,7 @@ impl Worker {
 
     fn answer_stream(&mut self, link: &LinkState, name: Arc<str>) -> Result<Ends, Error> {
         let (mut ends, _) = self.stream_reader(link, name)?;
-        let has_left = !self.core.is_offered(link.id, Direction::Out, &ends.name);
+        let has_left = !link.id.is_offered(&self.core, Direction::Out, &ends.name);
         ends.outbox = Some(self.add_writer(link, ends.name.clone(), has_left)?);
         Ok(ends)
     }
@@ -240,7 +240,7 @@ impl Worker {
         // While the reader has no outcome, its task is there.
         if let Some(outcome) = ends.inbox.as_ref().and_then(|inbox| inbox.outcome.get()) {
             outcome.clone()?;
-        } else if self.core.is_undeclared(&self.readers[reader].gate) {
+        } else if self.readers[reader].gate.is_undeclared(&self.core) {
             streams.half_open = Some((ends, reader));
             return Ok(None);
         }
@@ -255,7 +255,7 @@ impl Worker {
         let channels = limits.channels_per_link.min(limits.undeclared_channels);
         let backlog = self.stream_room().backlog(channels);
         if streams.unanswered.len() >= backlog {
-            (streams.unanswered).retain(|channel| self.core.is_unanswered(*channel));
+            (streams.unanswered).retain(|channel| channel.is_unanswered(&self.core));
         }
         streams.unanswered.len() < backlog && self.has_stream_room(id, Direction::Out)
     }

@@ -56,7 +56,9 @@ impl Worker {
             drop(outbox.outcome.set(Err(Error::withdrawn(&name))));
         } else {
             let is_stream = name.starts_with(PREFIX);
-            let channel = self.core.join_unlisted(&self.partition, link.id, name)?;
+            let channel = self
+                .partition
+                .join_unlisted(&mut self.core, link.id, name)?;
             let span = stagger_span(limits.segment_bytes).min(STAGGER_BYTES);
             let start = stagger(channel.key, limits.segment_bytes) % STAGGER_BYTES;
             limits.staggered = start..start + limits.segment_bytes - span;
@@ -80,7 +82,7 @@ impl Worker {
     ) -> Result<(Arc<Inbox>, bool), Error> {
         self.check_alive(link)?;
         let direction = Direction::In;
-        let was_offered = self.core.is_offered(link.id, direction, &name);
+        let was_offered = link.id.is_offered(&self.core, direction, &name);
         let gate = self.core.gate_of(vec![(link.id, name.clone())])?;
         let is_stream = name.starts_with(PREFIX);
         self.streams.held += self.stream_promise(direction, is_stream);

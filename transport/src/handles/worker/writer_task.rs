@@ -68,7 +68,7 @@ impl WriterTask {
             link,
             is_stream: false,
             records: 0,
-            cells: core.channel_cells(channel),
+            cells: channel.cells(core),
             follower: None,
             untouched: false,
             blocked: None,
@@ -99,7 +99,7 @@ impl WriterTask {
             None => {}
             Some(end) if collected => self.end_channel(core, end),
             // The user may open the name again while the rest of this channel drains.
-            Some(_) => core.release_name(self.channel),
+            Some(_) => self.channel.release_name(core),
         }
     }
 
@@ -132,9 +132,9 @@ impl WriterTask {
             End::Finished => core
                 .finish(self.channel)
                 .expect("the channel is this core's"),
-            End::Dropped if self.used => core.abort_after_queued(self.channel),
+            End::Dropped if self.used => self.channel.abort_after_queued(core),
             // With nothing to deliver, the channel need not wait for its reader.
-            End::Dropped => core.abort_channel(self.channel),
+            End::Dropped => self.channel.abort(core),
         }
     }
 
@@ -149,7 +149,8 @@ impl WriterTask {
                 self.since_sweep = self.since_sweep.max(Activity::Appending);
                 self.records += u64::from(records);
                 let first = mem::take(&mut self.untouched);
-                core.queue_lent(self.channel, bytes, Form::Packed, records, first);
+                self.channel
+                    .queue_lent(core, bytes, Form::Packed, records, first);
             }
             let Some(step) = step else { return Ok(()) };
             self.made_room = true;
@@ -161,7 +162,7 @@ impl WriterTask {
     fn take_step(&mut self, core: &mut Core, step: Step) -> Result<(), Refused> {
         (self.follower, self.used, self.since_sweep) = (None, true, Activity::Busy);
         if !matches!(step, Step::Event(_, Some(_)) | Step::Forward(..)) {
-            core.seal_lent(self.channel);
+            self.channel.seal_lent(core);
         }
         self.records += u64::from(matches!(step, Step::Whole(_) | Step::Large(_)));
         match step {
@@ -170,7 +171,7 @@ impl WriterTask {
             Step::Event(event, after) => {
                 (self.blocked, self.follower) = (Some(Blocked::Event(event)), after);
             }
-            Step::Whole(record) => core.queue_lent(self.channel, record, Form::Whole, 1, true),
+            Step::Whole(record) => self.channel.queue_lent(core, record, Form::Whole, 1, true),
             Step::Forward(bytes, form, records) => {
                 self.records += u64::from(records);
                 self.blocked = Some(Blocked::Forward(bytes, form, records));
@@ -180,7 +181,7 @@ impl WriterTask {
                 self.take_back_spares();
                 let len = parts.iter().map(Bytes::len).sum();
                 let record = core.begin_record(self.channel, len as u64)?;
-                core.count_copy(self.link, len);
+                self.link.count_copy(core, len);
                 self.blocked = Some(Blocked::Large(Box::new((record, parts))));
             }
         }
@@ -192,8 +193,9 @@ impl WriterTask {
             None => return Ok(()),
             Some(Blocked::Event(event)) => core.emit(self.channel, *event)?,
             Some(Blocked::Forward(bytes, form, records)) => {
-                core.admit_forwarded(self.channel)?;
-                core.queue_lent(self.channel, mem::take(bytes), *form, *records, false);
+                self.channel.admit_forwarded(core)?;
+                self.channel
+                    .queue_lent(core, mem::take(bytes), *form, *records, false);
             }
             Some(Blocked::Large(large)) => {
                 let (record, parts) = &mut **large;
@@ -221,7 +223,7 @@ impl WriterTask {
         }
         let mut lent = unused;
         while lent < self.depth {
-            match core.lend_segment(self.channel, lent as u32) {
+            match self.channel.lend_segment(core, lent as u32) {
                 Ok((segment, seal_bytes)) => {
                     spares.push(Spare {
                         segment,

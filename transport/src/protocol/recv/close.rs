@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Receivers, gate};
+use super::{Receivers, gate, spill};
 use crate::protocol::arrival::Arrival;
 use crate::protocol::context::Context;
 use crate::protocol::link::Theirs;
@@ -44,7 +44,7 @@ impl Receivers {
         ending: Ending,
         result: Result<(), Error>,
     ) {
-        self.spill_for(cx, key);
+        spill::for_channel(self, cx, key);
         let channel = &mut self.channels[key];
         if !std::mem::replace(&mut channel.ended, true) {
             self.inboxes
@@ -58,7 +58,7 @@ impl Receivers {
 
     /// Closes this end, and drops what was not read.
     fn cancel(&mut self, cx: &mut Context, key: Key) {
-        self.spill_for(cx, key);
+        spill::for_channel(self, cx, key);
         let channel = &mut self.channels[key];
         (channel.member, channel.ended) = (false, true);
         self.inboxes.clear(&mut channel.inbox);
@@ -69,7 +69,7 @@ impl Receivers {
     /// Frees the segments of a channel that is ending. Those that back credit stay until the sender
     /// has closed, since data may be on its way.
     fn release_credit(&mut self, cx: &mut Context, key: Key) {
-        self.spill_for(cx, key);
+        spill::for_channel(self, cx, key);
         let channel = &mut self.channels[key];
         channel.backlog = 0;
         if channel.end.close_received {
@@ -114,7 +114,7 @@ impl Receivers {
         key: Key,
     ) -> Option<(Key, Error)> {
         self.channels.get(key)?;
-        self.spill_for(cx, key);
+        spill::for_channel(self, cx, key);
         let channel = &mut self.channels[key];
         let name = channel.end.name();
         let error = Error::protocol(format_args!(
@@ -139,7 +139,7 @@ impl Receivers {
     }
 
     pub(crate) fn drop_gate(&mut self, cx: &mut Context, key: Key) {
-        self.spill(cx, key);
+        spill::whole_gate(self, cx, key);
         let gate = &mut self.gates[key];
         gate.awaiting_segments.clear();
         gate.waiters.clear();

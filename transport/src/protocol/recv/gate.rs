@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::alignment::Alignment;
 use super::run::Queued;
-use super::{Receivers, RecvChannel};
+use super::{Receivers, RecvChannel, spill};
 use crate::metrics::PoolKind;
 use crate::metrics::registry::Cells;
 use crate::policy::debloat::Debloater;
@@ -235,7 +235,7 @@ impl Receivers {
     pub(crate) fn set_paused(&mut self, cx: &mut Context, key: Key, paused: bool) {
         self.channels[key].paused = paused;
         if paused {
-            self.spill_for(cx, key);
+            spill::for_channel(self, cx, key);
             self.recall(cx, key);
         } else {
             self.top_up(cx, key);

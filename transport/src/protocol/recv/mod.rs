@@ -17,7 +17,7 @@ mod plan;
 mod read;
 mod run;
 mod segment;
-mod spill;
+pub(crate) mod spill;
 
 use self::channel::RecvChannel;
 use self::gate::Gate;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use ringweir_engine::Slice;
 
-use super::Receivers;
 use super::alignment::{Alignment, Step};
 use super::run::Queued;
+use super::{Receivers, spill};
 use crate::protocol::arrival::Arrival;
 use crate::protocol::context::Context;
 use crate::store::Key;
@@ -185,7 +185,7 @@ impl Receivers {
                 },
             );
             gate.mark_readable(cx, channel, key);
-            self.spill_for(cx, key);
+            spill::for_channel(self, cx, key);
         }
     }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use ringweir_engine::{Segment, Slice};
 use slab::Slab;
 
-use super::Receivers;
+use super::{Receivers, spill};
 use crate::Error;
 use crate::metrics::cells::ChannelCells;
 use crate::protocol::arrival::Arrival;
@@ -269,7 +269,7 @@ impl Receivers {
                 result = self.on_unusual_entry(cx, link, &entries, &mut offset, may_share);
             }
         }
-        self.publish_copies(cx);
+        spill::publish(self, cx);
         result
     }
 
@@ -293,7 +293,7 @@ impl Receivers {
         let (key, channel) = (reader.channel, &mut self.channels[reader.channel]);
         if entry.opens {
             *offset = entry.record.end;
-            self.publish_copies(cx);
+            spill::publish(self, cx);
             return self.open_for_run(cx, key);
         }
         let (len, room) = (entry.record.len(), reader.room);
@@ -310,8 +310,8 @@ impl Receivers {
             let bytes = (len + RECORD_PREFIX) as u32;
             reader.charge(entry.id, bytes, &mut self.runs.uncounted);
             reader.on_copied();
-            self.spill_for(cx, key);
-            self.copy_record(entry.id, &entries.contents()[entry.record]);
+            spill::for_channel(self, cx, key);
+            spill::copy_record(self, entry.id, &entries.contents()[entry.record]);
         }
         Ok(())
     }

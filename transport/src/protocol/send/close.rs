@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Senders;
 use super::open::Open;
 use super::queue::Entry;
+use super::{Senders, broadcast};
 use crate::protocol::context::Context;
 use crate::protocol::link::Theirs;
 use crate::store::Key;
@@ -40,7 +40,7 @@ impl Senders {
         if channel.large_remaining > 0 && ending == Ending::Clean {
             return self.abort(cx, key, Ending::Aborted);
         }
-        self.flush_broadcast(cx, channel.partition);
+        broadcast::flush(self, cx, channel.partition);
         self.close_open(cx, key);
         self.stop_writing(cx, key);
         let channel = &mut self.channels[key];

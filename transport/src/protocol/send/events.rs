@@ -4,7 +4,7 @@
 //! kind cannot keep out another.
 
 use super::queue::Entry;
-use super::{SendChannel, Senders, Target};
+use super::{SendChannel, Senders, Target, broadcast, skip};
 use crate::protocol::context::Context;
 use crate::store::Key;
 use crate::wire::frame::{Frame, ORDERED, PRIORITY};
@@ -40,16 +40,16 @@ impl Senders {
             Target::Broadcast(key) if self.partitions.get(key).is_some_and(|it| it.skips) => key,
             _ => return self.push_to_all(cx, target, is_full, push),
         };
-        self.admit_skipping(cx, partition)?;
-        self.flush_broadcast(cx, partition);
+        skip::admit(self, cx, partition)?;
+        broadcast::flush(self, cx, partition);
         let (records, events) = match event {
             ChannelEvent::Skipped { records, events } => (records, events),
             _ => (0, 1),
         };
         for place in 0..self.partitions[partition].members.len() {
             let key = self.partitions[partition].members[place];
-            if is_full(&self.channels[key]) || (!priority && self.is_in_gap(key)) {
-                self.skip(cx, key, records, events);
+            if is_full(&self.channels[key]) || (!priority && skip::is_in_gap(self, key)) {
+                skip::add_to_gap(self, cx, key, records, events);
             } else {
                 push(self, cx, key);
             }
@@ -63,7 +63,7 @@ impl Senders {
         if class == ORDERED && !is_gap && self.emit_in_run(cx, key, event) {
             return;
         }
-        self.flush_broadcast(cx, self.channels[key].partition);
+        broadcast::flush(self, cx, self.channels[key].partition);
         self.flush_open(cx, key);
         let channel = &mut self.channels[key];
         channel.events_queued[class] += 1;
@@ -89,7 +89,7 @@ impl Senders {
         if Some(barrier) <= self.partitions[partition].last_barrier {
             return Err(Refused::StaleBarrier);
         }
-        self.flush_broadcast(cx, partition);
+        broadcast::flush(self, cx, partition);
         let is_full = |it: &SendChannel| {
             it.barriers_written.wrapping_sub(it.barriers_passed) >= BARRIER_SLOTS
         };

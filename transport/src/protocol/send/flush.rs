@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::Senders;
 use super::open::Open;
 use super::queue::QueuedData;
+use super::{Senders, broadcast};
 use crate::protocol::context::Context;
 use crate::store::{Key, is_mostly_stale};
 use crate::time::Time;
@@ -126,7 +126,7 @@ impl Senders {
             }
             OpenOwner::Broadcast(key) => {
                 if (self.partitions.get_mut(key)).is_some_and(|it| wanted(&mut it.open)) {
-                    self.flush_broadcast(cx, key);
+                    broadcast::flush(self, cx, key);
                 }
             }
         }

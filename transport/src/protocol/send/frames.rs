@@ -1,8 +1,8 @@
 //! A channel's turn on its link: the next entry of its queue becomes a frame.
 
-use super::Senders;
 use super::channel::SendChannel;
 use super::queue::{Entry, QueuedData};
+use super::{Senders, skip};
 use crate::ChannelEvent;
 use crate::protocol::context::Context;
 use crate::protocol::link::Logged;
@@ -91,7 +91,7 @@ impl Senders {
             && matches!(event, ChannelEvent::Skipped { .. })
             && !cx.links[channel.end.link].knows_skips
         {
-            self.end_at_gap(cx, key);
+            skip::end_at_gap(self, cx, key);
             return false;
         }
         let logged = next.map(|next| match next {

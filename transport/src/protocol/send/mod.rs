@@ -18,7 +18,7 @@ mod open;
 mod partition;
 mod queue;
 mod run;
-mod skip;
+pub(crate) mod skip;
 mod whole;
 mod write;
 
@@ -28,7 +28,6 @@ use self::open::Opens;
 use self::partition::Partition;
 use self::queue::Entry;
 use self::run::OpenRuns;
-pub(crate) use self::skip::Records;
 use crate::store::{Chains, Key, Table};
 
 /// Where a write goes.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ringweir_engine::{Need, Pools, Segment};
 
 use super::open::Open;
-use super::{SendChannel, Senders};
+use super::{SendChannel, Senders, broadcast};
 use crate::metrics::PoolKind;
 use crate::metrics::registry::Cells;
 use crate::protocol::context::{Context, Timer};
@@ -231,7 +231,7 @@ impl Senders {
         name: Arc<str>,
     ) -> Result<Key, Error> {
         cx.check_names(Direction::Out, &[(link, name.clone())])?;
-        self.flush_broadcast(cx, key);
+        broadcast::flush(self, cx, key);
         let partition = &mut self.partitions[key];
         let required = partition.required() + 1;
         cx.promise(&mut partition.pool, required)?;

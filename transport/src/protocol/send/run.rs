@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ringweir_engine::{Segment, Slice, Slot};
 
-use super::{SendChannel, Senders};
+use super::{SendChannel, Senders, broadcast};
 use crate::metrics::cells::ChannelCells;
 use crate::policy::run_bypass::Sample;
 use crate::policy::stagger::{first_room, stagger};
@@ -343,7 +343,7 @@ impl Senders {
         if channel.priority || channel.blocked || open.records > 0 || open.has_large {
             return false;
         }
-        self.flush_broadcast(cx, partition);
+        broadcast::flush(self, cx, partition);
         let channel = &self.channels[key];
         let link = &cx.links[channel.end.link];
         // Runs go ahead of control frames, so the channel's declaration must have left. And a channel

@@ -5,7 +5,7 @@ use ringweir_engine::{Segment, Slice};
 
 use super::queue::QueuedData;
 use super::write::check_len;
-use super::{Senders, Target};
+use super::{Senders, Target, broadcast};
 use crate::Refused;
 use crate::protocol::context::Context;
 use crate::store::Key;
@@ -20,11 +20,11 @@ impl Senders {
         target: Target,
     ) -> Result<(Segment, Key), Refused> {
         if let Target::Broadcast(partition) = target {
-            return Ok((self.next_broadcast_segment(cx, partition)?, Key::NONE));
+            return Ok((broadcast::next_segment(self, cx, partition)?, Key::NONE));
         }
         self.route(target, |send, key| {
             let partition = send.writable(key)?.partition;
-            send.flush_broadcast(cx, partition);
+            broadcast::flush(send, cx, partition);
             send.close_open(cx, key);
             Ok((send.take_segment(cx, key)?, key))
         })
@@ -64,11 +64,11 @@ impl Senders {
         let shares = !alone && len + RECORD_PREFIX <= cx.settings.segment_bytes;
         let form = if shares { Form::Bare } else { Form::Whole };
         if let Target::Broadcast(partition) = target {
-            self.broadcast_slice(cx, partition, form, take)?;
+            broadcast::send_slice(self, cx, partition, form, take)?;
         } else {
             self.route(target, |send, key| {
                 let partition = send.writable(key)?.partition;
-                send.flush_broadcast(cx, partition);
+                broadcast::flush(send, cx, partition);
                 send.flush_before_foreign(cx, key);
                 let opens = !send.channels[key].queue.mirror.fits(len, form);
                 send.admit(cx, key, opens.into())?;
@@ -92,7 +92,7 @@ impl Senders {
             return Err(Refused::TooLarge { len, limit });
         }
         let partition = self.writable(key)?.partition;
-        self.flush_broadcast(cx, partition);
+        broadcast::flush(self, cx, partition);
         if len == 0 {
             return self.send_slice(cx, Target::Channel(key), 0, false, Slice::default);
         }

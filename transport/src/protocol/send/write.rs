@@ -8,7 +8,7 @@ use std::time::Duration;
 use ringweir_engine::{Segment, Slot};
 
 use super::flush::OpenOwner;
-use super::{SendChannel, Senders, Target};
+use super::{SendChannel, Senders, Target, broadcast};
 use crate::Refused;
 use crate::policy::stagger::stagger;
 use crate::protocol::context::Context;
@@ -104,7 +104,7 @@ impl Senders {
         cx.check_core(core)?;
         check_len(cx, len)?;
         if let Target::Broadcast(partition) = target {
-            self.prepare_broadcast(cx, partition, len)?;
+            broadcast::prepare(self, cx, partition, len)?;
             return Ok(Place::Broadcast(partition));
         }
         self.route(target, |send, key| match send.runs.is_hot(key, len) {
@@ -183,7 +183,7 @@ impl Senders {
         if self.opens[key].is_hot(key, len) && self.written < self.budget_end {
             return Ok(());
         }
-        self.flush_broadcast(cx, partition);
+        broadcast::flush(self, cx, partition);
         if self.written >= self.budget_end {
             self.flush_all(cx);
         }
