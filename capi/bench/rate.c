@@ -10,6 +10,11 @@
 
 #include <ringweir.h>
 
+/* The records in each ringweir_write_batch(). With 0, each has a claim and a commit. */
+#ifndef BATCH
+#define BATCH 0
+#endif
+
 enum { WORDS = 8 };
 
 static double start;
@@ -47,10 +52,18 @@ static bool turn(ringweir_core core, ringweir_gate gate) {
     return false;
 }
 
-static void send_all(ringweir_core core, const char *address, size_t count, uint64_t records) {
+static size_t fill(void *first, size_t index, void *room) {
+    uint64_t number = *(uint64_t *)first + index;
+#pragma GCC unroll 8
+    for (uint64_t i = 0; i < WORDS; i++) memcpy((char *)room + 8 * i, &(uint64_t){number + i}, 8);
+    return 8 * WORDS;
+}
+
+static void send_all(ringweir_core core, const char *address, size_t count, uint64_t records,
+                     size_t batch) {
     ringweir_link link;
     ringweir_partition partition;
-    ringweir_channel *channels = calloc(count, sizeof *channels);
+    ringweir_channel *channels = calloc(count + batch, sizeof *channels);
     done(ringweir_connect(core, address, NULL, 0, &link));
     done(ringweir_partition_new(core, RINGWEIR_ROUND_ROBIN, &partition));
     for (size_t i = 0; i < count; i++) {
@@ -58,16 +71,22 @@ static void send_all(ringweir_core core, const char *address, size_t count, uint
         snprintf(name, sizeof name, "%zu", i);
         done(ringweir_partition_join(core, partition, link, name, &channels[i]));
     }
-    for (uint64_t sent = 0, next = 0; sent < records;) {
+    /* The channels take turns, and a batch may start at any of them. */
+    for (size_t i = 0; i < batch; i++) channels[count + i] = channels[i];
+    for (uint64_t sent = 0; batch > 0 && sent < records;) {
+        size_t wanted = records - sent < batch ? records - sent : batch, written;
+        ringweir_route *routes = channels + sent % count;
+        if (!done(ringweir_write_batch(core, routes, wanted, wanted, 8 * WORDS, fill, &sent, &written)))
+            turn(core, 0);
+        sent += written;
+    }
+    for (uint64_t sent = 0, next = 0; batch == 0 && sent < records;) {
         void *room;
         if (!done(ringweir_claim(core, channels[next], 8 * WORDS, &room))) {
             turn(core, 0);
             continue;
         }
-        char *bytes = room;
-#pragma GCC unroll 8
-        for (uint64_t i = 0; i < WORDS; i++) memcpy(bytes + 8 * i, &(uint64_t){sent + i}, 8);
-        done(ringweir_commit(core, 8 * WORDS));
+        done(ringweir_commit(core, fill(&sent, 0, room)));
         sent++;
         next = next + 1 == count ? 0 : next + 1;
     }
@@ -117,7 +136,7 @@ int main(int argc, char **argv) {
     done(ringweir_core_new(node, 0, &core));
     uint64_t records = strtoull(argv[5], NULL, 10);
     if (strcmp(argv[1], "send") == 0)
-        send_all(core, argv[2], strtoul(argv[4], NULL, 10), records);
+        send_all(core, argv[2], strtoul(argv[4], NULL, 10), records, BATCH);
     else
         receive_all(core, argv[2], records);
     return 0;

@@ -501,6 +501,12 @@ typedef struct ringweir_link_info {
 typedef uint64_t ringweir_route;
 
 /**
+ * Writes the record number `index` of a batch into `room`, and returns its length. It must return,
+ * and not throw or jump. A call on the batch's core from within it is an error.
+ */
+typedef size_t (*ringweir_fill)(void *context, size_t index, void *room);
+
+/**
  * A received record that is kept where it landed.
  */
 typedef uint64_t ringweir_record;
@@ -870,6 +876,24 @@ ringweir_status ringweir_send(ringweir_core core,
                               ringweir_route route,
                               const void *data,
                               size_t len);
+
+/**
+ * Writes `count` records of up to `len` bytes each, in place: for each a claim, a call of `fill` and
+ * a commit. It is the fastest way to write small records. `route_count` is 1 if all take the same
+ * route, and otherwise `count`.
+ *
+ * It stops at the first record that is not taken, and returns why. `written` gets how many came
+ * before that, whatever the status.
+ */
+RINGWEIR_API
+ringweir_status ringweir_write_batch(ringweir_core core,
+                                     const ringweir_route *routes,
+                                     size_t route_count,
+                                     size_t count,
+                                     size_t len,
+                                     ringweir_fill fill,
+                                     void *context,
+                                     size_t *written);
 
 /**
  * Sends a retained record on, with no copy. It holds its upstream credit until it has arrived, so

@@ -59,7 +59,7 @@ pub(crate) struct Partitions {
 }
 
 impl Partitions {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn route(&mut self, route: ringweir_route) -> Result<Route> {
         if !Kind::Partition.is_kind_of(route) {
             return Ok(self.channels.get(route)?.id.into());

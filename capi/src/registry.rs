@@ -23,6 +23,9 @@ const MAX_CORES: usize = 1024;
 /// Bits that are set in a thread's number, so that one comparison checks the thread and the state.
 const CLAIMED: usize = 1;
 const PANICKED: usize = 2;
+const CALLING_BACK: usize = 4;
+/// A number that no thread has.
+const NO_THREAD: usize = 8;
 
 /// The place of one core. It is static, so a stale handle still leads to memory that can be read.
 #[repr(align(128))]
@@ -76,10 +79,21 @@ fn free_cores_at_thread_end() -> Result {
             guard(|| entry.free());
         }
     }
+    /// A forked child gives the numbers of its parent's other threads to new ones.
+    extern "C" fn disown_in_child() {
+        let others = CORES.iter().filter(|entry| !entry.is_this_threads());
+        for entry in others.filter(|entry| entry.owner.load(Relaxed) != 0) {
+            entry.owner.store(NO_THREAD, Relaxed);
+        }
+    }
     static KEY: LazyLock<Option<libc::pthread_key_t>> = LazyLock::new(|| {
         let mut key = 0;
-        // SAFETY: `key` is valid, and the library is never unloaded.
-        (unsafe { libc::pthread_key_create(&mut key, Some(free_cores)) } == 0).then_some(key)
+        // SAFETY: `key` is valid, the library is never unloaded, and a child may use atomics.
+        let is_set_up = unsafe {
+            libc::pthread_atfork(None, None, Some(disown_in_child)) == 0
+                && libc::pthread_key_create(&mut key, Some(free_cores)) == 0
+        };
+        is_set_up.then_some(key)
     });
     // SAFETY: the key was made, and its value is never read.
     let set = KEY.filter(|key| unsafe { libc::pthread_setspecific(*key, ptr::dangling()) } == 0);
@@ -102,7 +116,8 @@ pub(crate) fn insert(state: State) -> Result<u64> {
 
 pub(crate) fn remove(core: u64) -> Result {
     let entry = entry_of(core);
-    if !entry.is_this_threads() || entry.handle.load(Relaxed) != core {
+    let is_in_use = entry.owner.load(Relaxed) & CALLING_BACK != 0;
+    if !entry.is_this_threads() || is_in_use || entry.handle.load(Relaxed) != core {
         return Err(entry.refusal(core));
     }
     entry.free()
@@ -126,18 +141,42 @@ pub(crate) fn with_core(core: u64, body: impl FnOnce(&mut State) -> Result) -> r
     })
 }
 
-/// Like [`with_core`], and keeps the slot that `body` returns for [`with_claim`].
+/// Like [`with_core`], for a body that calls the user, who is refused the core meanwhile.
+#[inline(always)]
+pub(crate) fn with_callbacks(
+    core: u64,
+    body: impl FnOnce(&mut State) -> Result,
+) -> ringweir_status {
+    with_entry(core, 0, |entry| {
+        entry.owner.store(this_thread() | CALLING_BACK, Relaxed);
+        // SAFETY: this thread has the core, no claim borrows it, and the bit stops an inner call.
+        let result = body(unsafe { &mut *entry.state.get() });
+        entry.owner.store(this_thread(), Relaxed);
+        result
+    })
+}
+
+/// The right to open a claim on a core that is this thread's.
+pub(crate) struct ClaimOpener(&'static Entry);
+
+impl ClaimOpener {
+    /// Keeps `slot` for [`with_claim`].
+    #[inline(always)]
+    pub(crate) fn keep(self, slot: Slot<'static>) {
+        self.0.claim.set(MaybeUninit::new(slot));
+        self.0.owner.store(this_thread() | CLAIMED, Relaxed);
+    }
+}
+
+/// Like [`with_core`], for a body that may leave a claim open.
 #[inline(always)]
 pub(crate) fn open_claim(
     core: u64,
-    body: impl FnOnce(&'static mut State) -> Result<Slot<'static>>,
+    body: impl FnOnce(&'static mut State, ClaimOpener) -> Result,
 ) -> ringweir_status {
     with_entry(core, 0, |entry| {
         // SAFETY: as in `with_core`. The borrow lasts in the slot, for as long as `CLAIMED` is set.
-        let slot = body(unsafe { &mut *entry.state.get() })?;
-        entry.claim.set(MaybeUninit::new(slot));
-        entry.owner.store(this_thread() | CLAIMED, Relaxed);
-        Ok(())
+        body(unsafe { &mut *entry.state.get() }, ClaimOpener(entry))
     })
 }
 
@@ -152,7 +191,11 @@ pub(crate) fn with_claim(core: u64, body: impl FnOnce(Slot<'_>) -> Result) -> ri
 }
 
 #[inline(always)]
-fn with_entry(core: u64, bits: usize, body: impl FnOnce(&Entry) -> Result) -> ringweir_status {
+fn with_entry(
+    core: u64,
+    bits: usize,
+    body: impl FnOnce(&'static Entry) -> Result,
+) -> ringweir_status {
     let entry = entry_of(core);
     // Only this thread stores its own number, so the loads need no order.
     if entry.owner.load(Relaxed) != this_thread() | bits || entry.handle.load(Relaxed) != core {
@@ -175,7 +218,7 @@ fn entry_of(core: u64) -> &'static Entry {
 
 impl Entry {
     fn is_this_threads(&self) -> bool {
-        self.owner.load(Relaxed) & !(CLAIMED | PANICKED) == this_thread()
+        self.owner.load(Relaxed) & !(CLAIMED | PANICKED | CALLING_BACK) == this_thread()
     }
 
     /// Under the lock, so that a wake never takes a later core's waker for an earlier handle's.
@@ -197,6 +240,8 @@ impl Entry {
         } else if owner & PANICKED != 0 {
             let message = "the core has met a bug in Ringweir. Free it, and make a new one";
             Failure::new(RINGWEIR_ERR_INTERNAL, message)
+        } else if owner & CALLING_BACK != 0 {
+            Failure::usage("the core is in ringweir_write_batch(). Make this call after it")
         } else if owner & CLAIMED != 0 {
             Failure::usage(
                 "a claim is open. Call ringweir_commit() or ringweir_cancel_claim() first",

@@ -79,6 +79,8 @@ impl From<ErrorKind> for ringweir_status {
             ErrorKind::LinkClosed => RINGWEIR_ERR_LINK_CLOSED,
             ErrorKind::Aborted => RINGWEIR_ERR_ABORTED,
             ErrorKind::Lagged => RINGWEIR_ERR_LAGGED,
+            // Only the handles have timeouts.
+            ErrorKind::TimedOut => RINGWEIR_ERR_INTERNAL,
             _ => RINGWEIR_ERR_INTERNAL,
         }
     }

@@ -2,15 +2,65 @@
 
 use std::ffi::c_void;
 
-use ringweir::{ChannelEvent, UserEvent};
+use ringweir::{ChannelEvent, Slot, UserEvent};
 
+use crate::core::State;
 use crate::handle::{ringweir_channel, ringweir_core, ringweir_record, ringweir_route};
-use crate::pointer::{bytes, null, output, struct_input};
+use crate::pointer::{bytes, null, output, struct_input, write_if_wanted};
 use crate::read::ringweir_item_flag::RINGWEIR_PRIORITY;
 use crate::read::ringweir_item_kind::*;
 use crate::read::{RECORDS, ringweir_item, ringweir_item_kind};
-use crate::registry::{open_claim, with_claim, with_core};
-use crate::status::{Failure, ringweir_status};
+use crate::registry::{open_claim, with_callbacks, with_claim, with_core};
+use crate::status::{Failure, Result, ringweir_status};
+
+impl State {
+    /// Claims a slot for `then`. Were the slot returned, a partition's call would make the compiler
+    /// pass a channel's through memory too.
+    #[inline(always)]
+    fn claim<'a>(
+        &'a mut self,
+        route: ringweir_route,
+        len: usize,
+        then: impl FnOnce(Slot<'a>) -> Result,
+    ) -> Result {
+        match self
+            .partitions
+            .channels
+            .find(route)
+            .map(|channel| channel.id)
+        {
+            Some(channel) => then(self.core.claim(channel, len)?),
+            None => self.claim_routed(route, len, then),
+        }
+    }
+
+    #[inline(never)]
+    fn claim_routed<'a>(
+        &'a mut self,
+        route: ringweir_route,
+        len: usize,
+        then: impl FnOnce(Slot<'a>) -> Result,
+    ) -> Result {
+        then(self.core.claim(self.partitions.route(route)?, len)?)
+    }
+}
+
+/// Queues the first `len` bytes of `slot`, which the caller has written.
+#[inline(always)]
+fn commit(mut slot: Slot<'_>, len: usize) -> Result {
+    #[cold]
+    fn overrun(len: usize, claimed: usize) -> Failure {
+        Failure::usage(format_args!(
+            "cannot commit {len} bytes of a claim of {claimed}. The record was not sent"
+        ))
+    }
+    if len > slot.remaining() {
+        return Err(overrun(len, slot.remaining()));
+    }
+    slot.advance(len);
+    slot.commit();
+    Ok(())
+}
 
 /// Claims room for a record of up to `len` bytes, at most a segment, to be written in place at
 /// `*data`. The room is not aligned, and holds whatever its segment last carried.
@@ -23,12 +73,19 @@ pub unsafe extern "C" fn ringweir_claim(
     len: usize,
     data: *mut *mut c_void,
 ) -> ringweir_status {
-    open_claim(core, |state| {
+    open_claim(core, |state, opener| {
         // SAFETY: the caller's pointer.
         let data = unsafe { output(data, "data") }?;
-        let mut slot = state.core.claim(state.partitions.route(route)?, len)?;
-        data.write(slot.raw_spare().as_mut_ptr().cast());
-        Ok(slot)
+        state.claim(
+            route,
+            len,
+            #[inline(always)]
+            move |mut slot| {
+                data.write(slot.raw_spare().as_mut_ptr().cast());
+                opener.keep(slot);
+                Ok(())
+            },
+        )
     })
 }
 
@@ -36,20 +93,7 @@ pub unsafe extern "C" fn ringweir_claim(
 /// More than was claimed is an error, and cancels the claim.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringweir_commit(core: ringweir_core, len: usize) -> ringweir_status {
-    #[cold]
-    fn overrun(len: usize, claimed: usize) -> Failure {
-        Failure::usage(format_args!(
-            "cannot commit {len} bytes of a claim of {claimed}. Nothing was sent"
-        ))
-    }
-    with_claim(core, |mut slot| {
-        if len > slot.remaining() {
-            return Err(overrun(len, slot.remaining()));
-        }
-        slot.advance(len);
-        slot.commit();
-        Ok(())
-    })
+    with_claim(core, |slot| commit(slot, len))
 }
 
 /// Gives the claim up. Nothing is sent.
@@ -69,8 +113,73 @@ pub unsafe extern "C" fn ringweir_send(
     with_core(core, |state| {
         // SAFETY: the caller's pointer.
         let record = unsafe { bytes(data, len) }?;
-        Ok(state.core.send(state.partitions.route(route)?, record)?)
+        state.claim(
+            route,
+            len,
+            #[inline(always)]
+            move |mut slot| {
+                slot.raw_spare()[..record.len()].copy_from_slice(record);
+                commit(slot, record.len())
+            },
+        )
     })
+}
+
+/// Writes the record number `index` of a batch into `room`, and returns its length. It must return,
+/// and not throw or jump. A call on the batch's core from within it is an error.
+pub type ringweir_fill = Option<
+    unsafe extern "C-unwind" fn(context: *mut c_void, index: usize, room: *mut c_void) -> usize,
+>;
+
+/// Writes `count` records of up to `len` bytes each, in place: for each a claim, a call of `fill` and
+/// a commit. It is the fastest way to write small records. `route_count` is 1 if all take the same
+/// route, and otherwise `count`.
+///
+/// It stops at the first record that is not taken, and returns why. `written` gets how many came
+/// before that, whatever the status.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringweir_write_batch(
+    core: ringweir_core,
+    routes: *const ringweir_route,
+    route_count: usize,
+    count: usize,
+    len: usize,
+    fill: ringweir_fill,
+    context: *mut c_void,
+    written: *mut usize,
+) -> ringweir_status {
+    let mut index = 0;
+    let status = with_callbacks(core, |state| {
+        // SAFETY: the caller's pointer.
+        unsafe { output(written, "written") }?;
+        let fill = fill.ok_or_else(|| null("fill"))?;
+        if routes.is_null() {
+            return Err(null("routes"));
+        } else if route_count != 1 && route_count != count {
+            return Err(Failure::usage("`route_count` must be 1 or `count`"));
+        }
+        let stride = usize::from(route_count != 1);
+        while index < count {
+            // SAFETY: the caller's pointer, to `route_count` routes.
+            let route = unsafe { routes.add(index * stride).read() };
+            state.claim(
+                route,
+                len,
+                #[inline(always)]
+                move |mut slot| {
+                    // SAFETY: the caller's function, which writes at most `len` bytes.
+                    let filled =
+                        unsafe { fill(context, index, slot.raw_spare().as_mut_ptr().cast()) };
+                    commit(slot, filled)
+                },
+            )?;
+            index += 1;
+        }
+        Ok(())
+    });
+    // SAFETY: the caller's pointer.
+    unsafe { write_if_wanted(written, index) };
+    status
 }
 
 /// Sends a retained record on, with no copy. It holds its upstream credit until it has arrived, so

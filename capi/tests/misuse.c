@@ -2,6 +2,8 @@
 #define _POSIX_C_SOURCE 200809L
 #include <errno.h>
 #include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -161,6 +163,42 @@ static void a_core_ends_with_its_thread(void) {
     OK(ringweir_node_free(p.node));
 }
 
+static pthread_barrier_t barrier;
+
+static void *hold_a_core(void *argument) {
+    pair *p = argument;
+    OK(ringweir_core_new(p->node, 0, &p->sender));
+    pthread_barrier_wait(&barrier);
+    pthread_barrier_wait(&barrier);
+    OK(ringweir_flush(p->sender));
+    return NULL;
+}
+
+static void *try_the_core(void *argument) {
+    FAILS(ringweir_flush(((pair *)argument)->sender), THREAD, "another thread");
+    return NULL;
+}
+
+static void a_forked_child_s_thread_is_not_taken_for_one_of_the_parent(void) {
+    pair p = {.node = new_node(new_config())};
+    pthread_t holder;
+    pthread_barrier_init(&barrier, NULL, 2);
+    CHECK(pthread_create(&holder, NULL, hold_a_core, &p) == 0);
+    pthread_barrier_wait(&barrier);
+
+    int status;
+    pid_t child = fork();
+    if (child == 0) {
+        /* It gets the holder's stack, and so its identity. */
+        on_a_thread(try_the_core, &p);
+        _exit(0);
+    }
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    pthread_barrier_wait(&barrier);
+    CHECK(pthread_join(holder, NULL) == 0);
+    OK(ringweir_node_free(p.node));
+}
+
 static void a_claim_is_committed_or_cancelled_before_anything_else(void) {
     pair p = new_pair();
     void *room;
@@ -181,6 +219,29 @@ static void a_claim_is_committed_or_cancelled_before_anything_else(void) {
     CHECK(holds(await_item(&p, RINGWEIR_ITEM_RECORD), "only"));
 
     OK(ringweir_claim(p.sender, p.channel, 8, &room));
+    free_pair(&p);
+}
+
+static size_t fill_badly(void *argument, size_t index, void *room) {
+    pair *p = argument;
+    FAILS(ringweir_send(p->sender, p->channel, "x", 1), USAGE, "ringweir_write_batch");
+    FAILS(ringweir_commit(p->sender, 0), USAGE, "ringweir_write_batch");
+    FAILS(ringweir_core_free(p->sender), USAGE, "ringweir_write_batch");
+    OK(ringweir_flush(p->receiver));
+    memcpy(room, "good", 4);
+    return 4 + index;
+}
+
+static void a_batch_s_function_cannot_use_its_core_or_overstate_a_length(void) {
+    pair p = new_pair();
+    size_t written = 9;
+    FAILS(ringweir_write_batch(p.sender, &p.channel, 1, 3, 4, NULL, &p, &written), USAGE, "`fill`");
+    CHECK(written == 0);
+    FAILS(ringweir_write_batch(p.sender, NULL, 1, 3, 4, fill_badly, &p, &written), USAGE, "`routes`");
+    FAILS(ringweir_write_batch(p.sender, &p.channel, 0, 3, 4, fill_badly, &p, &written), USAGE, "1 or");
+    FAILS(ringweir_write_batch(p.sender, &p.channel, 1, 3, 4, fill_badly, &p, &written), USAGE, "5 bytes");
+    CHECK(written == 1 && holds(await_item(&p, RINGWEIR_ITEM_RECORD), "good"));
+    still_works(&p);
     free_pair(&p);
 }
 
@@ -240,7 +301,9 @@ void test_misuse(void) {
     RUN(a_stale_handle_never_names_its_successor);
     RUN(another_thread_can_only_wake_a_core);
     RUN(a_core_ends_with_its_thread);
+    RUN(a_forked_child_s_thread_is_not_taken_for_one_of_the_parent);
     RUN(a_claim_is_committed_or_cancelled_before_anything_else);
+    RUN(a_batch_s_function_cannot_use_its_core_or_overstate_a_length);
     RUN(only_the_record_just_read_can_be_retained);
     RUN(a_struct_from_a_later_header_works_and_one_too_short_loses_nothing);
     RUN(the_host_s_refusal_has_its_errno);

@@ -103,6 +103,43 @@ static void a_partition_routes_as_it_was_made_to(void) {
     }
 }
 
+static size_t fill_numbered(void *first, size_t index, void *room) {
+    size_t number = *(size_t *)first + index;
+    memcpy(room, &number, sizeof number);
+    return sizeof number + number % 50;
+}
+
+static void a_batch_stops_at_backpressure_and_goes_on_from_there(void) {
+    enum { RECORDS = 300000 };
+    pair p = new_pair();
+    size_t sent = 0, read = 0, written, number, refusals = 0;
+    while (sent < RECORDS) {
+        ringweir_status status = ringweir_write_batch(p.sender, &p.channel, 1, RECORDS - sent, 64,
+                                                      fill_numbered, &sent, &written);
+        sent += written;
+        CHECK(sent == RECORDS ? status == RINGWEIR_OK : status > 0);
+        refusals += status > 0;
+        for (turn(&p); read < sent; read++) {
+            ringweir_item item = await_item(&p, RINGWEIR_ITEM_RECORD);
+            memcpy(&number, item.data, sizeof number);
+            CHECK(number == read && item.len == sizeof number + read % 50);
+        }
+    }
+    CHECK(refusals > 0);
+
+    ringweir_route routes[3] = {0, p.channel, p.gate};
+    OK(ringweir_partition_join(p.sender, p.partition, p.dialled, "b", &routes[0]));
+    OK(ringweir_gate_join(p.receiver, p.gate, p.accepted, "b", NULL));
+    sent = 0;
+    FAILS(ringweir_write_batch(p.sender, routes, 3, 3, 64, fill_numbered, &sent, &written), HANDLE, "gate");
+    CHECK(written == 2);
+    for (int i = 0; i < 2; i++) {
+        ringweir_item item = await_item(&p, RINGWEIR_ITEM_RECORD);
+        CHECK(item.len == sizeof number + 1 - item.index);
+    }
+    free_pair(&p);
+}
+
 static void a_lag_limit_ends_the_channel_that_holds_up_a_broadcast(void) {
     pair p = new_cores(new_config());
     link_up(&p, "127.0.0.1:0", NULL, RINGWEIR_BROADCAST);
@@ -366,6 +403,7 @@ void test_traffic(void) {
     RUN(records_arrive_and_a_channel_and_its_link_end_cleanly_on_each_carrier);
     RUN(a_paused_channel_fills_stalls_and_goes_on_with_nothing_lost);
     RUN(a_partition_routes_as_it_was_made_to);
+    RUN(a_batch_stops_at_backpressure_and_goes_on_from_there);
     RUN(a_lag_limit_ends_the_channel_that_holds_up_a_broadcast);
     RUN(a_broadcast_that_skips_never_waits_and_its_gaps_add_up);
     RUN(a_large_record_goes_in_pieces_and_comes_in_chunks);
