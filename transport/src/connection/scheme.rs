@@ -1,8 +1,8 @@
 //! The kinds of carrier, and how an address names one.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use ringweir_engine::Credentials;
 
@@ -90,9 +90,13 @@ impl Address {
         host: impl std::net::ToSocketAddrs,
         kind: fn(SocketAddr) -> Address,
     ) -> Result<Vec<Address>, Error> {
-        let found = host.to_socket_addrs();
-        let found =
-            found.map_err(|error| Error::host("resolve the address to listen on", error))?;
+        let found = host.to_socket_addrs().map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidInput => Error::host(
+                "resolve the address to listen on",
+                format!("{error}. It is HOST:PORT, or with listen_on also ipc://PATH"),
+            ),
+            _ => Error::host("resolve the address to listen on", error),
+        })?;
         Ok(found.map(kind).collect())
     }
 

@@ -48,3 +48,25 @@ fn a_process_that_follows_noise_does_no_harm() {
         share_memory(&[&[(seed / 2) as u8], opening, &noise(seed, 200)].concat());
     }
 }
+
+/// Noise alone soon ends its link. These steps keep it up, so that lies meet runs that are unread.
+#[test]
+fn a_process_that_rewrites_what_it_has_lent_does_no_harm() {
+    let seeds = 100;
+    for seed in 0..seeds {
+        let (mut rng, mut script) = (Rng::new(seed), [&[0], RUN_ON_LOAN].concat());
+        for _ in 0..30 {
+            let [a, b, c] = [(); 3].map(|()| rng.below(255) as u8);
+            script.extend(match rng.below(4) {
+                // A run of two records, copied or lent.
+                0 => vec![0, 32, 1, 0, a, 0, b, c % 2],
+                // Four bytes of the last loan change, often where an entry starts.
+                1 | 2 => vec![0, 44, rng.pick(&[0, 128 + a % 64]), 4, a, b, c, a],
+                // The user pauses, resumes, retains or reads.
+                _ => vec![9, 25, 0, rng.pick(&[0, 1, 1, 5, 7])],
+            });
+        }
+        share_memory(&script);
+    }
+    assert!(crate::trace::RUNS.get() > 5 * seeds);
+}
