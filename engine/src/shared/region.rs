@@ -1,12 +1,13 @@
 //! A sealed `memfd`. Its owner maps it for writing, and nobody else ever can.
 
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::fs::File;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::NonNull;
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::{io, ptr};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
@@ -18,12 +19,30 @@ const SEALS: i32 =
     libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_FUTURE_WRITE | libc::F_SEAL_SEAL;
 
 /// The address and length of every region.
-static MAPPED: Mutex<Vec<(usize, usize)>> = Mutex::new(Vec::new());
+type Extents = Vec<(usize, usize)>;
+static MAPPED: Mutex<Extents> = Mutex::new(Vec::new());
+
+thread_local! {
+    /// A thread that forks holds the lock meanwhile, or the child could find it taken for ever.
+    static HELD: Cell<Option<MutexGuard<'static, Extents>>> = const { Cell::new(None) };
+}
+
+fn lock_mapped() -> MutexGuard<'static, Extents> {
+    MAPPED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+extern "C" fn lock_before_fork() {
+    let _ = HELD.try_with(|held| held.set(Some(lock_mapped())));
+}
+
+extern "C" fn unlock_in_parent() {
+    drop(HELD.try_with(Cell::take));
+}
 
 /// A forked child must not write to its parent's regions. As with the arena it gets zeros there, so
 /// that touching an inherited view is no crash.
 extern "C" fn map_zeros_in_child() {
-    let Ok(mut mapped) = MAPPED.try_lock() else {
+    let Ok(Some(mut mapped)) = HELD.try_with(Cell::take) else {
         return;
     };
     for (address, bytes) in mapped.drain(..) {
@@ -113,12 +132,18 @@ impl Region {
     fn new(map: MmapRaw) -> io::Result<Region> {
         static HANDLER: Once = Once::new();
         HANDLER.call_once(|| {
-            // SAFETY: the handler waits for no lock and allocates nothing, as a new child must not.
-            let status = unsafe { libc::pthread_atfork(None, None, Some(map_zeros_in_child)) };
+            // SAFETY: the child's handler waits for no lock and allocates nothing.
+            let status = unsafe {
+                libc::pthread_atfork(
+                    Some(lock_before_fork),
+                    Some(unlock_in_parent),
+                    Some(map_zeros_in_child),
+                )
+            };
             assert_eq!(status, 0, "out of memory");
         });
         map.advise(Advice::DontFork)?;
-        let mut mapped = MAPPED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut mapped = lock_mapped();
         mapped.push((map.as_ptr().addr(), map.len()));
         Ok(Region {
             map: ManuallyDrop::new(map),
@@ -149,7 +174,7 @@ impl Drop for Region {
     fn drop(&mut self) {
         // A child may have put another mapping at the same address.
         if self.process.is_current() {
-            let mut mapped = MAPPED.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut mapped = lock_mapped();
             mapped.retain(|(address, _)| *address != self.map.as_ptr().addr());
             drop(mapped);
             // SAFETY: the field is not used again.
@@ -163,6 +188,30 @@ mod tests {
     use std::io::Write;
 
     use super::*;
+
+    #[test]
+    fn a_forked_child_finds_zeros_and_a_free_lock_though_another_thread_held_it() {
+        let (region, _fd) = Region::create(c"test", 4096).unwrap();
+        let (locked, is_locked) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            let _held = lock_mapped();
+            locked.send(()).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        });
+        is_locked.recv().unwrap();
+        let mut status = -1;
+        // SAFETY: the byte is mapped in both processes, and the child only reads and exits.
+        unsafe {
+            region.base().write_volatile(7);
+            match libc::fork() {
+                0 => libc::_exit(
+                    (region.base().read_volatile() != 0 || MAPPED.try_lock().is_err()).into(),
+                ),
+                child => libc::waitpid(child, &mut status, 0),
+            };
+        }
+        assert_eq!(status, 0);
+    }
 
     #[test]
     fn whoever_has_the_descriptor_can_read_but_not_write_or_resize() {

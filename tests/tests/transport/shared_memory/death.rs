@@ -79,7 +79,7 @@ impl Streams {
                     let (index, number) = (record.index(), self.read[record.index()] as u8);
                     assert!(*record == vec![number; LENGTHS[index]]);
                     self.read[index] += 1;
-                    if self.kept.len() < 4 && self.read[index] % 3 == 0 {
+                    if self.kept.len() < 4 && self.read[index].is_multiple_of(3) {
                         self.kept.push((number, record.retain()));
                     }
                 }
@@ -285,10 +285,8 @@ fn a_death_is_reported_although_a_forked_child_keeps_the_socket_open() {
 
     end.wait_until(|end| end.outcome(heard.unwrap()).is_some());
     // SAFETY: the call takes no pointer, and the group is the victim's, which has not been awaited.
-    assert_eq!(
-        unsafe { libc::kill(-(victim.0.id() as i32), libc::SIGKILL) },
-        0
-    );
+    let status = unsafe { libc::kill(-(victim.0.id() as i32), libc::SIGKILL) };
+    assert_eq!(status, 0);
     assert_error(
         &end.outcome(heard.unwrap()).unwrap().unwrap_err(),
         ErrorKind::LinkLost,

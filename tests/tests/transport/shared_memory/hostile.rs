@@ -27,10 +27,8 @@ fn memory(bytes: u64, seals: i32) -> File {
     };
     file.set_len(bytes).unwrap();
     // SAFETY: the call takes no pointer.
-    assert_eq!(
-        unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) },
-        0
-    );
+    let status = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) };
+    assert_eq!(status, 0);
     file
 }
 
