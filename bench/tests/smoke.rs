@@ -72,7 +72,7 @@ fn records_of_an_odd_size_arrive_whole_however_often_the_producer_polls() {
 }
 
 #[test]
-fn a_ring_of_two_slots_wraps_and_wakes_with_nothing_lost() {
+fn a_small_ring_wraps_and_wakes_with_nothing_lost() {
     for work in [
         "records --size 61 --channels 3",
         "bulk",

@@ -248,9 +248,16 @@ TABLES = {
         BASELINES,
     ),
     "path-changes": Table(
-        ["case", "`uring`", "against the undisturbed run"],
+        ["case", "`uring`", "against the undisturbed run", "the same for `tcp-floor`"],
         [
-            (label, [value(run, "bytes_per_s"), value(run, figure)])
+            (
+                label,
+                [
+                    value(run, "bytes_per_s"),
+                    value(run, figure),
+                    value(run, figure, "tcp-floor"),
+                ],
+            )
             for label, run, figure in (runs.BESIDE_STALLED, runs.RTT_CHANGE)
         ],
     ),

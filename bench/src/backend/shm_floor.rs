@@ -1,8 +1,8 @@
 //! `shm-floor`: the same bytes through a bare ring in shared memory, with no protocol.
 //!
-//! Each direction has a ring of equal slots, and a slot holds one batch of messages, written and
-//! read in place. The reader spins on the slot's own header, so a lone message and the news of it
-//! cross together. To block, an end waits on a futex.
+//! Each direction has a ring of batches, which are written and read in place. The reader spins on
+//! the next batch's own header, so a lone message and the news of it cross together. To block, an
+//! end waits on a futex.
 
 use std::fs::{self, File};
 use std::net::{IpAddr, SocketAddr};
@@ -18,25 +18,31 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use super::turns::{self, Turns};
 use crate::endpoint::{Counters, Endpoint, Offer};
+use crate::host::{self, Nanos};
+use crate::scenario::Scenario;
 use crate::trial::{Trial, Wait};
 
-/// The best in a sweep with `--batch`. A ring that fits the writer's own cache is much slower.
+/// The best in a sweep with `--batch`.
 const RING_BYTES: usize = 8 << 20;
-/// A slot holds this much, or one message if that is more.
-const SLOT_BYTES: usize = 8 << 10;
-/// Two cache lines, since processors fetch them in pairs.
-const LINE: usize = 128;
-/// The start of a slot: the batch's number, counted from 1, and its length, in one word.
+/// A batch holds this much, or one message if that is more.
+const BATCH_BYTES: usize = 256 << 10;
+/// How long a reader stays away once it has caught up with a flat-out writer. Spinning there takes
+/// cache lines from the writer: with a flush after each record, it cuts the rate to a third.
+const BACK_OFF: Nanos = 50_000;
+/// The reader gives room back after this much, or when it has read all.
+const READ_BYTES: usize = 256 << 10;
+/// A batch is aligned to this, and starts with this much: its length, or 0 until it is published.
 const HEADER: usize = 16;
 
 /// What a sleeping end waits for.
 const MESSAGE: u32 = 1;
 const ROOM: u32 = 2;
 
-/// What one end tells the other. It stands before that end's outgoing ring.
+/// What one end tells the other. It stands before that end's outgoing ring, in two cache lines of
+/// its own, since processors fetch them in pairs.
 #[repr(C, align(128))]
 struct Status {
-    batches_read: AtomicU64,
+    read: AtomicU64,
     waits_for: AtomicU32,
 }
 
@@ -51,41 +57,64 @@ impl Half {
         unsafe { &*self.0.cast() }
     }
 
-    /// `slot` is an offset from [`Layout::after`], or `LINE` for the first.
-    fn header(&self, slot: usize) -> &AtomicU64 {
-        // SAFETY: as above. A slot is aligned, lies within the half, and starts with this word.
-        unsafe { &*self.0.add(slot).cast() }
+    fn header(&self, batch: Cursor) -> &AtomicU64 {
+        // SAFETY: as above. A cursor is aligned, and has room for a batch before the ring's end.
+        unsafe { &*self.messages(batch).sub(HEADER).cast() }
     }
+
+    fn messages(&self, batch: Cursor) -> *mut u8 {
+        self.0
+            .wrapping_add(size_of::<Status>() + batch.offset + HEADER)
+    }
+}
+
+/// The start of a batch.
+#[derive(Clone, Copy, Default)]
+struct Cursor {
+    offset: usize,
+    /// The offset, with the bytes of all earlier laps.
+    position: u64,
 }
 
 #[derive(Clone, Copy)]
 struct Layout {
     size: usize,
-    /// The bytes of messages in a full slot.
+    /// The bytes of messages in a full batch.
     capacity: usize,
-    stride: usize,
-    slots: usize,
+    /// The most that a batch takes of the ring, with its header.
+    span: usize,
+    ring: usize,
 }
 
 impl Layout {
     fn new(trial: &Trial) -> Self {
-        let capacity = (SLOT_BYTES / trial.size).max(1) * trial.size;
+        let ring = trial.batch.unwrap_or(RING_BYTES);
+        let capacity = (BATCH_BYTES.min(ring / 4) / trial.size).max(1) * trial.size;
+        let span = HEADER + capacity.next_multiple_of(HEADER);
         Self {
             size: trial.size,
             capacity,
-            stride: (HEADER + capacity).next_multiple_of(LINE),
-            slots: (trial.batch.unwrap_or(RING_BYTES) / capacity).max(2),
+            span,
+            ring: ring.max(4 * span).next_multiple_of(align_of::<Status>()),
         }
     }
 
     fn half_bytes(&self) -> usize {
-        LINE + self.slots * self.stride
+        size_of::<Status>() + self.ring
     }
 
-    fn after(&self, slot: usize) -> usize {
-        match slot + self.stride {
-            end if end == self.half_bytes() => LINE,
-            next => next,
+    /// Where the batch after one of `len` bytes starts. The ring's end is skipped unless a full batch
+    /// fits there.
+    #[inline(always)]
+    fn after(&self, batch: Cursor, len: usize) -> Cursor {
+        let end = batch.offset + HEADER + len.next_multiple_of(HEADER);
+        let (offset, passed) = match end + self.span <= self.ring {
+            true => (end, end),
+            false => (0, self.ring),
+        };
+        Cursor {
+            offset,
+            position: batch.position + (passed - batch.offset) as u64,
         }
     }
 }
@@ -96,15 +125,14 @@ pub struct ShmFloor {
     layout: Layout,
     ours: Half,
     theirs: Half,
-    /// The slot that is being filled, and the bytes in it.
-    write_slot: usize,
+    /// The batch that is being filled, and the bytes in it.
+    writing: Cursor,
     filled: usize,
-    batches_written: u64,
-    /// How many batches may be written, by the reader's count when it was last looked at.
-    write_limit: u64,
-    read_slot: usize,
-    batches_read: u64,
+    /// The reader's position, when it was last looked at.
+    known_read: u64,
+    reading: Cursor,
     turns: Turns,
+    backs_off: bool,
     refused: bool,
     blocks: bool,
     syscalls: u64,
@@ -126,49 +154,51 @@ impl ShmFloor {
             let offset = usize::from(second) * layout.half_bytes();
             Half(mapping.as_mut_ptr().wrapping_add(offset))
         };
+        let is_flat_out = matches!(trial.scenario, Scenario::Bulk | Scenario::Records);
         Ok(Self {
             ours: half(is_server),
             theirs: half(!is_server),
             _mapping: mapping,
             path,
             layout,
-            write_slot: LINE,
+            writing: Cursor::default(),
             filled: 0,
-            batches_written: 0,
-            write_limit: 0,
-            read_slot: LINE,
-            batches_read: 0,
+            known_read: 0,
+            reading: Cursor::default(),
             turns: Turns::new(trial),
+            backs_off: is_flat_out && trial.wait == Wait::Spin,
             refused: false,
             blocks: trial.wait == Wait::Block,
             syscalls: 0,
         })
     }
 
+    /// Whether a full batch fits, with a skipped end and the header after it.
     #[inline(always)]
     fn has_room(&mut self) -> bool {
-        if self.batches_written == self.write_limit {
-            let read = self.theirs.status().batches_read.load(Acquire);
-            self.write_limit = read + self.layout.slots as u64;
+        let needed = self.writing.position + (2 * self.layout.span + HEADER) as u64;
+        let fits = |read| needed <= read + self.layout.ring as u64;
+        if !fits(self.known_read) {
+            self.known_read = self.theirs.status().read.load(Acquire);
         }
-        self.batches_written != self.write_limit
+        fits(self.known_read)
     }
 
     #[inline]
     fn publish(&mut self) {
-        self.batches_written += 1;
-        let header = self.batches_written << 32 | self.filled as u64;
-        self.ours.header(self.write_slot).store(header, Release);
-        (self.write_slot, self.filled) = (self.layout.after(self.write_slot), 0);
+        let next = self.layout.after(self.writing, self.filled);
+        self.ours.header(next).store(0, Relaxed);
+        let header = self.ours.header(self.writing);
+        header.store(self.filled as u64, Release);
+        (self.writing, self.filled) = (next, 0);
         self.wake(MESSAGE);
     }
 
     /// The length of the next batch, once it is published.
     #[inline(always)]
     fn arrived(&self) -> Option<usize> {
-        let header = self.theirs.header(self.read_slot).load(Acquire);
-        ((header >> 32) as u32 == (self.batches_read + 1) as u32)
-            .then_some((header as u32 as usize).min(self.layout.capacity))
+        let len = self.theirs.header(self.reading).load(Acquire) as usize;
+        (len > 0).then_some(len.min(self.layout.capacity))
     }
 
     #[inline(always)]
@@ -211,9 +241,9 @@ impl Endpoint for ShmFloor {
             self.refused = true;
             return Ok(Offer::LinkBusy);
         }
-        let at = self.write_slot + HEADER + self.filled;
-        // SAFETY: a slot that is not full has room for a message, and the reader has left this one.
-        fill(unsafe { slice::from_raw_parts_mut(self.ours.0.add(at), len) });
+        let messages = self.ours.messages(self.writing);
+        // SAFETY: a batch that is not full has room for a message, and the reader has left this one.
+        fill(unsafe { slice::from_raw_parts_mut(messages.add(self.filled), len) });
         self.filled += len;
         if self.filled == self.layout.capacity {
             self.publish();
@@ -249,22 +279,29 @@ impl Endpoint for ShmFloor {
 
     #[inline]
     fn receive(&mut self, mut each: impl FnMut(usize, &[u8])) -> Result<()> {
-        // One lap at most, so that the caller gets to look at its clock.
-        for _ in 0..self.layout.slots {
-            let Some(len) = self.arrived() else { break };
-            let at = self.read_slot + HEADER;
-            // SAFETY: the batch is within its slot, which the writer leaves alone until it is counted
-            // as read.
-            let batch = unsafe { slice::from_raw_parts(self.theirs.0.add(at), len) };
-            let mut turns = self.turns;
+        let (start, mut turns) = (self.reading.position, self.turns);
+        while self.reading.position - start < READ_BYTES as u64
+            && let Some(len) = self.arrived()
+        {
+            // SAFETY: the batch is within the ring, and the writer leaves it alone until it is
+            // counted as read.
+            let batch = unsafe { slice::from_raw_parts(self.theirs.messages(self.reading), len) };
             for message in batch.chunks_exact(self.layout.size) {
                 each(turns.take(), message);
             }
-            (self.turns, self.read_slot) = (turns, self.layout.after(self.read_slot));
-            self.batches_read += 1;
-            let count = &self.ours.status().batches_read;
-            count.store(self.batches_read, Release);
+            self.reading = self.layout.after(self.reading, len);
+        }
+        if self.reading.position > start {
+            self.turns = turns;
+            let read = &self.ours.status().read;
+            read.store(self.reading.position, Release);
             self.wake(ROOM);
+        }
+        if self.backs_off && self.reading.position - start < READ_BYTES as u64 {
+            let until = host::now() + BACK_OFF;
+            while host::now() < until {
+                std::hint::spin_loop();
+            }
         }
         Ok(())
     }
