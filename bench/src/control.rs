@@ -29,7 +29,7 @@ pub enum Message {
     },
     AskTime,
     Time(Nanos),
-    Open(Trial),
+    Open(Box<Trial>),
     Listening {
         port: u16,
     },

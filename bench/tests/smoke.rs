@@ -72,6 +72,14 @@ fn records_of_an_odd_size_arrive_whole_however_often_the_producer_polls() {
 }
 
 #[test]
+fn ipc_takes_part_and_copies_no_bulk() {
+    let [bulk] = &lines(&format!("bulk --backends ipc {BRIEFLY}"))[..] else {
+        panic!("one line");
+    };
+    assert_eq!(bulk["copied_bytes"], 0, "{bulk}");
+}
+
+#[test]
 fn a_small_ring_wraps_and_wakes_with_nothing_lost() {
     for work in [
         "records --size 61 --channels 3",

@@ -25,7 +25,7 @@ pub fn run<E: Endpoint>(
     clock_offset: i64,
 ) -> Result<[Report; 2]> {
     let heap_before = host::heap_bytes();
-    control.send(&Message::Open(trial.clone()))?;
+    control.send(&Message::Open(Box::new(trial.clone())))?;
     let Message::Listening { port } = control.receive()? else {
         return Err(unexpected_message());
     };
