@@ -15,6 +15,8 @@ def scaled(units: Units, value: float) -> str:
 
 def plain(value: float) -> str:
     """Two decimals, or three where two would hide the value."""
+    if 0 < value < 0.001:
+        return "under 0.001"
     return f"{value:.3f}" if 0 < value < 0.1 else f"{value:.2f}"
 
 

@@ -23,9 +23,8 @@ use crate::endpoint::{Endpoint, Offer};
 use crate::socket;
 use crate::trial::{Backend, TIMEOUT, Trial};
 
-/// The lengths of a term that were best in a sweep with `--batch`.
-const IPC_TERM_BYTES: usize = 4 << 20;
-const UDP_TERM_BYTES: usize = 4 << 20;
+/// A sweep with `--batch` found no better length for a term.
+const TERM_BYTES: usize = 4 << 20;
 /// A term must hold eight of the largest frames.
 const MIN_TERM_BYTES: usize = 512 << 10;
 /// The socket buffers and the receiver's window in Aeron's own throughput and latency scripts.
@@ -101,19 +100,17 @@ impl Agents {
 }
 
 fn start_driver(trial: &Trial, folder: &CStr, mtu: usize) -> Result<AeronDriver, AeronCError> {
-    let term = |usual| {
-        let bytes: usize = trial.batch.unwrap_or(usual);
-        bytes.next_power_of_two().max(MIN_TERM_BYTES)
-    };
+    let term = trial.batch.unwrap_or(TERM_BYTES);
+    let term = term.next_power_of_two().max(MIN_TERM_BYTES);
     let context = AeronDriverContext::new()?;
     context.set_dir(folder)?;
     context.set_dir_delete_on_start(true)?;
     context.set_dir_delete_on_shutdown(true)?;
     context.set_threading_mode(AERON_THREADING_MODE_INVOKER)?;
     context.set_term_buffer_sparse_file(false)?;
-    context.set_ipc_term_buffer_length(term(IPC_TERM_BYTES))?;
+    context.set_ipc_term_buffer_length(term)?;
     context.set_ipc_mtu_length(mtu)?;
-    context.set_term_buffer_length(term(UDP_TERM_BYTES))?;
+    context.set_term_buffer_length(term)?;
     context.set_mtu_length(mtu)?;
     context.set_socket_so_sndbuf(SOCKET_BYTES)?;
     context.set_socket_so_rcvbuf(SOCKET_BYTES)?;

@@ -19,7 +19,7 @@ use crate::backend::turns::{self, Turns};
 use crate::endpoint::{Endpoint, Offer};
 use crate::trial::{Trial, Wait};
 
-/// The bytes of all of a publisher's samples: the best in a sweep with `--batch`.
+/// The bytes of all of a publisher's samples. A sweep with `--batch` found none better.
 const POOL_BYTES: usize = 2 << 20;
 const MAX_SAMPLES: usize = 4096;
 
