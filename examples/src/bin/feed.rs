@@ -22,7 +22,7 @@ fn feed() -> Result<()> {
     let mut core = node.core(0)?;
     let address = core.listen_on(&format!("ipc://@ringweir-feed-{}", process::id()))?;
     let program = env::current_exe()?;
-    let start = |name| {
+    let start = |name: &str| {
         Command::new(&program)
             .args([name, &address.to_string()])
             .spawn()
