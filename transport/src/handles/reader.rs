@@ -291,10 +291,20 @@ impl Reader {
         while let Next::Unknown = self.next {
             match self.next_in_piece() {
                 Some(record) => self.next = Next::InPiece(record),
+                None if self.offset < self.piece.len() => return Err(self.overrun().into()),
                 None => self.next_piece()?,
             }
         }
         Ok(())
+    }
+
+    /// The core checked the piece, but one on loan lies in memory that the peer can still write.
+    #[cold]
+    fn overrun(&self) -> Error {
+        let name = &self.name;
+        Error::protocol(format_args!(
+            "it changed a record's length on channel {name:?}"
+        ))
     }
 
     fn take_borrowed(&mut self) -> Option<Message<&[u8]>> {

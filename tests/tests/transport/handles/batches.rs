@@ -152,3 +152,55 @@ fn bytes_of_a_node_with_larger_segments_are_refused_if_they_do_not_fit() {
         (0..2).for_each(|number| expect(&mut reader, &record(number, 3000)));
     });
 }
+
+#[test]
+fn a_length_that_a_peer_changes_in_shared_memory_breaks_only_its_own_channel() {
+    on_each_driver(|config| {
+        in_time(move || {
+            let (linked, mut event_loop) = Linked::inline(config.clone());
+            let address = linked.near.listen_on(&ringweir_tests::ipc_address());
+            let mut peer = ringweir_tests::End::new(config);
+            let link = peer.core.connect(address.unwrap()).unwrap();
+            let mut turn = |peer: &mut ringweir_tests::End| {
+                peer.poll();
+                event_loop.poll(ringweir::Wait::Spin).unwrap();
+            };
+            while peer.events.is_empty() {
+                turn(&mut peer);
+            }
+            let upstream = linked.near.accept_blocking().unwrap();
+            let [mut relayed, mut read] = ["a", "b"].map(|name| upstream.reader(name).unwrap());
+            let partition = peer.core.partition([(link, "a"), (link, "b")]).unwrap();
+            let mut second_records = Vec::new();
+            for &channel in partition.channels() {
+                peer.core.send(channel, &[1; 1000]).unwrap();
+                let mut slot = peer.core.claim(channel, 1000).unwrap();
+                second_records.push(slot.raw_spare().as_mut_ptr());
+                slot.advance(1000);
+                slot.commit();
+            }
+            let batch = loop {
+                if let Ok(Some(Message::Record(batch))) = relayed.try_recv_batch() {
+                    break batch;
+                }
+                turn(&mut peer);
+            };
+            while read.try_recv_ref().is_err() {
+                turn(&mut peer);
+            }
+
+            for record in second_records {
+                // SAFETY: its length lies before it, still on loan, and nothing reads it meanwhile.
+                unsafe { record.sub(4).write_bytes(0x7f, 4) };
+            }
+
+            assert_eq!(drain(&mut read).1.unwrap_err().kind(), ErrorKind::Protocol);
+            let (mut to, mut downstream) = linked.channel("down");
+            to.forward_blocking(&batch).unwrap();
+            assert!(to.finish_blocking().is_err());
+            let (count, end) = drain(&mut downstream);
+            assert_eq!((count, end.unwrap_err().kind()), (1, ErrorKind::Aborted));
+            linked.round_trip();
+        });
+    });
+}

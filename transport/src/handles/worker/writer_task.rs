@@ -11,6 +11,7 @@ use ringweir_engine::{Follower, Slice};
 use crate::handles::shared::{End, MAX_SPARES, Outbox, Spare, Step};
 use crate::metrics::cells::ChannelCells;
 use crate::wire::frame::Form;
+use crate::wire::record_at;
 use crate::{ChannelEvent, Core, Error, LargeRecord, LinkId, OutChannel, Refused};
 
 /// A step that the channel had no room for.
@@ -192,6 +193,25 @@ impl WriterTask {
         match &mut self.blocked {
             None => return Ok(()),
             Some(Blocked::Event(event)) => core.emit(self.channel, *event)?,
+            // A peer can still change the lengths in what it has lent. Each is read once and not
+            // passed on, since a false one would end the whole link downstream.
+            Some(Blocked::Forward(bytes, Form::Packed, _)) if !bytes.belongs_to(core.arena()) => {
+                while !bytes.is_empty() {
+                    self.channel.admit_forwarded(core)?;
+                    let Some(record) = record_at(bytes, 0) else {
+                        self.channel.abort_after_queued(core);
+                        return Err(Refused::Ended);
+                    };
+                    self.channel.queue_lent(
+                        core,
+                        bytes.slice(record.clone()),
+                        Form::Bare,
+                        1,
+                        false,
+                    );
+                    bytes.advance(record.end);
+                }
+            }
             Some(Blocked::Forward(bytes, form, records)) => {
                 self.channel.admit_forwarded(core)?;
                 self.channel

@@ -91,7 +91,8 @@ impl Writer {
         };
         self.prepare_step()?;
         self.check_fits(bytes.len())?;
-        if let records @ 1.. = batch.iter().count() as u32 {
+        if form == Form::Whole || !bytes.is_empty() {
+            let records = batch.iter().count() as u32;
             self.seal();
             self.push(Step::Forward(bytes.clone(), form, records));
         }
