@@ -34,8 +34,8 @@ fetch_kernel() {
 }
 
 # Prints "test|helper TAB package folder TAB executable" for all that cargo builds for its arguments.
-build_tests() {
-    cargo test --no-run --profile "$profile" --message-format json-render-diagnostics "$@" |
+list_programs() {
+    cargo "$@" --profile "$profile" --message-format json-render-diagnostics |
         python3 -c '
 import json, os, sys
 for message in map(json.loads, sys.stdin):
@@ -99,7 +99,7 @@ verdict=passed
 INIT
 }
 
-# Installs the programs that `build_tests` lists on standard input, and prints the lines that run
+# Installs the programs that `list_programs` lists on standard input, and prints the lines that run
 # the tests among them with the arguments.
 run_tests() {
     local kind folder program
