@@ -14,8 +14,8 @@ pub use authority::{Authority, Credentials};
 pub use end::{End, Seen};
 pub use mock_pair::MockPair;
 pub use pair::{
-    Pair, SEGMENT, TEST_TIMEOUT, fixed_window, ipc_address, listen_address, on_each_driver,
-    on_each_link, settle,
+    Pair, SEGMENT, TEST_TIMEOUT, fixed_window, ipc_address, is_carrier_chosen, listen_address,
+    on_each_driver, on_each_link, settle,
 };
 pub use pollable::{Pollable, assert_error};
 pub use proxy::{Proxy, ProxyStats, Way};

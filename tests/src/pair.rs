@@ -30,6 +30,11 @@ pub fn listen_address() -> String {
     }
 }
 
+/// Whether this run is for one carrier alone.
+pub fn is_carrier_chosen() -> bool {
+    std::env::var_os("RINGWEIR_TEST_LISTEN").is_some()
+}
+
 /// An address in the abstract namespace that no other test has.
 pub fn ipc_address() -> String {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
@@ -53,6 +58,9 @@ pub fn on_each_driver(test: impl Fn(Config)) {
 /// one node.
 pub fn on_each_link(tune: impl Fn(Config) -> Config, test: impl Fn(Pair)) {
     on_each_driver(|config| test(Pair::connected(tune(config))));
+    if is_carrier_chosen() {
+        return;
+    }
     println!("over shared memory");
     on_each_driver(|config| test(Pair::sharing_memory(tune(config))));
     println!("within a node");

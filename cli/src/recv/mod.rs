@@ -29,7 +29,7 @@ use crate::transfer::{Progress, Stop, WorkerCpus, address, carrier_at};
 #[derive(clap::Args)]
 #[group(id = "recv")]
 pub(crate) struct Args {
-    /// Where to listen, as host:port or ipc://PATH; port 0 takes a free one
+    /// Where to listen, as host:port, ipc://PATH or rdma://host:port; port 0 takes a free one
     #[arg(long, value_name = "ADDR", value_parser = address)]
     listen: String,
 

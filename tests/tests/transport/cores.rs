@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use ringweir::{ChannelEvent, CoreIndex, Dial, ErrorKind, Event, Item, Node, Refused, Wait};
 use ringweir_tests::{
-    End, Pair, Seen, TEST_TIMEOUT, fixed_window, on_each_driver, on_each_link, settle,
+    End, Pair, Seen, TEST_TIMEOUT, fixed_window, listen_address, on_each_driver, on_each_link,
+    settle,
 };
 
 #[test]
@@ -95,11 +96,11 @@ fn one_port_serves_the_core_that_each_link_asks_for() {
     on_each_driver(|config| {
         let server = Node::new(config.clone().unpinned_cores(3)).unwrap();
         let mut cores = [0, 1, 2].map(|index| End::of(&server, index));
-        let address = cores[0].core.listen("127.0.0.1:0").unwrap();
+        let address = cores[0].core.listen_on(&listen_address()).unwrap();
         let mut client = End::new(config);
         let links = [
-            Dial::from(address),
-            Dial::from(address).core(1),
+            Dial::from(address.clone()),
+            Dial::from(address.clone()).core(1),
             Dial::from(address).core(2),
         ]
         .map(|dial| (client.core.connect(dial).unwrap(), "orders"));

@@ -1,7 +1,7 @@
 //! How the two ends of a channel find each other by name.
 
 use ringweir::{ErrorKind, Event};
-use ringweir_tests::{End, Pair, Seen, fixed_window, on_each_driver, on_each_link};
+use ringweir_tests::{End, Pair, Seen, fixed_window, listen_address, on_each_driver, on_each_link};
 
 #[test]
 fn a_receiver_hears_of_an_offer_and_takes_what_was_written_before() {
@@ -43,7 +43,7 @@ fn a_sender_hears_of_a_request_and_has_credit_with_no_round_trip() {
 fn channels_can_be_declared_and_written_before_the_link_is_up() {
     on_each_driver(|config| {
         let (mut client, mut server) = (End::new(config.clone()), End::new(config));
-        let address = server.core.listen("127.0.0.1:0").unwrap();
+        let address = server.core.listen_on(&listen_address()).unwrap();
         let client_link = client.core.connect(address).unwrap();
         let partition = client.core.partition([(client_link, "orders")]).unwrap();
         client.core.send(&partition, b"early").unwrap();

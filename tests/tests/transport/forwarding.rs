@@ -1,7 +1,9 @@
 //! A relay sends received records on with no copy, and passes backpressure upstream.
 
 use ringweir::{Config, Gate, Item, OwnedRecord, Partition};
-use ringweir_tests::{End, Pair, Seen, fixed_window, on_each_driver, on_each_link, settle};
+use ringweir_tests::{
+    End, Pair, Seen, fixed_window, listen_address, on_each_driver, on_each_link, settle,
+};
 
 /// A source, a relay and a sink, each a node.
 struct Chain {
@@ -21,7 +23,7 @@ impl Chain {
         let mut upstream = Pair::connected(config.clone());
         let (feed, inbox) = upstream.channels(&["up"]);
         let (mut relay, mut sink) = (upstream.server, End::new(config));
-        let address = sink.core.listen("127.0.0.1:0").unwrap();
+        let address = sink.core.listen_on(&listen_address()).unwrap();
         let client_link = relay.core.connect(address).unwrap();
         let mut downstream = Pair::over(relay, sink, client_link);
         let (outbox, tap) = downstream.channels(&["down"]);

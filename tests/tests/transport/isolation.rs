@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringweir::ErrorKind;
-use ringweir_tests::{End, Pair, Pollable, SEGMENT, on_each_driver};
+use ringweir_tests::{End, Pair, Pollable, SEGMENT, listen_address, on_each_driver};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -17,7 +17,7 @@ fn a_new_channel_and_a_new_link_flow_beside_consumers_that_hold_all_they_can() {
         }
 
         let old_link = (pair.client_link, pair.server_link);
-        let address = pair.server.core.listen("127.0.0.1:0").unwrap();
+        let address = pair.server.core.listen_on(&listen_address()).unwrap();
         let link = pair.client.core.connect(address).unwrap();
         let new_link = (link, pair.wait_for(|pair| pair.server.take_accepted()));
 
@@ -41,7 +41,7 @@ fn a_broadcast_goes_on_without_a_subscriber_whose_link_waits_to_resume() {
         let (mut pair, proxy) = Pair::through_proxy(config.clone(), 1);
         let (mut ticks, _unread) = pair.channels(&["ticks"]);
         let (mut publisher, mut live) = (pair.client, End::new(config));
-        let address = live.core.listen("127.0.0.1:0").unwrap();
+        let address = live.core.listen_on(&listen_address()).unwrap();
         let link = publisher.core.connect(address).unwrap();
         ticks.join(&mut publisher.core, link, "ticks").unwrap();
         let link = (&mut publisher, &mut live).wait_for(|(_, live)| live.take_accepted());

@@ -12,7 +12,7 @@ fn blocking_calls_run_the_core_against_a_peer_on_its_own_threads() {
         in_time(move || {
             let far = Cores::start(config.clone()).unwrap();
             let (near, _event_loop) = Cores::start_inline(config).unwrap();
-            let address = far.listen("127.0.0.1:0").unwrap();
+            let address = far.listen_on(&ringweir_tests::listen_address()).unwrap();
             let link = near.connect_blocking(address).unwrap();
             let echo = thread::spawn(move || {
                 let (mut from, mut to) = far.accept_blocking()?.duplex("echo")?.split();

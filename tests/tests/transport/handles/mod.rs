@@ -25,7 +25,9 @@ use std::time::{Duration, Instant};
 
 use ringweir::handles::{Cores, EventLoop, Link, Message, Reader, TryError, Writer};
 use ringweir::{Config, Error};
-use ringweir_tests::{TEST_TIMEOUT, ipc_address, listen_address, on_each_driver};
+use ringweir_tests::{
+    TEST_TIMEOUT, ipc_address, is_carrier_chosen, listen_address, on_each_driver,
+};
 
 const SEGMENT: usize = 32 << 10;
 
@@ -110,6 +112,9 @@ fn in_time(test: impl FnOnce() + Send + 'static) {
 /// Runs `test` over TCP in each driver mode, over shared memory, and between two cores of one node.
 fn on_each_link(tune: fn(Config) -> Config, test: fn(Linked)) {
     on_each_driver(|config| in_time(move || test(Linked::remote(tune(config)))));
+    if is_carrier_chosen() {
+        return;
+    }
     println!("over shared memory");
     in_time(move || test(Linked::at(&ipc_address(), tune(small()))));
     println!("within a node");
