@@ -146,9 +146,13 @@ fn announce(address: &Address, tls: bool) {
         && !tls
         && !bound.ip().to_canonical().is_loopback()
     {
+        let remedy = match address {
+            Address::Rdma(_) => "TLS does not cover RDMA, so use it on a network that you trust",
+            _ => "Give --tls-cert, --tls-key and --tls-ca, or listen on 127.0.0.1",
+        };
         console::warn(format_args!(
             "there is no TLS: whoever reaches {address} can write files here, and the network \
-             can read them. Give --tls-cert, --tls-key and --tls-ca, or listen on 127.0.0.1"
+             can read them. {remedy}"
         ));
     }
 }

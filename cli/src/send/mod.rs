@@ -23,7 +23,7 @@ use crate::transfer::{Progress, Stop, WorkerCpus, address, carrier_at, descripto
 #[derive(clap::Args)]
 #[group(id = "send")]
 pub(crate) struct Args {
-    /// Where `ringweir recv` listens, as host:port or ipc://PATH
+    /// Where `ringweir recv` listens, as host:port, ipc://PATH or rdma://host:port
     #[arg(value_name = "ADDR", value_parser = address)]
     address: String,
 
