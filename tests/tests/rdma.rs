@@ -12,7 +12,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use ringweir::handles::Cores;
-use ringweir::{CarrierKind, Config, Dial, DriverChoice, DriverMode, ErrorKind, Event};
+use ringweir::{CarrierKind, Config, Dial, DriverChoice, DriverMode, ErrorKind, Event, Item};
 use ringweir_tests::process::{is_child, skip, this_test_again};
 use ringweir_tests::{
     Authority, End, Pair, Pollable, SEGMENT, Seen, Traffic, assert_error, fixed_window,
@@ -237,6 +237,25 @@ fn a_stalled_channel_leaves_the_others_to_finish() {
 
     assert!(pair.client.core.send(&stalled, SEGMENT).is_err());
     assert_eq!(pair.drain(&mut gate), vec![Seen::record(0, SEGMENT); held]);
+}
+
+#[test]
+fn a_record_that_came_by_shared_memory_is_forwarded() {
+    if !has_device() {
+        return;
+    }
+    let (mut source, mut pair) = (Pair::sharing_memory(small()), Pair::connected(small()));
+    let ((from, mut lent), (to, mut gate)) = (source.channels(&["a"]), pair.channels(&["a"]));
+    let records = [1, 2].map(|byte| [byte; 20_000]);
+    records.iter().for_each(|record| source.send(&from, record));
+    source.settle();
+
+    while let Some(Item::Record(record)) = lent.read(&mut source.server.core).unwrap() {
+        pair.client.core.forward(&to, &record.retain()).unwrap();
+    }
+
+    assert_eq!(pair.drain(&mut gate), records.map(|it| Seen::record(0, it)));
+    assert_eq!(pair.client.counters().reconnects, 0);
 }
 
 /// With the interface down, the queue pairs fail by themselves. With the connection cut, they are

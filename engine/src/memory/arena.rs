@@ -159,6 +159,13 @@ impl Arena {
         self.threshold().floor(Need::Earned)
     }
 
+    /// Whether `bytes` lie in the mapping.
+    #[inline]
+    pub fn holds(&self, bytes: &[u8]) -> bool {
+        let offset = bytes.as_ptr().addr().wrapping_sub(self.base().addr());
+        offset < self.segments() * self.segment_bytes()
+    }
+
     /// The first byte, as a pointer good for the whole arena.
     pub(crate) fn base(&self) -> *mut u8 {
         self.0.mapping.at(0).as_ptr()

@@ -73,6 +73,23 @@ impl Region {
         self.map.as_mut_ptr().wrapping_add(offset)
     }
 
+    #[inline]
+    fn store(&mut self, offset: usize, bytes: &[u8]) {
+        // SAFETY: the range is in the region, to which there is no reference.
+        unsafe {
+            ptr::copy_nonoverlapping(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len())
+        };
+    }
+
+    #[inline]
+    fn buffer(&self, range: Range<usize>) -> sys::Sge {
+        sys::Sge {
+            addr: self.at(range.start, range.len()).addr() as u64,
+            length: range.len() as u32,
+            lkey: self.keys().lkey,
+        }
+    }
+
     fn keys(&self) -> &sys::Mr {
         // SAFETY: the registration is live, and never changes.
         unsafe { &*self.registration.as_ptr() }
@@ -89,6 +106,8 @@ pub struct Connection {
     channel: Owned<sys::CompChannel>,
     inbox: Region,
     outbox: Region,
+    /// For payloads that are not in the arena, from the first of those.
+    copies: Option<Region>,
     domain: Arc<Domain>,
     port: Port,
     gid: Gid,
@@ -169,6 +188,7 @@ impl Connection {
                 channel,
                 inbox,
                 outbox,
+                copies: None,
                 domain: domain.clone(),
                 port,
                 gid,
@@ -261,6 +281,19 @@ impl Connection {
             (self.calls().post_recv)(self.pair(place)?, &mut request, &mut ptr::null_mut())
         };
         self.check(sys::status(code))
+    }
+
+    /// # Safety
+    /// As for `post_send`.
+    unsafe fn post_payload(&mut self, buffer: sys::Sge) -> io::Result<()> {
+        let request = sys::SendWr {
+            wr_id: SEND,
+            opcode: sys::WR_SEND,
+            send_flags: sys::SEND_SIGNALED,
+            ..sys::SendWr::default()
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.post_send(PAYLOADS, buffer, request) }
     }
 
     fn expect_immediate(&mut self) -> io::Result<()> {
@@ -378,9 +411,7 @@ impl QueuePairs for Connection {
 
     #[inline]
     fn stage(&mut self, offset: usize, bytes: &[u8]) {
-        let to = self.outbox.at(offset, bytes.len());
-        // SAFETY: the range is in the outbox, to which there is no reference.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to, bytes.len()) };
+        self.outbox.store(offset, bytes);
     }
 
     #[inline]
@@ -404,11 +435,7 @@ impl QueuePairs for Connection {
         assert!(!range.is_empty(), "a write has no bytes");
         self.writes_posted += 1;
         let confirm = confirm || self.writes_posted.is_multiple_of(WRITES_PER_COMPLETION);
-        let buffer = sys::Sge {
-            addr: self.outbox.at(range.start, range.len()).addr() as u64,
-            length: range.len() as u32,
-            lkey: self.outbox.keys().lkey,
-        };
+        let buffer = self.outbox.buffer(range.clone());
         let request = sys::SendWr {
             wr_id: self.writes_posted,
             opcode: immediate.map_or(sys::WR_RDMA_WRITE, |_| sys::WR_RDMA_WRITE_WITH_IMM),
@@ -422,17 +449,31 @@ impl QueuePairs for Connection {
         unsafe { self.post_send(WRITES, buffer, request) }
     }
 
+    fn is_registered(&self, payload: &[u8]) -> bool {
+        self.domain.arena.holds(payload)
+    }
+
     fn send(&mut self, payload: Slice) -> io::Result<()> {
         let buffer = self.in_arena(payload.as_ptr(), payload.len())?;
-        let request = sys::SendWr {
-            wr_id: SEND,
-            opcode: sys::WR_SEND,
-            send_flags: sys::SEND_SIGNALED,
-            ..sys::SendWr::default()
-        };
         self.sends.push_back(payload);
         // SAFETY: `sends` keeps the bytes, and a queue pair completes its sends in order.
-        unsafe { self.post_send(PAYLOADS, buffer, request) }
+        unsafe { self.post_payload(buffer) }
+    }
+
+    fn send_copy(&mut self, payload: &[u8]) -> io::Result<()> {
+        assert!(self.sends.is_empty() && !payload.is_empty());
+        let region = match self.copies.take() {
+            Some(region) => region,
+            // SAFETY: the domain drops after it.
+            None => unsafe { Region::new(&self.domain, self.domain.arena.segment_bytes(), 0) }
+                .map_err(|error| self.domain.device.refusal("register a buffer", &error))?,
+        };
+        let region = self.copies.insert(region);
+        region.store(0, payload);
+        let buffer = region.buffer(0..payload.len());
+        self.sends.push_back(Slice::default());
+        // SAFETY: the region stays mapped for as long as it is registered.
+        unsafe { self.post_payload(buffer) }
     }
 
     fn receive(&mut self, mut target: Segment) -> io::Result<()> {
@@ -478,16 +519,20 @@ impl QueuePairs for Connection {
         }
     }
 
-    fn destroy(&mut self) -> VecDeque<Segment> {
+    fn destroy(&mut self) -> io::Result<VecDeque<Segment>> {
         if let Some([writes, payloads]) = self.pairs.take() {
             drop(writes);
             if !payloads.destroy() {
                 self.sends.drain(..).for_each(mem::forget);
-                (self.receives.iter_mut()).for_each(|target| mem::forget(mem::take(target)));
+                self.receives.drain(..).for_each(mem::forget);
+                let device = &self.port.device;
+                return Err(io::Error::other(format!(
+                    "{device} refused to destroy a queue pair, so its segments are lost. Check the kernel's log"
+                )));
             }
         }
         self.sends.clear();
-        mem::take(&mut self.receives)
+        Ok(mem::take(&mut self.receives))
     }
 }
 
@@ -500,6 +545,6 @@ impl AsFd for Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.destroy();
+        _ = self.destroy();
     }
 }

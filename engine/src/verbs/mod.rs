@@ -106,8 +106,14 @@ pub trait QueuePairs: AsFd + Send + 'static {
         confirm: bool,
     ) -> io::Result<()>;
 
-    /// Posts `payload` for the peer's oldest receive, and keeps it until the device has let go.
+    /// Whether the device can read `payload` where it is: in the node's arena.
+    fn is_registered(&self, payload: &[u8]) -> bool;
+    /// Posts a registered `payload` for the peer's oldest receive, and keeps it until the device
+    /// has let go.
     fn send(&mut self, payload: Slice) -> io::Result<()>;
+    /// Posts a copy of up to a segment's bytes. There is one buffer for this, so no send may be
+    /// unfinished.
+    fn send_copy(&mut self, payload: &[u8]) -> io::Result<()>;
     /// Posts the spare bytes of `target`. It comes back from `poll` or `destroy`, even on an error.
     fn receive(&mut self, target: Segment) -> io::Result<()>;
 
@@ -121,5 +127,6 @@ pub trait QueuePairs: AsFd + Send + 'static {
     fn take_events(&mut self);
 
     /// Ends every operation, and returns the targets of the unfinished receives, oldest first.
-    fn destroy(&mut self) -> VecDeque<Segment>;
+    /// It fails if the device does not let go of them, and they are then leaked.
+    fn destroy(&mut self) -> io::Result<VecDeque<Segment>>;
 }

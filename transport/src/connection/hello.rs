@@ -209,13 +209,8 @@ pub(super) fn is_foreign(peer: impl Display) -> Error {
 
 /// For an error that `is_refusal`. One from RDMA brings its own words, and any other is from TLS.
 pub(super) fn refused_below(peer: impl Display, cause: &std::io::Error) -> Error {
-    match cause
-        .get_ref()
-        .and_then(|inner| inner.downcast_ref::<Error>())
-    {
-        Some(error) => error.clone(),
-        None => incompatible(format!("the TLS handshake with {peer} failed: {cause}")),
-    }
+    crate::io::inner_error(cause)
+        .unwrap_or_else(|| incompatible(format!("the TLS handshake with {peer} failed: {cause}")))
 }
 
 #[cfg(test)]

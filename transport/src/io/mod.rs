@@ -197,3 +197,8 @@ pub(crate) trait Io {
 pub(crate) fn is_refusal(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none()
 }
+
+/// The error that an `Io` has put in `error`, if it has its own words. In a receive, it ends the link.
+pub(crate) fn inner_error(error: &io::Error) -> Option<crate::Error> {
+    error.get_ref()?.downcast_ref().cloned()
+}

@@ -17,7 +17,7 @@ use ringweir_engine::verbs::{
     Arrival, Endpoint, MAX_IMMEDIATES, MAX_PAYLOADS, MAX_WRITES, QueuePairs, Unfinished,
     WRITES_PER_COMPLETION,
 };
-use ringweir_engine::{Segment, Slice};
+use ringweir_engine::{Arena, Segment, Slice};
 
 use super::Rng;
 use crate::io::Fabric;
@@ -46,6 +46,8 @@ pub(crate) struct Conditions {
     pub(crate) faults: VecDeque<(usize, Fault)>,
     /// While it is down, no queue pair is made and no operation lands.
     pub(crate) is_down: bool,
+    /// A queue pair that has receives posted cannot be destroyed.
+    pub(crate) keeps_buffers: bool,
 }
 
 enum Work {
@@ -55,7 +57,7 @@ enum Work {
         /// Its number, if it is to complete.
         confirms: Option<u64>,
     },
-    Send(Slice),
+    Send(Box<dyn AsRef<[u8]> + Send>),
 }
 
 struct Operation {
@@ -122,7 +124,7 @@ pub(crate) struct Switch {
     pub(crate) not_ready: u64,
 }
 
-/// The simulator's [`Fabric`]. It is behind a lock only because queue pairs go from core to core.
+/// The switch is behind a lock only because queue pairs go from core to core.
 #[derive(Clone)]
 pub(crate) struct SimFabric(Arc<Mutex<Switch>>);
 
@@ -144,7 +146,8 @@ impl SimFabric {
     }
 }
 
-impl Fabric for SimFabric {
+/// The fabric as one node has it, with its arena registered.
+impl Fabric for (SimFabric, Arena) {
     type Pairs = SimPairs;
     const DROP_GRACE: Duration = Duration::ZERO;
 
@@ -157,7 +160,7 @@ impl Fabric for SimFabric {
     }
 
     fn open(&self, local: SocketAddr, box_bytes: usize) -> io::Result<SimPairs> {
-        let mut switch = self.lock();
+        let mut switch = self.0.lock();
         if switch.routes.entry(local.port()).or_default().is_down {
             return Err(io::Error::other("port 1 of sim0 is down"));
         }
@@ -174,7 +177,8 @@ impl Fabric for SimFabric {
         let number = switch.opened;
         switch.ends.insert(number, end);
         Ok(SimPairs {
-            fabric: self.clone(),
+            fabric: self.0.clone(),
+            arena: self.1.clone(),
             number,
             events,
             writes: 0,
@@ -282,6 +286,7 @@ impl Switch {
                 range.len() / 2,
             ),
             Work::Send(payload) => {
+                let payload = (**payload).as_ref();
                 let target = peer.receives.get_mut(peer.filled);
                 let target = target.expect("a payload was sent before its receive was posted");
                 if target.spare_len() < payload.len() {
@@ -289,7 +294,7 @@ impl Switch {
                     peer.fail(now);
                     return false;
                 }
-                (&payload[..], target.spare_mut(), payload.len() / 2)
+                (payload, target.spare_mut(), payload.len() / 2)
             }
         };
         if !std::mem::replace(&mut operation.is_half_done, true) {
@@ -330,7 +335,10 @@ impl Switch {
             }
             Work::Send(payload) => {
                 peer.filled += 1;
-                (Some(Done::Received(payload.len())), Some(Done::Sent))
+                (
+                    Some(Done::Received((*payload).as_ref().len())),
+                    Some(Done::Sent),
+                )
             }
         };
         arrived.into_iter().for_each(|it| peer.complete(it));
@@ -356,6 +364,7 @@ impl Switch {
 
 pub(crate) struct SimPairs {
     fabric: SimFabric,
+    arena: Arena,
     number: u32,
     events: UnixStream,
     writes: u64,
@@ -408,10 +417,21 @@ impl QueuePairs for SimPairs {
         Ok(())
     }
 
+    fn is_registered(&self, payload: &[u8]) -> bool {
+        self.arena.holds(payload)
+    }
+
     fn send(&mut self, payload: Slice) -> io::Result<()> {
         self.unfinished.sends += 1;
-        assert!(self.unfinished.sends <= MAX_PAYLOADS && !payload.is_empty());
-        self.fabric.lock().post(self.number, 1, Work::Send(payload));
+        assert!(self.unfinished.sends <= MAX_PAYLOADS && self.is_registered(&payload));
+        (self.fabric.lock()).post(self.number, 1, Work::Send(Box::new(payload)));
+        Ok(())
+    }
+
+    fn send_copy(&mut self, payload: &[u8]) -> io::Result<()> {
+        self.unfinished.sends += 1;
+        assert!(self.unfinished.sends == 1 && payload.len() <= self.arena.segment_bytes());
+        (self.fabric.lock()).post(self.number, 1, Work::Send(Box::new(payload.to_vec())));
         Ok(())
     }
 
@@ -459,12 +479,16 @@ impl QueuePairs for SimPairs {
         while matches!(self.events.read(&mut [0]), Ok(1)) {}
     }
 
-    fn destroy(&mut self) -> VecDeque<Segment> {
+    fn destroy(&mut self) -> io::Result<VecDeque<Segment>> {
         let mut switch = self.fabric.lock();
         let end = switch.end(self.number);
         (end.has_failed, end.queues, end.coming) = (true, Default::default(), Default::default());
         end.completions.clear();
-        std::mem::take(&mut end.receives)
+        let (receives, route) = (std::mem::take(&mut end.receives), end.route);
+        match switch.routes[&route].keeps_buffers && !receives.is_empty() {
+            true => Err(io::Error::other("sim0 refused to destroy a queue pair")),
+            false => Ok(receives),
+        }
     }
 }
 

@@ -104,7 +104,7 @@ impl World {
     /// Puts a new core in a vacant seat.
     pub(crate) fn start_core(&mut self, id: CoreId) {
         let (port, node) = (self.port(), self.nodes[id.node].clone());
-        let (number, fabric) = (port.number, self.fabric());
+        let (number, fabric) = (port.number, (self.fabric(), node.arena.clone()));
         let io = Rdma::new(
             port,
             fabric,

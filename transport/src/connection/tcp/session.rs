@@ -14,7 +14,7 @@ use super::linger::Lingering;
 use super::{Owner, TcpLinks};
 use crate::connection::carrier::{Carrier, Env};
 use crate::error::Cause;
-use crate::io::Completion;
+use crate::io::{Completion, inner_error};
 use crate::store::Key;
 use crate::time::Time;
 use crate::wire::head::Fault;
@@ -317,6 +317,9 @@ impl TcpLinks {
             Ok(bytes @ 1..) if connection.state != State::Closed => bytes,
             result => {
                 env.protocol.cx.links.return_buffers(link, targets);
+                if let Some(error) = result.as_ref().err().and_then(inner_error) {
+                    return env.protocol.fail_link(link, error);
+                }
                 return match result {
                     _ if connection.state == State::Closed => self.on_drained(env, link),
                     Ok(_) => self.on_connection_lost(env, link, "the peer closed the connection"),

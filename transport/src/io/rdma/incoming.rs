@@ -11,10 +11,11 @@ use ringweir_engine::verbs::{MAX_PAYLOADS, QueuePairs};
 use ringweir_engine::{Segment, SocketId};
 
 use super::Output;
+use crate::Error;
 use crate::io::Completion;
 use crate::wire::head::SPECULATIVE_BYTES;
 use crate::wire::rdma::{
-    Credit, Notice, Progress, RING_BYTES, SLOT_BYTES, credit_offset, ring_offset,
+    CREDIT_SLOTS, Credit, Notice, Progress, RING_BYTES, SLOT_BYTES, credit_offset, ring_offset,
 };
 
 /// A head with payloads is padded, so the ring holds no more of them than this.
@@ -144,10 +145,11 @@ impl Incoming {
         Ok(())
     }
 
-    /// Only the next slot is looked at, however many channels there are.
+    /// Only the next slot is looked at, however many channels there are. A peer that keeps to
+    /// the rules has no more than a table of grants waiting.
     #[inline]
     fn take_grants(&mut self, socket: SocketId, pairs: &impl QueuePairs, output: &mut Output) {
-        loop {
+        for _ in 0..CREDIT_SLOTS {
             if self.credit.is_none() {
                 let mut slot = [0; SLOT_BYTES];
                 pairs.read(credit_offset(self.progress.grants), &mut slot);
@@ -229,9 +231,17 @@ impl Incoming {
     pub(super) fn end(
         &mut self,
         socket: SocketId,
-        unfinished: VecDeque<Segment>,
+        unfinished: io::Result<VecDeque<Segment>>,
         result: io::Result<usize>,
     ) -> Option<Completion> {
+        let unfinished = match unfinished {
+            Ok(unfinished) => unfinished,
+            // The payloads have lost their places, so no resumption could bring them.
+            Err(cause) => {
+                let error = io::Error::other(Error::host("end a connection", cause));
+                return Some(self.sink.take()?.complete(socket, Err(error)));
+            }
+        };
         for target in unfinished {
             self.filling.posted_bytes -= target.spare_len();
             self.put_back(target);

@@ -74,6 +74,17 @@ fn has_room(pairs: &impl QueuePairs) -> bool {
     pairs.unfinished().writes < MAX_WRITES - 1
 }
 
+/// A payload outside the arena is copied, one at a time. It came by shared memory or from another
+/// node, or is broadcast to a process too.
+fn may_send(pairs: &impl QueuePairs, payload: &[u8]) -> bool {
+    let most = if pairs.is_registered(payload) {
+        MAX_PAYLOADS
+    } else {
+        1
+    };
+    pairs.unfinished().sends < most
+}
+
 impl Outgoing {
     pub(super) fn add_grants(&mut self, grants: &mut Vec<(u32, Grant)>) {
         self.grants.extend(grants.drain(..));
@@ -229,13 +240,17 @@ impl Outgoing {
         output: &mut Output,
     ) -> io::Result<()> {
         while self.posted.payloads < self.peer.payloads
-            && pairs.unfinished().sends < MAX_PAYLOADS
-            && let Some(payload) = self.payloads.pop_front()
+            && let Some(payload) = self.payloads.pop_front_if(|it| may_send(pairs, it))
         {
             self.posted.payloads += 1;
             output.counters.rdma_operations.add(1);
-            output.counters.rdma_payload_bytes.add(payload.len() as u64);
-            pairs.send(payload)?;
+            if pairs.is_registered(&payload) {
+                output.counters.rdma_payload_bytes.add(payload.len() as u64);
+                pairs.send(payload)?;
+            } else {
+                output.counters.copied_bytes.add(payload.len() as u64);
+                pairs.send_copy(&payload)?;
+            }
         }
         Ok(())
     }

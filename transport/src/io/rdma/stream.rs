@@ -8,7 +8,7 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use ringweir_engine::verbs::{Arrival, QueuePairs};
+use ringweir_engine::verbs::{Arrival, MAX_IMMEDIATES, MAX_PAYLOADS, QueuePairs};
 use ringweir_engine::{Slice, SocketId};
 
 use super::Output;
@@ -127,9 +127,14 @@ impl<P: QueuePairs> Stream<P> {
         (self.ending).get_or_insert_with(|| Ending::Failed(error.to_string()));
     }
 
+    /// Takes at most what can have been waiting, so that no peer keeps a poll going. Whatever is
+    /// left has come since, and so raises an event if the queue is armed.
     #[inline]
     fn take_completions(&mut self) {
-        while self.ending.is_none() {
+        for _ in 0..MAX_IMMEDIATES + MAX_PAYLOADS {
+            if self.ending.is_some() {
+                break;
+            }
             let taken = match self.pairs.poll() {
                 Ok(None) => break,
                 Ok(Some(Arrival::Immediate(word))) => {

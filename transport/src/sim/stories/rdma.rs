@@ -322,3 +322,44 @@ fn noise_in_an_inbox_costs_the_link_at_most() {
         flow.assert_leaves_nothing();
     }
 }
+
+#[test]
+fn a_record_of_another_nodes_arena_is_copied_on_its_way() {
+    let [mut source, mut flow] = [1, 2].map(|seed| Flow::new(seed, &quiet(flink()), micros(5), 1));
+    (source.sizes, flow.sizes) = (&[5000], &[5000]);
+    source.write_up_to(3);
+    source.world.idle_for(millis(1));
+
+    while let Some(Item::Record(record)) = source.gate.read(source.world.core(source.far)).unwrap()
+    {
+        let core = flow.world.core(flow.near);
+        core.forward(&flow.partition, &record.retain()).unwrap();
+        flow.counts[0][0] += 1;
+    }
+    flow.carry(6);
+
+    let sender = &flow.counters()[0];
+    assert_eq!((sender.copied_bytes, sender.reconnects), (3 * 5000, 0));
+}
+
+#[test]
+fn a_device_that_keeps_a_payloads_place_ends_the_link_and_delivers_nothing() {
+    let mut flow = Flow::new(1, &quiet(flink()), micros(5), 1);
+    flow.world.idle_for(millis(1));
+    flow.write_up_to(1);
+    flow.world.core(flow.near).flush().unwrap();
+    flow.world.freeze(flow.near, millis(10));
+    flow.world.idle_for(millis(1));
+    flow.world
+        .fabric()
+        .lock()
+        .conditions(flow.route)
+        .keeps_buffers = true;
+
+    flow.set_down(true);
+
+    let error = error_of(&mut flow.world, flow.far);
+    assert!(error.to_string().contains("refused to destroy"), "{error}");
+    let item = flow.gate.read(flow.world.core(flow.far)).unwrap();
+    assert!(matches!(item, Some(Item::End { result: Err(_), .. })));
+}
