@@ -286,6 +286,7 @@ impl Io for Kernel {
         }
     }
 
+    #[cfg(any(test, fuzzing, feature = "rdma"))]
     fn local_address(&mut self, socket: SocketId) -> io::Result<SocketAddr> {
         let socket = self.reactor.socket(socket);
         let address = socket.ok_or(io::ErrorKind::NotConnected)?.local_addr()?;

@@ -5,7 +5,7 @@
 
 mod kernel;
 // The simulator uses it with no feature.
-#[cfg_attr(not(feature = "rdma"), allow(dead_code))]
+#[cfg(any(test, fuzzing, feature = "rdma"))]
 mod rdma;
 #[cfg(feature = "tls")]
 mod tls;
@@ -98,6 +98,7 @@ pub(crate) enum Completion {
         key: u64,
     },
     /// The peer has written a channel's credit, over RDMA.
+    #[cfg(any(test, fuzzing, feature = "rdma"))]
     Granted {
         socket: SocketId,
         channel: u32,
@@ -151,6 +152,7 @@ pub(crate) trait Io {
     /// Has the socket take no more while it holds `bytes` that it has not yet sent.
     fn limit_unsent(&mut self, _socket: SocketId, _bytes: usize) {}
 
+    #[cfg(any(test, fuzzing, feature = "rdma"))]
     fn local_address(&mut self, _socket: SocketId) -> io::Result<SocketAddr> {
         Err(io::ErrorKind::Unsupported.into())
     }

@@ -4,11 +4,11 @@
 //! cumulative, so after a resumption each channel simply writes its present ones.
 
 use super::Protocol;
-use crate::Direction::Out;
-use crate::Error;
 use crate::store::Key;
 use crate::wire::frame::Grant;
-use crate::wire::rdma::SLOT_BYTES;
+
+/// What a grant adds to its link's bytes: the slot that it is written in.
+const SLOT_BYTES: usize = 64;
 
 impl Protocol {
     /// The grants that go behind the link's last batch, for the carrier to take. They wait for the
@@ -24,18 +24,19 @@ impl Protocol {
         })
     }
 
+    #[cfg(any(test, fuzzing, feature = "rdma"))]
     pub(crate) fn on_written_grant(
         &mut self,
         key: Key,
         id: u32,
         grant: Grant,
-    ) -> Result<(), Error> {
+    ) -> Result<(), crate::Error> {
         let Some(link) = self.cx.links.get_mut(key) else {
             return Ok(());
         };
         link.heartbeat.on_heard(self.cx.now, SLOT_BYTES);
         link.cells.bytes_received.add(SLOT_BYTES as u64);
-        let channel = link.partner(Out, id)?;
+        let channel = link.partner(crate::Direction::Out, id)?;
         self.send.channels[channel].on_credit(&mut self.cx, channel, grant)
     }
 

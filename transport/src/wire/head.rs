@@ -100,6 +100,7 @@ pub(crate) fn parse(
 }
 
 /// How many payloads follow `unit`, a head or a run that this end has written.
+#[cfg(any(test, fuzzing, feature = "rdma"))]
 pub(crate) fn payloads_after(unit: &[u8]) -> usize {
     let padded = (unit.len() >= SPECULATIVE_BYTES).then(|| parse(unit, usize::MAX, false));
     let Some(Ok(Some(Unit::Head(mut head)))) = padded else {

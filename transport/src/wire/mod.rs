@@ -7,6 +7,7 @@ pub(crate) mod head;
 pub(crate) mod hello;
 pub(crate) mod ipc;
 pub(crate) mod label;
+#[cfg(any(test, fuzzing, feature = "rdma"))]
 pub(crate) mod rdma;
 pub(crate) mod run;
 

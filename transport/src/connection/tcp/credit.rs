@@ -2,10 +2,8 @@
 
 use ringweir_engine::SocketId;
 
-use super::{Owner, TcpLinks};
 use crate::connection::carrier::Env;
 use crate::store::Key;
-use crate::wire::frame::Grant;
 
 /// Gives the link's grants to the socket's next send. Returns whether there were any.
 #[inline(never)]
@@ -14,10 +12,17 @@ pub(super) fn add_grants(env: &mut Env, link: Key, socket: SocketId) -> bool {
     grants.map(|it| env.io.add_grants(socket, it)).is_some()
 }
 
-impl TcpLinks {
+#[cfg(any(test, fuzzing, feature = "rdma"))]
+impl super::TcpLinks {
     /// A grant of a connection that is lost is dropped, since the next one repeats it.
-    pub(super) fn on_granted(&mut self, env: &mut Env, socket: SocketId, id: u32, grant: Grant) {
-        if let Some(&Owner::Session(link)) = self.owners.get(&socket)
+    pub(super) fn on_granted(
+        &mut self,
+        env: &mut Env,
+        socket: SocketId,
+        id: u32,
+        grant: crate::wire::frame::Grant,
+    ) {
+        if let Some(&super::Owner::Session(link)) = self.owners.get(&socket)
             && self.session(link).is_up()
             && let Err(error) = env.protocol.on_written_grant(link, id, grant)
         {

@@ -144,6 +144,7 @@ impl TcpLinks {
     pub(super) fn on_completion(&mut self, env: &mut Env, completion: Completion) {
         let socket = match completion {
             Completion::Accepted { socket, peer } => return self.on_accepted(env, socket, peer),
+            #[cfg(any(test, fuzzing, feature = "rdma"))]
             Completion::Granted {
                 socket,
                 channel,

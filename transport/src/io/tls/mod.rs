@@ -149,9 +149,11 @@ impl<M: Io> Encrypted<M> {
                     session.advance(socket, &mut self.wire, &mut self.done);
                 }
             }
-            Completion::Sent { .. } | Completion::Received { .. } | Completion::Granted { .. } => {
-                unreachable!("ciphertext goes only from the heap to a socket")
+            Completion::Sent { .. } | Completion::Received { .. } => {
+                unreachable!("ciphertext is never in a segment")
             }
+            #[cfg(any(test, fuzzing, feature = "rdma"))]
+            Completion::Granted { .. } => unreachable!("TLS does not cover RDMA"),
         }
     }
 }
