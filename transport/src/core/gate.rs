@@ -72,12 +72,16 @@ pub(super) struct Cursor {
     pub(super) span_stamp: AtomicU64,
 }
 
+/// What `read` is about to return, if that is no record. Were it returned from a call, the compiler
+/// would pass every record through memory too, which doubles the cost of reading one.
+pub(super) type NextItem = Option<Result<Item<'static>, Error>>;
+
 /// What a gate has moved on to.
 enum Next {
     Record(Range<usize>),
     /// All of the cursor's bytes.
     Chunk,
-    /// The gate's `other`.
+    /// The core's `next_item`.
     Other,
     Nothing,
 }
@@ -146,9 +150,6 @@ impl Cursor {
 #[must_use = "dropping a gate breaks its channels"]
 pub struct Gate {
     cursor: Cursor,
-    /// What `read` is about to return, if that is no record. Were it returned from a call, the
-    /// compiler would pass every record through memory too, which doubles the cost of reading one.
-    other: Option<Result<Item<'static>, Error>>,
     id: GateId,
     channels: Members<InChannel>,
     dropped: DropList,
@@ -187,7 +188,6 @@ impl Core {
                 stamp: 0,
                 span_stamp: AtomicU64::new(0),
             },
-            other: None,
             id: GateId { key, core },
             channels: channels
                 .into_iter()
@@ -235,20 +235,21 @@ impl Gate {
         } else {
             None
         };
-        match range.map_or_else(|| self.next_piece(core.protocol()), Next::Record) {
+        match range.map_or_else(|| self.next_piece(core), Next::Record) {
             Next::Record(range) => Ok(Some(Item::Record(self.cursor.record(range)))),
             Next::Nothing => Ok(None),
             Next::Chunk => Ok(Some(Item::Chunk(Chunk {
                 piece: self.cursor.record(0..self.cursor.offset),
                 last: (self.cursor.form == Form::LastChunk).into(),
             }))),
-            Next::Other => self.other.take().transpose(),
+            Next::Other => core.next_item.take().transpose(),
         }
     }
 
     /// Goes from one span to the next, or to nothing, with no more work than that takes.
     #[inline(never)]
-    fn next_piece(&mut self, protocol: &mut Protocol) -> Next {
+    fn next_piece(&mut self, core: &mut Core) -> Next {
+        let protocol = &mut core.protocol;
         let (cursor, recv) = (&mut self.cursor, &mut protocol.recv);
         if cursor.stamp == 0
             && *cursor.span_stamp.get_mut() != RETAINED
@@ -262,14 +263,14 @@ impl Gate {
             recv.runs.count();
             return Next::Nothing;
         }
-        self.next_reading(protocol)
+        self.next_reading(protocol, &mut core.next_item)
     }
 
     #[inline(never)]
-    fn next_reading(&mut self, protocol: &mut Protocol) -> Next {
+    fn next_reading(&mut self, protocol: &mut Protocol, other: &mut NextItem) -> Next {
         let core = self.id.core;
         if let Err(refused) = protocol.cx.check_core(core) {
-            self.other = Some(Err(refused.into()));
+            *other = Some(Err(refused.into()));
             return Next::Other;
         }
         let cursor = &mut self.cursor;
@@ -283,7 +284,7 @@ impl Gate {
                 protocol.recv.runs.count();
                 return Next::Nothing;
             };
-            self.other = Some(Ok(match reading {
+            *other = Some(Ok(match reading {
                 Reading::Span(span) => return cursor.start_span(&mut protocol.recv, span),
                 Reading::Data {
                     channel,

@@ -63,6 +63,7 @@ pub struct Core {
     has_counts_to_publish: bool,
     waker: Waker,
     dropped: DropList,
+    next_item: gate::NextItem,
     listeners: Vec<Address>,
     kept: KeptDials,
     /// How long an adaptive wait spins.
@@ -91,6 +92,7 @@ impl Core {
             has_counts_to_publish: false,
             waker,
             dropped: DropList::default(),
+            next_item: None,
             listeners: Vec::new(),
             kept: KeptDials::default(),
             spin,
