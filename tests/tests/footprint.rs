@@ -130,7 +130,12 @@ fn the_steady_state_allocates_nothing_for_a_record_or_a_segment() {
             counts.contains(&0),
             "allocations in each stretch: {counts:?}"
         );
-        assert!(counts[0] < 200, "{counts:?}");
+        // Over shared memory, each block and each loan's number gets a header at its first use.
+        let warm_up = match pair.client.core.carrier(pair.client_link) {
+            Some(ringweir::CarrierKind::Ipc) => 2000,
+            _ => 200,
+        };
+        assert!(counts[0] < warm_up, "{counts:?}");
         assert!(pair.client.channel(ringweir::Direction::In, "echo").records > 100);
     });
 }
