@@ -87,7 +87,12 @@ fn a_sink_that_stops_holds_up_the_source_and_then_gets_everything() {
                     .into_iter()
                     .eq((0..sent).map(|byte| vec![byte; len]))
             );
-            assert_eq!(chain.relay.counters().copied_bytes, 0);
+            // Another process cannot read the relay's arena, so there each record is copied once.
+            let copied = match listen_address().starts_with("ipc") {
+                true => usize::from(sent) * len,
+                false => 0,
+            };
+            assert_eq!(chain.relay.counters().copied_bytes, copied as u64);
         }
     });
 }

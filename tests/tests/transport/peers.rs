@@ -379,7 +379,7 @@ fn a_malformed_frame_ends_the_link_with_a_protocol_error() {
             "not UTF-8",
         ),
         (
-            batch([Frame::Raw(vec![7, 0, 0, 0, 0, 3])]),
+            batch([Frame::Raw(vec![7, 0, 0, 0, 0, 99])]),
             "an unknown event",
         ),
         (
