@@ -356,7 +356,7 @@ fn when_descriptors_run_out_accepting_pauses_without_spinning_and_then_resumes()
 /// The default configuration works in `mode`, says why, and is an error with strict-driver.
 #[track_caller]
 fn assert_steps_down(mode: DriverMode, words: &[&str]) {
-    let mut pair = Pair::connected(Config::default());
+    let mut pair = Pair::over_tcp(Config::default());
     Traffic::mixed(1, 100).exchange(&mut pair);
 
     let metrics = pair.client.node.metrics();
