@@ -1,6 +1,7 @@
 //! A core's turn, and its ways of waiting.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -35,6 +36,8 @@ pub enum Wait {
 pub struct CoreWaker {
     slots: CoreSlots,
     core: CoreIndex,
+    /// It makes no promise about unwinding, whatever a mailbox comes to hold.
+    not_unwind_safe: PhantomData<Box<dyn Send + Sync>>,
 }
 
 impl CoreWaker {
@@ -147,6 +150,7 @@ impl Core {
         CoreWaker {
             slots: self.slots.clone(),
             core: self.index(),
+            not_unwind_safe: PhantomData,
         }
     }
 
