@@ -9,6 +9,7 @@ use std::time::Duration;
 use std::{mem, ptr};
 
 use anyhow::{Result, ensure};
+use iceoryx2::port::listener::ListenerWaitError;
 use iceoryx2::port::update_connections::UpdateConnections;
 use iceoryx2::port::{
     LoanError, listener::Listener, notifier::Notifier, publisher::Publisher, subscriber::Subscriber,
@@ -123,7 +124,11 @@ impl Endpoint for Iceoryx {
         if !timeout.is_zero() {
             self.publisher.update_connections()?;
             if !self.subscriber.has_samples()? {
-                self.listener.timed_wait(|_| {}, timeout)?;
+                // An io_uring of an earlier round interrupts the wait as the kernel tears it down.
+                match self.listener.timed_wait(|_| {}, timeout) {
+                    Err(ListenerWaitError::InterruptSignal) => {}
+                    waited => _ = waited?,
+                }
             }
         }
         Ok(())
