@@ -190,11 +190,17 @@ impl Context {
     #[inline]
     pub(crate) fn next_read_buffers(&mut self, key: Key) -> Option<Vec<Segment>> {
         let link = self.links.get_mut(key).filter(|link| link.up)?;
+        let mut has_borrowed = false;
         let borrow = || {
-            self.to_sweep.links.insert(key);
+            has_borrowed = true;
             (link.runs).borrow(key, &mut self.pools, self.settings.arena_segments)
         };
-        link.decoder.next_read_buffers(self.now, borrow)
+        let buffers = link.decoder.next_read_buffers(self.now, borrow);
+        if has_borrowed {
+            self.to_sweep.links.insert(key);
+            self.arm_sweep();
+        }
+        buffers
     }
 
     pub(super) fn lends(&self, link: Key) -> bool {

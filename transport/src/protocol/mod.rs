@@ -269,13 +269,20 @@ impl Protocol {
         again |= spill::stale_gates(recv, cx, false);
         for _ in 0..cx.to_sweep.links.len() {
             if let Some(link) = cx.to_sweep.links.pop(cx.links.table())
-                && let runs = &mut cx.links[link].runs
-                && let Some(pool) = &mut runs.pool
+                && let state = &mut cx.links[link]
+                && let Some(pool) = &mut state.runs.pool
             {
-                runs.landing = Default::default();
-                again |= pool.shrink(&mut cx.pools) | send.runs.release(link);
-                if pool.may_borrow() {
+                state.runs.landing = Default::default();
+                let buffer = &mut state.decoder.buffer;
+                let (has_lapsed, expects_runs) = (buffer.has_lapsed(cx.now), buffer.expects_runs());
+                again |= pool.shrink(&mut cx.pools) | send.runs.release(link) | expects_runs;
+                if pool.may_borrow() || expects_runs {
                     cx.to_sweep.links.insert(link);
+                }
+                // The answer to a ping ends the read that holds a borrowed segment.
+                if has_lapsed {
+                    state.heartbeat.ask(cx.now);
+                    cx.links.wake(link);
                 }
             }
         }

@@ -33,6 +33,12 @@ impl<T> Chains<T> {
         Chains(Slab::with_capacity(items))
     }
 
+    #[cfg(test)]
+    pub(crate) fn iter(&self, chain: &Chain) -> impl Iterator<Item = &T> {
+        let first = self.0.get(chain.first as usize);
+        std::iter::successors(first, |(_, next)| self.0.get(*next as usize)).map(|(item, _)| item)
+    }
+
     pub(crate) fn push_back(&mut self, chain: &mut Chain, item: T) {
         let added = self.0.insert((item, NONE)) as u32;
         match self.0.get_mut(chain.last as usize) {

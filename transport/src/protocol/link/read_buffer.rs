@@ -64,6 +64,22 @@ impl ReadBuffer {
         self.own.is_some()
     }
 
+    /// Whether it is borrowed for runs that may still come.
+    pub(crate) fn expects_runs(&self) -> bool {
+        self.is_borrowed() && self.last_run.get().is_some()
+    }
+
+    /// Returns true once, when it is still borrowed though the runs have stopped. The kernel then
+    /// has the segment until something arrives.
+    pub(crate) fn has_lapsed(&mut self, now: Time) -> bool {
+        let is_old = |run| now >= run + BORROW_AFTER_RUN;
+        let has_lapsed = self.is_borrowed() && self.last_run.get().is_some_and(is_old);
+        if has_lapsed {
+            self.last_run.set(None);
+        }
+        has_lapsed
+    }
+
     /// Forgets the bytes and the promise of a connection that is gone.
     pub(super) fn restart(&mut self) {
         self.current.clear();

@@ -60,10 +60,14 @@ pub(crate) fn items_written(send: &Senders, key: crate::store::Key) -> Option<u6
 /// Whether a sender with no receiver, or at a barrier, holds segments that were not promised to it.
 #[cfg(test)]
 pub(crate) fn is_ahead_of_its_peer(send: &Senders) -> bool {
+    use super::Entry;
+    use crate::wire::frame::Form;
+    let is_forwarded = |it: &Entry| matches!(it, Entry::Data(data) if data.form == Form::Bare);
     send.channels.iter().any(|(_, it)| {
+        let forwards = || send.entries.iter(&it.queue.ordered).any(is_forwarded);
         (!it.end.paired || it.blocked)
             && it.backlog() > 0
-            && (it.backlog(), it.quota.in_use) != (1, 1)
+            && ((it.backlog(), it.quota.in_use) != (1, 1) || forwards())
     })
 }
 
