@@ -132,6 +132,18 @@ the_benchmark_runs() {
     done
 }
 
+the_c_client_gets_its_echoes() {
+    for _ in $(seq 10); do
+        start peer serve rdma://$HOST:0
+        timeout 120 client "$(sed 's/listening on //' server.log)" | grep '^200000 '
+        wait $!
+    done
+}
+
+check_c() {
+    check the_c_client_gets_its_echoes
+}
+
 check_command() {
     check fifty_files_arrive_whole_and_not_by_tcp doctor_lists_the_device no_library_is_refused \
         no_device_is_refused a_port_that_is_down_is_refused \

@@ -23,7 +23,7 @@ fn turn(core: &mut Core, mut on_event: impl FnMut(&mut Core, Event) -> Result) -
 }
 
 fn send(core: &mut Core, address: &str, channels: usize, records: u64) -> Result {
-    let link = core.connect(Dial::host(address)?)?;
+    let link = core.connect(Dial::parse(address)?)?;
     let partition = core.partition((0..channels).map(|name| (link, name.to_string())))?;
     let (mut sent, mut next) = (0, 0);
     while sent < records {

@@ -52,7 +52,7 @@ fn main() -> Result {
     match &arguments[..] {
         [role, address] if role == "serve" => serve(&cores, address),
         [role, address] if role == "call" => {
-            let link = cores.connect_blocking(Dial::host(address)?)?;
+            let link = cores.connect_blocking(Dial::parse(address)?)?;
             thread::scope(|scope| {
                 let other = scope.spawn(|| call(&link, "quotes"));
                 call(&link, "trades").and(other.join().expect("a caller panicked"))

@@ -187,7 +187,8 @@ enum ringweir_event_kind
    */
   RINGWEIR_EVENT_OFFERED = 7,
   /**
-   * The peer wants to receive the channel `name` on `link`. Have it join a partition, or refuse it.
+   * The peer wants to receive the channel `name` on `link`. Answer with
+   * ringweir_partition_join_requested, or refuse it.
    */
   RINGWEIR_EVENT_REQUESTED = 8,
   /**
@@ -807,6 +808,17 @@ ringweir_status ringweir_partition_join(ringweir_core core,
                                         ringweir_link link,
                                         const char *name,
                                         ringweir_channel *channel);
+
+/**
+ * As ringweir_partition_join, for the channel of a RINGWEIR_EVENT_REQUESTED. If that receiver has
+ * left it returns RINGWEIR_ERR_ABORTED, where a plain join would wait for the next one.
+ */
+RINGWEIR_API
+ringweir_status ringweir_partition_join_requested(ringweir_core core,
+                                                  ringweir_partition partition,
+                                                  ringweir_link link,
+                                                  const char *name,
+                                                  ringweir_channel *channel);
 
 /**
  * Decides what a full channel does to a broadcast. With RINGWEIR_FOREVER, the default, the broadcast

@@ -34,7 +34,8 @@ pub enum ringweir_event_kind {
     RINGWEIR_EVENT_CLOSED = 6,
     /// The peer wants to send the channel `name` on `link`. Have it join a gate, or refuse it.
     RINGWEIR_EVENT_OFFERED = 7,
-    /// The peer wants to receive the channel `name` on `link`. Have it join a partition, or refuse it.
+    /// The peer wants to receive the channel `name` on `link`. Answer with
+    /// ringweir_partition_join_requested, or refuse it.
     RINGWEIR_EVENT_REQUESTED = 8,
     /// Something reached a `gate`. No further event comes for what is left unread.
     RINGWEIR_EVENT_READABLE = 9,

@@ -53,7 +53,7 @@ unsafe fn dial(
 ) -> Result<Dial> {
     // SAFETY: the caller's pointers.
     let (address, options) = unsafe { (text(address, "address")?, struct_input(options, size)?) };
-    let mut dial = Dial::host(address)?;
+    let mut dial = Dial::parse(address)?;
     let Some(options) = options else {
         return Ok(dial);
     };

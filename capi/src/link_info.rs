@@ -62,9 +62,9 @@ pub unsafe extern "C" fn ringweir_link_describe(
         let output = unsafe { StructOutput::new(info, size, "info") }?;
         let (link, core) = (state.links.get(link)?, &state.core);
         state.description = Description {
-            carrier: c_string(core.carrier(link).ok_or(Failure::EMPTY)?),
+            carrier: c_string(core.link_carrier(link).ok_or(Failure::EMPTY)?),
             address: core.peer_address(link).map(c_string).unwrap_or_default(),
-            label: core.label(link).map(c_string).unwrap_or_default(),
+            label: core.link_label(link).map(c_string).unwrap_or_default(),
             identity: core.peer_identity(link).cloned(),
         };
         let (kept, process) = (&state.description, core.peer_process(link));

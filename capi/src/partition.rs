@@ -141,12 +141,44 @@ pub unsafe extern "C" fn ringweir_partition_join(
     name: *const c_char,
     channel: *mut ringweir_channel,
 ) -> ringweir_status {
+    // SAFETY: the caller's pointers.
+    unsafe { join(core, partition, link, name, channel, false) }
+}
+
+/// As ringweir_partition_join, for the channel of a RINGWEIR_EVENT_REQUESTED. If that receiver has
+/// left it returns RINGWEIR_ERR_ABORTED, where a plain join would wait for the next one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringweir_partition_join_requested(
+    core: ringweir_core,
+    partition: ringweir_partition,
+    link: ringweir_link,
+    name: *const c_char,
+    channel: *mut ringweir_channel,
+) -> ringweir_status {
+    // SAFETY: the caller's pointers.
+    unsafe { join(core, partition, link, name, channel, true) }
+}
+
+/// # Safety
+/// `name` is null or a C string, and `channel` is null or writable.
+unsafe fn join(
+    core: ringweir_core,
+    partition: ringweir_partition,
+    link: ringweir_link,
+    name: *const c_char,
+    channel: *mut ringweir_channel,
+    only_if_requested: bool,
+) -> ringweir_status {
     with_core(core, |state| {
         // SAFETY: the caller's pointer.
         let name = unsafe { text(name, "name") }?;
         let partitions = &mut state.partitions;
         let entry = partitions.table.get(partition)?;
-        let id = (entry.partition).join(&mut state.core, state.links.get(link)?, name)?;
+        let link = state.links.get(link)?;
+        let id = match only_if_requested {
+            true => entry.partition.join_requested(&mut state.core, link, name),
+            false => entry.partition.join(&mut state.core, link, name),
+        }?;
         let handle = partitions.channels.insert(ChannelEntry {
             id,
             partition,

@@ -151,7 +151,9 @@ impl GateEntry {
                         ringweir_item::new(RINGWEIR_ITEM_USER_EVENT, index, 0)
                             .data(self.lend_copy(&bytes))
                     }
-                    ChannelEvent::Skipped { records, events } => ringweir_item {
+                    ChannelEvent::Skipped {
+                        records, events, ..
+                    } => ringweir_item {
                         skipped_signals: events,
                         ..ringweir_item::new(RINGWEIR_ITEM_SKIPPED, index, records)
                     },

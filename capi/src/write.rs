@@ -258,8 +258,7 @@ pub unsafe extern "C" fn ringweir_emit(
             // SAFETY: the caller's pointer.
             ChannelEvent::User(UserEvent::new(unsafe { bytes(item.data, item.len) }?)?)
         } else if is(RINGWEIR_ITEM_SKIPPED) {
-            let (records, events) = (value, item.skipped_signals);
-            ChannelEvent::Skipped { records, events }
+            ChannelEvent::skipped(value, item.skipped_signals)
         } else if is(RINGWEIR_ITEM_BARRIER_ALIGNED) && flags == 0 {
             return Ok(partitions
                 .table

@@ -290,6 +290,12 @@ static void every_end_but_a_finish_is_an_error_with_its_cause(void) {
     end = await_item(&p, RINGWEIR_ITEM_END);
     CHECK(end.status == RINGWEIR_ERR_REJECTED && end.index == 1);
 
+    OK(ringweir_gate_join(p.receiver, p.gate, p.accepted, "wanted", NULL));
+    event = await_event(&p, p.sender, RINGWEIR_EVENT_REQUESTED);
+    OK(ringweir_partition_join_requested(p.sender, p.partition, p.dialled, event.name, NULL));
+    FAILS(ringweir_partition_join_requested(p.sender, p.partition, p.dialled, "unknown", NULL),
+          ABORTED, "its receiver left");
+
     OK(ringweir_link_abort(p.receiver, p.accepted, "not today"));
     event = await_event(&p, p.sender, RINGWEIR_EVENT_CLOSED);
     CHECK(event.status == RINGWEIR_ERR_REJECTED && strstr(event.message, "not today"));

@@ -131,7 +131,7 @@ fn the_steady_state_allocates_nothing_for_a_record_or_a_segment() {
             "allocations in each stretch: {counts:?}"
         );
         // Over shared memory, each block and each loan's number gets a header at its first use.
-        let warm_up = match pair.client.core.carrier(pair.client_link) {
+        let warm_up = match pair.client.core.link_carrier(pair.client_link) {
             Some(ringweir::CarrierKind::Ipc) => 2000,
             _ => 200,
         };

@@ -105,7 +105,7 @@ fn closed_with(end: &End) -> Option<ringweir::Error> {
 fn a_node_with_tls_refuses_to_listen_and_to_dial() {
     let mut end = End::new(small().tls(Authority::new("test").issue("localhost").tls()));
     let listened = end.core.listen_on("rdma://127.0.0.1:0");
-    let dialled = end.core.connect(Dial::host("rdma://localhost:1").unwrap());
+    let dialled = end.core.connect(Dial::parse("rdma://localhost:1").unwrap());
 
     for error in [listened.unwrap_err(), dialled.unwrap_err()] {
         assert_error(
@@ -123,7 +123,7 @@ fn a_device_that_is_not_there_is_refused_at_once_and_nothing_falls_back_to_tcp()
     let listened = end.core.listen_on("rdma://127.0.0.1:0");
     let dialled = end
         .core
-        .connect(Dial::host(&format!("rdma://{over_tcp}")).unwrap());
+        .connect(Dial::parse(&format!("rdma://{over_tcp}")).unwrap());
 
     for error in [listened.unwrap_err(), dialled.unwrap_err()] {
         let remedies = ["Install it", "Load the card's driver", "Correct the keys"];
@@ -182,7 +182,7 @@ fn neither_bytes_nor_credit_go_by_tcp_and_no_payload_is_copied() {
             [pair.client.counters(), pair.server.counters()],
         );
         assert_eq!(
-            pair.client.core.carrier(pair.client_link),
+            pair.client.core.link_carrier(pair.client_link),
             Some(CarrierKind::Rdma)
         );
         assert_eq!(meetings.bytes_received(), [1024; 2]);
@@ -332,7 +332,7 @@ fn a_killed_peer_breaks_its_channels_and_leaves_no_segment_behind() {
     let mut end = End::new(small().resume_timeout(Duration::from_secs(1)));
     let link = end
         .core
-        .connect(Dial::host(&address.unwrap()).unwrap())
+        .connect(Dial::parse(&address.unwrap()).unwrap())
         .unwrap();
     let (mut gate, mut records) = (end.core.gate([(link, "a")]).unwrap(), 0);
     end.wait_until(|end| {

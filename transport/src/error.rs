@@ -22,6 +22,8 @@ struct Details {
     /// How much of the text a peer may be told.
     peers_len: usize,
     errno: Option<i32>,
+    /// A channel's other end closed it in good order, and nothing failed at this one.
+    is_peer_close: bool,
 }
 
 /// Why something failed: words for a message, and the `errno` if a system call gave one.
@@ -125,7 +127,17 @@ impl Error {
             text: message + note,
             peers_len,
             errno: None,
+            is_peer_close: false,
         }))
+    }
+
+    pub(crate) fn caused_by_peer_close(mut self, is_so: bool) -> Error {
+        Arc::make_mut(&mut self.0).is_peer_close = is_so;
+        self
+    }
+
+    pub(crate) fn is_peer_close(&self) -> bool {
+        self.0.is_peer_close
     }
 
     pub(crate) fn text_for_peer(&self) -> &str {
@@ -159,7 +171,7 @@ impl Error {
 
     pub(crate) fn withdrawn(name: &str) -> Error {
         let message = format!("channel {name:?} broke: its receiver left before it was answered");
-        Error::new(ErrorKind::Aborted, message)
+        Error::new(ErrorKind::Aborted, message).caused_by_peer_close(true)
     }
 
     pub(crate) fn usage(message: impl Into<String>) -> Error {

@@ -195,12 +195,20 @@ pub enum ChannelEvent {
     /// This many records and events are missing here, because a broadcast
     /// [skipped](crate::Partition::set_skip_laggards) this channel while it was full. Two of these
     /// in a row add up. A relay can emit one to pass a gap on.
+    #[non_exhaustive]
     Skipped {
         /// Whole records.
         records: u64,
         /// Events of the other kinds.
         events: u64,
     },
+}
+
+impl ChannelEvent {
+    /// A [`Skipped`](Self::Skipped) event, for a program that has left records out by itself.
+    pub fn skipped(records: u64, events: u64) -> ChannelEvent {
+        ChannelEvent::Skipped { records, events }
+    }
 }
 
 /// The bytes of a [`ChannelEvent::User`].

@@ -77,7 +77,7 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
         remedy,
     )?;
 
-    let mut dial = Dial::host(&args.address)?;
+    let mut dial = Dial::parse(&args.address)?;
     if let Some(index) = args.to_core {
         dial = dial.core(index);
     }

@@ -125,7 +125,7 @@ impl<'a> Sender<'a> {
     }
 
     fn is_linked(&self) -> bool {
-        self.core.carrier(self.link).is_some()
+        self.core.link_carrier(self.link).is_some()
     }
 
     /// It sleeps and never spins: the readers have better use for the CPU.

@@ -27,7 +27,7 @@ pub(crate) fn host_and_port(text: &str) -> Result<String, &'static str> {
 
 /// The same for a link's address, which may name a carrier.
 pub(crate) fn address(text: &str) -> Result<String, &'static str> {
-    let is_sound = Dial::host(text).is_ok() && !text.ends_with("://");
+    let is_sound = Dial::parse(text).is_ok() && !text.ends_with("://");
     is_sound.then(|| text.to_owned()).ok_or(
         "write HOST:PORT, such as 127.0.0.1:7000 or [::1]:7000, or ipc://PATH, or rdma://HOST:PORT",
     )
@@ -36,7 +36,7 @@ pub(crate) fn address(text: &str) -> Result<String, &'static str> {
 /// What will carry the links at `address`. TLS with shared memory is refused, since the user would
 /// count on certificates that nobody checks.
 pub(crate) fn carrier_at(address: &str, tls: bool) -> Result<CarrierKind, Failure> {
-    match Dial::host(address)?.carrier() {
+    match Dial::parse(address)?.carrier() {
         CarrierKind::Ipc if tls => Err(Failure::Usage(
             "TLS does not cover ipc://, where ringweir.ipc.allowed-users says who gets in. \
              Leave the TLS settings out, or use HOST:PORT"

@@ -2,13 +2,14 @@
 //!
 //! It ships a log from a Unix socket to a collector, and reads only as fast as that takes it.
 
-use std::io::{ErrorKind, Read, Write, read_to_string};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write, read_to_string};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
-use std::thread;
+use std::process::{Command, Stdio};
+use std::{env, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use ringweir::handles::Cores;
@@ -60,22 +61,33 @@ fn ship(mut log: UnixStream, collector: SocketAddr) -> Result<()> {
     }
 }
 
-fn main() -> Result<()> {
-    let text: String = (0..500_000).map(|n| format!("line {n}\n")).collect();
-    let (mut application, log) = UnixStream::pair()?;
-    let written = text.clone();
-    thread::spawn(move || application.write_all(written.as_bytes()));
+fn text() -> String {
+    (0..500_000).map(|n| format!("line {n}\n")).collect()
+}
 
+/// The other process.
+fn collect() -> Result<()> {
     let cores = Cores::start(Config::default())?;
-    let (address, collector) = (cores.listen("127.0.0.1:0")?, cores.clone());
-    let collected = thread::spawn(move || {
-        let log = collector.accept_blocking()?.reader("log")?;
-        read_to_string(log)
-    });
+    println!("{}", cores.listen("127.0.0.1:0")?);
+    let link = cores.accept_blocking()?;
+    let collected = read_to_string(link.reader("log")?)?;
+    ensure!(collected == text(), "the log changed on its way");
+    Ok(link.closed_blocking()?)
+}
 
-    ship(log, address)?;
-    let collected = collected.join().expect("the collector panicked")?;
-    ensure!(collected == text, "the log changed on its way");
-    println!("{} bytes of log arrived unchanged", collected.len());
+fn main() -> Result<()> {
+    if env::args().nth(1).is_some() {
+        return collect();
+    }
+    let mut command = Command::new(env::current_exe()?);
+    let mut collector = command.arg("collect").stdout(Stdio::piped()).spawn()?;
+    let mut address = String::new();
+    BufReader::new(collector.stdout.take().context("no pipe")?).read_line(&mut address)?;
+
+    let (mut application, log) = UnixStream::pair()?;
+    thread::spawn(move || application.write_all(text().as_bytes()));
+    ship(log, address.trim().parse()?)?;
+    ensure!(collector.wait()?.success(), "the collector failed");
+    println!("{} bytes of log arrived unchanged", text().len());
     Ok(())
 }

@@ -43,7 +43,7 @@ fn publish(cores: &Cores, address: &str) -> Result<()> {
 }
 
 fn subscribe(cores: &Cores, address: &str, work: Duration) -> Result<()> {
-    let feed = cores.keep_connected(Dial::host(address)?)?;
+    let feed = cores.keep_connected(Dial::parse(address)?)?;
     // Each new link is a new stream. A real subscriber would fetch a snapshot here.
     while let Err(error) = follow(&feed.next_link_blocking()?, work) {
         println!("lost the feed: {}", error.downcast::<ringweir::Error>()?);

@@ -70,7 +70,7 @@ fn feed() -> Result<()> {
 
 fn subscribe(name: &str, address: &str) -> Result<()> {
     let mut core = Node::new(Config::default())?.core(0)?;
-    let link = core.connect(Dial::host(address)?)?;
+    let link = core.connect(Dial::parse(address)?)?;
     let mut quotes = core.gate([(link, "quotes")])?;
     let mut read = 0_u64;
     loop {

@@ -57,7 +57,7 @@ async fn call(link: &Link, text: String) -> Result<Bytes> {
 }
 
 async fn call_many(cores: &Cores, address: &str) -> Result<()> {
-    let link = cores.connect(Dial::host(address)?).await?;
+    let link = cores.connect(Dial::parse(address)?).await?;
     let mut calls = JoinSet::new();
     for number in 0..CALLS {
         let link = link.clone();

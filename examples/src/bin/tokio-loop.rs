@@ -69,7 +69,7 @@ async fn caller(first: u64, calls: mpsc::Sender<Call>) -> Result<()> {
 /// The other process.
 async fn serve(address: &str) -> Result<()> {
     let cores = Cores::start(Config::default())?;
-    let link = cores.connect(ringweir::Dial::host(address)?).await?;
+    let link = cores.connect(ringweir::Dial::parse(address)?).await?;
     let (mut numbers, mut squares) = (link.reader("numbers")?, link.writer("squares")?);
     while let Some(Message::Record(number)) = numbers.recv().await? {
         let number = u64::from_le_bytes(number[..].try_into()?);

@@ -9,7 +9,7 @@ use ringweir_tests::{End, Pair, Seen, on_each_driver};
 #[test]
 fn a_link_reaches_a_host_by_its_name() {
     on_each_driver(|config| {
-        for dial in [Dial::host, Dial::resolve] {
+        for dial in [Dial::parse, Dial::resolve] {
             let (mut client, mut server) = (End::new(config.clone()), End::new(config.clone()));
             let address = server.core.listen("127.0.0.1:0").unwrap();
             let dial = dial(&format!("localhost:{}", address.port())).unwrap();
@@ -25,7 +25,7 @@ fn a_link_reaches_a_host_by_its_name() {
 #[test]
 fn text_that_is_not_host_and_port_is_refused_at_once() {
     for text in ["", "localhost", ":7000", "localhost:", "localhost:70000"] {
-        for dial in [Dial::host, Dial::resolve] {
+        for dial in [Dial::parse, Dial::resolve] {
             let error = dial(text).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Unreachable);
             assert!(error.to_string().contains("host:port"), "{error}");

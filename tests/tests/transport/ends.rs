@@ -189,7 +189,7 @@ fn the_answer_to_a_reader_that_left_fails_whether_or_not_the_news_is_in() {
         pair.settle();
         drop(crossing);
 
-        let mut answer = |name| replies.answer(&mut pair.client.core, link, name);
+        let mut answer = |name| replies.join_requested(&mut pair.client.core, link, name);
         assert_error(&answer("known").unwrap_err(), ErrorKind::Aborted, &["left"]);
         let (late, in_time) = (answer("crossing").unwrap(), answer("waits").unwrap());
         pair.send(in_time, "reply");

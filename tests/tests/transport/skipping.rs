@@ -7,7 +7,7 @@ use ringweir_tests::mock::{Frame, Grant};
 use ringweir_tests::{MockPair, Pair, SEGMENT, Seen, assert_error, fixed_window, on_each_link};
 
 fn skipped(records: u64, events: u64) -> Seen {
-    Seen::Event(0, ChannelEvent::Skipped { records, events })
+    Seen::Event(0, ChannelEvent::skipped(records, events))
 }
 
 /// A skipping partition, and the gates of its two channels.
@@ -77,10 +77,7 @@ fn events_are_skipped_with_the_records_and_a_channels_own_writes_never() {
             let watermark = ChannelEvent::Watermark(time);
             core.emit(partition.broadcast(), watermark).unwrap();
         }
-        let relayed = ChannelEvent::Skipped {
-            records: 5,
-            events: 2,
-        };
+        let relayed = ChannelEvent::skipped(5, 2);
         core.emit(partition.broadcast(), relayed).unwrap();
 
         assert_eq!(

@@ -17,7 +17,7 @@ const FRESH: Duration = Duration::from_secs(1);
 /// Whom to connect to. A [`SocketAddr`] or an [`Address`] converts into one.
 ///
 /// ```
-/// let dial = ringweir::Dial::host("localhost:7000")?.core(3);
+/// let dial = ringweir::Dial::parse("localhost:7000")?.core(3);
 /// # Ok::<(), ringweir::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -68,7 +68,7 @@ impl Dial {
     ///
     /// # Errors
     /// If the text has none of those forms.
-    pub fn host(address: &str) -> Result<Dial, Error> {
+    pub fn parse(address: &str) -> Result<Dial, Error> {
         let (carrier, rest) = CarrierKind::split(address)?;
         if carrier == CarrierKind::Ipc {
             return Ok(Dial::named(carrier, rest.into()));
@@ -104,12 +104,12 @@ impl Dial {
         self.carrier
     }
 
-    /// Like [`host`](Self::host), but also looks the host up now, which may block.
+    /// Like [`parse`](Self::parse), but also looks the host up now, which may block.
     ///
     /// # Errors
     /// If the text is no address, or the host is unknown.
     pub fn resolve(address: &str) -> Result<Dial, Error> {
-        let mut dial = Dial::host(address)?;
+        let mut dial = Dial::parse(address)?;
         if let Some(name) = dial
             .name
             .as_ref()
@@ -142,7 +142,7 @@ impl Dial {
     }
 
     /// Tells the peer who dials, or what for. It can read that from
-    /// [`Core::label`](crate::Core::label) as soon as it has the link. A label proves nothing, since
+    /// [`Core::link_label`](crate::Core::link_label) as soon as it has the link. A label proves nothing, since
     /// any dialler can give any.
     ///
     /// # Errors

@@ -42,7 +42,7 @@ impl Core {
     /// # use ringweir::*;
     /// # let mut core = Node::new(Config::default())?.core(0)?;
     /// let mut gate = core.empty_gate()?;
-    /// core.keep_connected(Dial::host("feed:7000")?)?;
+    /// core.keep_connected(Dial::parse("feed:7000")?)?;
     /// loop {
     ///     core.poll(Wait::Adaptive)?;
     ///     while let Some(event) = core.next_event() {

@@ -13,7 +13,7 @@ use crate::{
 };
 
 impl Core {
-    /// Starts a link to a [`SocketAddr`], or to a host's name by way of [`Dial::host`]. Channels
+    /// Starts a link to a [`SocketAddr`], or to a host's name by way of [`Dial::parse`]. Channels
     /// can be declared and written at once.
     ///
     /// The peer is dialled again, with backoff, until `ringweir.link.connect-timeout`.
@@ -101,16 +101,16 @@ impl Core {
     }
 
     /// What the dialler of a live link gave to [`Dial::label`], at either end.
-    pub fn label(&self, link: LinkId) -> Option<&str> {
+    pub fn link_label(&self, link: LinkId) -> Option<&str> {
         self.protocol.cx.links.label(link.key)
     }
 
     /// What carries a live link.
-    pub fn carrier(&self, link: LinkId) -> Option<CarrierKind> {
+    pub fn link_carrier(&self, link: LinkId) -> Option<CarrierKind> {
         self.protocol.cx.links.carrier(link.key)
     }
 
-    /// The far end of a live link that goes over TCP. A link made with [`Dial::host`] has none
+    /// The far end of a live link that goes over TCP. A link made with [`Dial::parse`] has none
     /// until it connects.
     pub fn peer_address(&self, link: LinkId) -> Option<SocketAddr> {
         match self.protocol.cx.links.peer(link.key)? {

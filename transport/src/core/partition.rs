@@ -270,7 +270,7 @@ impl Partition {
     /// # Errors
     /// [`Aborted`](crate::ErrorKind::Aborted) if no reader asks for `name` any more. Otherwise as for
     /// [`Core::partition`].
-    pub fn answer(
+    pub fn join_requested(
         &mut self,
         core: &mut Core,
         link: LinkId,

@@ -116,9 +116,9 @@ impl OutChannel {
         (core.protocol.send).finish(&mut core.protocol.cx, self.key, Ending::Aborted);
     }
 
-    /// Breaks a channel, and drops what it has queued.
+    /// Breaks a channel, and drops what it has queued, even if that includes its end.
     pub(crate) fn abort(self, core: &mut Core) {
-        (core.protocol.send).abort(&mut core.protocol.cx, self.key, Ending::Aborted);
+        (core.protocol.send).discard(&mut core.protocol.cx, self.key, Ending::Aborted);
     }
 
     /// Lets the name of a channel that is still being written be declared again.

@@ -152,7 +152,7 @@ impl Cores {
         block_on(self.accept())
     }
 
-    /// Makes a link to a [`SocketAddr`], or to a host's name by way of [`Dial::resolve`]. The peer
+    /// Makes a link to a [`SocketAddr`], or to a host's name by way of [`Dial::parse`]. The peer
     /// is dialled again, with backoff, until `ringweir.link.connect-timeout`.
     ///
     /// # Errors

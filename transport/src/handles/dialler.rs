@@ -33,7 +33,7 @@ pub(super) struct DialStatus {
 ///     Ok(())
 /// }
 ///
-/// let feed = Cores::start(Config::default())?.keep_connected(Dial::host("feed:7000")?)?;
+/// let feed = Cores::start(Config::default())?.keep_connected(Dial::parse("feed:7000")?)?;
 /// loop {
 ///     let end = subscribe(feed.next_link_blocking()?);
 ///     eprintln!("ticks are missed from here on: {end:?}");

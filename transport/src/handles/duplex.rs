@@ -5,14 +5,14 @@ use std::{io, thread};
 
 use super::shared::End;
 use super::{Reader, Writer};
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 /// A reader and a writer that stand in for a socket: [`Read`](io::Read) and [`Write`](io::Write),
 /// and with the `tokio` feature `AsyncRead` and `AsyncWrite`.
 ///
 /// Dropping it is a socket's close: the peer reads all that was written, and then the end of the
-/// file. After a panic it reads an error instead. Only [`finish`](Self::finish) says whether all of it
-/// arrived.
+/// file. After a panic or an [`abort`](Self::abort) it reads an error instead. Only
+/// [`finish`](Self::finish) says whether all of it arrived.
 ///
 /// ```
 /// # let cores = ringweir::handles::Cores::start(ringweir::Config::default())?;
@@ -40,6 +40,10 @@ impl Drop for FinishOnDrop {
     fn drop(&mut self) {
         if let Some(writer) = self.0.as_mut().filter(|_| !thread::panicking()) {
             writer.end(End::Finished);
+            // What a peer that has closed did not take is no loss for the link's close to report.
+            if writer.is_closed_by_peer() {
+                drop(writer.check_unbroken());
+            }
         }
     }
 }
@@ -50,7 +54,7 @@ const UNSPLIT: &str = "only `split` takes the writer";
 /// HTTP rely on that.
 pub(super) fn ignore_peer_close(result: Result<(), Error>) -> io::Result<()> {
     match result {
-        Err(error) if matches!(error.kind(), ErrorKind::Aborted | ErrorKind::LinkClosed) => Ok(()),
+        Err(error) if error.is_peer_close() => Ok(()),
         result => Ok(result?),
     }
 }
@@ -88,6 +92,11 @@ impl Duplex {
     /// [`finish`](Self::finish), blocking the thread.
     pub fn finish_blocking(&mut self) -> Result<(), Error> {
         self.writer().finish_blocking()
+    }
+
+    /// Breaks both halves at once, as a socket's reset does. See [`Writer::abort`].
+    pub fn abort(self) {
+        self.split().1.abort();
     }
 }
 

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use atomic_waker::AtomicWaker;
@@ -79,6 +79,8 @@ pub(super) struct Outbox {
     pub(super) priority: AtomicBool,
     /// Set after the last step.
     pub(super) end: OnceLock<End>,
+    /// What has not left is to be discarded, whatever `end` says.
+    pub(super) aborted: AtomicBool,
     /// The channel takes no more records: it is over, or its link is closing.
     pub(super) stopped: AtomicBool,
     /// The channel broke with records unsent, and counts among its link's losses.
@@ -103,6 +105,7 @@ impl Outbox {
             large: AtomicBool::new(false),
             priority: AtomicBool::new(false),
             end: OnceLock::new(),
+            aborted: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
             lost: AtomicBool::new(false),
             outcome: OnceLock::new(),
@@ -181,6 +184,8 @@ impl LinkStatus {
 #[derive(Default)]
 pub(super) struct NodeStatus {
     pub(super) accepted: VecDeque<Arc<LinkState>>,
+    /// The segments promised to streams. Each worker keeps a reference, and so takes no lock for it.
+    pub(super) stream_segments: Arc<AtomicUsize>,
     pub(super) stopped_cores: usize,
     /// Why the first core that stopped did.
     pub(super) stopped: Option<Error>,

@@ -1,4 +1,4 @@
-//! When one more stream fits a core, and how many a link may have that its peer has not accepted.
+//! When one more stream fits a node, and how many a link may have that its peer has not accepted.
 //!
 //! Streams come in any number, so they must leave room for links, for named channels and for
 //! borrowing. And an open stream ends only once it has been accepted, so those that are opened must
@@ -16,11 +16,20 @@ const MAX_BACKLOG: usize = 128;
 /// A stream has a channel each way.
 pub(crate) const CHANNELS: usize = 2;
 
+/// The spare channels that a link needs to open a stream (`Out`) or to accept one (`In`). Opening
+/// leaves room to accept, if the link's `limit` allows two streams at all.
+pub(crate) fn channels_needed(direction: Direction, limit: usize) -> usize {
+    match direction {
+        Direction::Out if limit >= 2 * CHANNELS => 2 * CHANNELS,
+        _ => CHANNELS,
+    }
+}
+
 /// Counts of segments.
 #[derive(Clone, Copy)]
 pub(crate) struct StreamRoom {
     pub(crate) per_stream: usize,
-    /// Promised to this core's streams.
+    /// Promised to the node's streams.
     pub(crate) held: usize,
     pub(crate) unpromised: usize,
     pub(crate) free: usize,

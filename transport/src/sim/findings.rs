@@ -247,3 +247,57 @@ fn a_broken_offer_can_be_taken_while_a_payload_is_being_sent_again() {
         (1, Ok(()))
     ));
 }
+
+#[test]
+fn a_close_spares_an_offer_that_was_taken_by_a_receiver_which_waits_for_segments() {
+    for is_left in [false, true] {
+        let (mut world, near, far, link) = linked(&config(8).floating(0));
+        let names = ["kept", "late"];
+        let partition = world.core(near).partition(names.map(|it| (link.there, it)));
+        let partition = partition.unwrap();
+        world
+            .core(near)
+            .send(partition.channels()[1], b"tick")
+            .unwrap();
+        let hoard = world.core(far).partition([(link.back, "hoard")]).unwrap();
+        let buffers: Vec<_> = std::iter::from_fn(|| world.core(far).buffer(&hoard).ok()).collect();
+        world.idle_for(MOMENT);
+
+        let gate = world.core(far).gate(names.map(|it| (link.back, it)));
+        let mut gate = gate.unwrap();
+        assert!(gate.is_undeclared(world.core(far)));
+        world.core(far).close(link.back).unwrap();
+        world.idle_for(MOMENT);
+
+        if is_left {
+            drop(gate);
+            world.core(far).flush().unwrap();
+        } else {
+            drop(buffers);
+            let ends = names.map(|_| read_to_end(&mut world, far, &mut gate).0);
+            assert_eq!(ends[0] + ends[1], 1);
+        }
+        closed(&mut world, far).unwrap();
+    }
+}
+
+#[test]
+fn a_link_returns_the_segment_that_it_borrowed_for_runs_long_before_its_next_heartbeat() {
+    let hour = Duration::from_secs(3600);
+    let config = config(64)
+        .heartbeat_interval(hour)
+        .heartbeat_timeout(2 * hour);
+    let (mut world, near, far, link) = linked(&config.floating(0).exclusive(1));
+    let partition = world.core(near).partition([(link.there, "a")]).unwrap();
+    let mut gate = world.core(far).gate([(link.back, "a")]).unwrap();
+    world.idle_for(20 * MOMENT);
+    let free = world.core(far).arena().free();
+
+    world.core(near).send(&partition, b"tick").unwrap();
+    world.idle_for(MOMENT);
+    while gate.read(world.core(far)).unwrap().is_some() {}
+    assert!(world.core(far).arena().free() < free);
+    world.idle_for(40 * MOMENT);
+
+    assert_eq!(world.core(far).arena().free(), free);
+}

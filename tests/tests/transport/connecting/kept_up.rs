@@ -37,7 +37,7 @@ fn a_subscriber_follows_its_publisher_through_restarts_and_sees_each_gap() {
         for life in 0..3 {
             let mut server = listening(&config, address);
             let (there, back) = next_link(&mut client, &mut server, feed);
-            assert_eq!(server.core.label(back), Some("desk 7"));
+            assert_eq!(server.core.link_label(back), Some("desk 7"));
             gate.join(&mut client.core, there, "ticks").unwrap();
             let ticks = server.core.partition([(back, "ticks")]).unwrap();
             server.core.send(&ticks, b"tick").unwrap();

@@ -122,6 +122,9 @@ fn a_label_outlives_a_reset() {
         proxy.reset_now();
 
         pair.wait_until(|pair| pair.server.counters().reconnects == 2);
-        assert_eq!(pair.server.core.label(pair.server_link), Some("desk 7"));
+        assert_eq!(
+            pair.server.core.link_label(pair.server_link),
+            Some("desk 7")
+        );
     });
 }

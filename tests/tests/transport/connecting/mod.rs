@@ -23,7 +23,7 @@ fn on_each_carrier(test: impl Fn(Config, &[String; 3])) {
 }
 
 fn dial(address: &str) -> Dial {
-    Dial::host(address).unwrap()
+    Dial::parse(address).unwrap()
 }
 
 #[track_caller]

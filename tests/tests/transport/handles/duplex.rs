@@ -148,3 +148,60 @@ fn hyper_serves_http_with_no_error_however_the_client_hangs_up() {
         });
     });
 }
+
+/// Writes until the peer, which does not read, has stopped it.
+fn fill(duplex: &mut Duplex) {
+    duplex.set_timeout(Some(Duration::from_millis(100)));
+    let full = io::copy(&mut io::repeat(0), duplex).unwrap_err();
+    assert_eq!(full.kind(), io::ErrorKind::TimedOut);
+}
+
+#[test]
+fn an_abort_frees_what_a_peer_does_not_read_even_after_a_finish() {
+    on_each_link(std::convert::identity, |linked| {
+        let mut unread = Vec::new();
+        for (name, finishes) in [("open", false), ("finishing", true)] {
+            let mut near = linked.there.duplex(name).unwrap();
+            unread.push(linked.back.duplex(name).unwrap());
+            fill(&mut near);
+            if finishes {
+                assert_eq!(
+                    near.finish_blocking().unwrap_err().kind(),
+                    ErrorKind::TimedOut
+                );
+            }
+            near.abort();
+        }
+
+        linked.there.close_blocking().unwrap();
+        for far in &mut unread {
+            assert_eq!(read_all(far).1, Err(io::ErrorKind::ConnectionAborted));
+        }
+    });
+}
+
+#[test]
+fn a_reply_that_its_caller_did_not_wait_for_does_not_fail_the_close() {
+    on_each_link(std::convert::identity, |linked| {
+        let mut reply = linked.back.duplex("call").unwrap();
+        let call = linked.there.duplex("call").unwrap();
+        fill(&mut reply);
+        drop(call);
+        linked.round_trip();
+
+        drop(reply);
+
+        linked.back.close_blocking().unwrap();
+    });
+}
+
+#[test]
+fn a_flush_fails_if_this_side_broke_the_link() {
+    on_each_link(std::convert::identity, |linked| {
+        let mut near = linked.there.duplex("socket").unwrap();
+        linked.there.abort("enough");
+        linked.there.closed_blocking().unwrap_err();
+
+        near.flush().unwrap_err();
+    });
+}

@@ -167,3 +167,53 @@ fn an_inline_core_opens_and_accepts_more_streams_than_it_has_room_for() {
         });
     });
 }
+
+#[test]
+fn both_sides_get_through_when_they_open_at_once_near_the_limit_on_channels() {
+    on_each_link(
+        |config| {
+            config
+                .max_channels_per_link(64)
+                .exclusive(1)
+                .segment_bytes(4096)
+        },
+        |linked| {
+            let _named: Vec<_> = (0..56).map(|it| linked.channel(&it.to_string())).collect();
+            let links = [&linked.there, &linked.back];
+            let _opened = links.map(open_all);
+
+            drop(links.map(accept));
+            linked.there.abort("done");
+        },
+    );
+}
+
+#[test]
+fn streams_that_one_core_opens_leave_another_room_to_accept() {
+    in_time(|| {
+        let near = Cores::start(small().unpinned_cores(2)).unwrap();
+        let far = Cores::start(small().arena_bytes(32 << 20)).unwrap();
+        let address = far.listen("127.0.0.1:0").unwrap();
+        let mut held = Vec::new();
+        let links = [0, 1].map(|core| {
+            let there = near.on(core).unwrap().connect_blocking(address).unwrap();
+            let back = far.accept_blocking().unwrap();
+            let acceptor = back.clone();
+            thread::spawn(move || {
+                Vec::from_iter(std::iter::from_fn(|| {
+                    acceptor.accept_stream_blocking().ok()?
+                }))
+            });
+            (there, back)
+        });
+        held.extend(open_all(&links[0].0));
+        let wait = Duration::from_millis(100);
+        held.extend(std::iter::from_fn(|| {
+            block_on_timeout(wait, links[1].0.open_stream()).ok()
+        }));
+
+        let _call = links[0].1.open_stream_blocking().unwrap();
+        drop(accept(&links[0].0));
+        links.iter().for_each(|(there, _)| there.abort("done"));
+    });
+}

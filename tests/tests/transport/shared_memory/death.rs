@@ -108,7 +108,7 @@ fn obey_orders() {
     );
     match verb {
         "listen" => drop(end.core.listen_on(address).unwrap()),
-        _ => drop(end.core.connect(Dial::host(address).unwrap()).unwrap()),
+        _ => drop(end.core.connect(Dial::parse(address).unwrap()).unwrap()),
     }
     let (mut streams, deadline) = (None, Instant::now() + TEST_TIMEOUT);
     while Instant::now() < deadline {
@@ -239,7 +239,7 @@ fn a_thousand_kills_at_random_points_are_each_reported_and_leave_nothing_behind(
                 let (orders, dialled) = match round % 2 {
                     0 => (format!("dial {}", address("survivor")), None),
                     _ => {
-                        let link = end.core.connect(Dial::host(&address("victim")).unwrap());
+                        let link = end.core.connect(Dial::parse(&address("victim")).unwrap());
                         (format!("listen {}", address("victim")), Some(link.unwrap()))
                     }
                 };

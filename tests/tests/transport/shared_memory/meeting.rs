@@ -25,7 +25,7 @@ fn both_ends_know_the_carrier_the_path_and_the_other_process() {
             (peer.pid, (peer.uid, peer.gid)),
             (Some(process::id()), user)
         );
-        assert_eq!(end.core.carrier(link), Some(CarrierKind::Ipc));
+        assert_eq!(end.core.link_carrier(link), Some(CarrierKind::Ipc));
         assert_eq!(end.core.peer_address(link), None);
         let figures = &end.node.metrics().links[0];
         assert_eq!(figures.carrier, CarrierKind::Ipc);
@@ -68,7 +68,7 @@ fn a_stale_socket_is_replaced_and_nothing_else_is() {
         ErrorKind::Host,
         &["listens there"],
     );
-    let link = near.core.connect(Dial::host(&address).unwrap()).unwrap();
+    let link = near.core.connect(Dial::parse(&address).unwrap()).unwrap();
     drop(Pair::over(near, far, link));
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
@@ -78,7 +78,7 @@ fn a_path_that_no_socket_can_have_is_refused_at_once() {
     let mut end = End::new(small());
     for path in [String::new(), "x".repeat(108), "a\0b".into()] {
         let address = format!("ipc://{path}");
-        let dialled = end.core.connect(Dial::host(&address).unwrap());
+        let dialled = end.core.connect(Dial::parse(&address).unwrap());
         assert_error(&dialled.unwrap_err(), ErrorKind::Usage, &["1 to 107 bytes"]);
         assert_error(
             &end.core.listen_on(&address).unwrap_err(),
@@ -92,7 +92,7 @@ fn a_path_that_no_socket_can_have_is_refused_at_once() {
 fn a_dialler_waits_for_its_listener_until_the_connect_timeout() {
     let (mut near, mut far, address) = (End::new(small()), End::new(small()), ipc_address());
     let mut hasty = End::new(small().connect_timeout(Duration::from_millis(30)));
-    let link = near.core.connect(Dial::host(&address).unwrap()).unwrap();
+    let link = near.core.connect(Dial::parse(&address).unwrap()).unwrap();
     let partition = near.core.partition([(link, "a")]).unwrap();
     near.core.send(&partition, &[7; 5000]).unwrap();
 
@@ -119,7 +119,7 @@ fn a_link_goes_to_the_core_that_it_asks_for_and_a_mismatch_is_named_at_both_ends
 
     let link = near
         .core
-        .connect(Dial::host(&address).unwrap().core(1))
+        .connect(Dial::parse(&address).unwrap().core(1))
         .unwrap();
     near.wait_until(|near| {
         first.poll();
@@ -162,7 +162,7 @@ fn another_user_gets_in_only_if_the_listener_says_so_and_is_not_shown_the_dialle
             let mut near = End::new(small());
             far.core.listen_on(address).unwrap();
             let link = as_user(4321, || {
-                near.core.connect(Dial::host(address).unwrap()).unwrap()
+                near.core.connect(Dial::parse(address).unwrap()).unwrap()
             });
             (near, link)
         };

@@ -30,7 +30,7 @@ fn link(near: &mut End, far: &mut End, address: &str) -> (LinkId, LinkId) {
 
 /// Dials `address` from `near` until that fails, and returns why.
 fn refusal(near: &mut End, far: &mut End, address: &str) -> ringweir::Error {
-    let link = near.core.connect(Dial::host(address).unwrap()).unwrap();
+    let link = near.core.connect(Dial::parse(address).unwrap()).unwrap();
     near.wait_until(|near| {
         settle(&mut [far]);
         near.outcome(link).is_some()

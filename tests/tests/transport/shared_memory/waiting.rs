@@ -91,7 +91,7 @@ fn converse_on_two_threads(config: &Config, len: usize, count: usize, ahead: usi
             converse(&mut end, len, count, ahead);
         });
         let mut end = End::new(config);
-        end.core.connect(Dial::host(&address).unwrap()).unwrap();
+        end.core.connect(Dial::parse(&address).unwrap()).unwrap();
         converse(&mut end, len, count, ahead);
         assert!(end.counters().sleeps > 0);
     });

@@ -78,7 +78,7 @@ impl Forming {
     pub(crate) fn wants(&self, core: &Core, event: &Event) -> bool {
         match *event {
             Event::Accepted { link } => {
-                (core.label(link)).is_some_and(|label| self.plan.dialler(label).is_some())
+                (core.link_label(link)).is_some_and(|label| self.plan.dialler(label).is_some())
             }
             Event::Connected { link }
             | Event::Closed {
@@ -113,7 +113,10 @@ impl Forming {
 
     /// A node's second link replaces its first, since it dials again only after a restart or a loss.
     fn on_accepted(&mut self, core: &mut Core, link: LinkId) {
-        match core.label(link).and_then(|label| self.plan.dialler(label)) {
+        match core
+            .link_label(link)
+            .and_then(|label| self.plan.dialler(label))
+        {
             Some(Ok(from)) => {
                 if let Some(old) = self.peers[from].link() {
                     let reason = format!("another link came from node {from} of the mesh");

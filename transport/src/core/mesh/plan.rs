@@ -38,7 +38,7 @@ impl MeshPlan {
             )));
         }
         let dial = |(to, name): (usize, &String)| {
-            Dial::host(name)?.label(&format!("mesh {index} to {to} of {count}"))
+            Dial::parse(name)?.label(&format!("mesh {index} to {to} of {count}"))
         };
         let mut dials = (names.iter().enumerate().map(dial)).collect::<Result<Vec<_>, _>>()?;
         dials.truncate(index);

@@ -99,8 +99,8 @@ impl Worker {
         let state = Arc::new(LinkState {
             id,
             core: self.state().clone(),
-            carrier: self.core.carrier(id).unwrap_or_default(),
-            label: self.core.label(id).map(Box::from),
+            carrier: self.core.link_carrier(id).unwrap_or_default(),
+            label: self.core.link_label(id).map(Box::from),
             peer: OnceLock::new(),
             status: Watch::default(),
             streams: Watch::default(),

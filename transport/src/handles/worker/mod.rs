@@ -13,6 +13,7 @@ mod streams;
 mod tasks;
 mod writer_task;
 
+use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
@@ -112,7 +113,10 @@ impl Worker {
             writer_of: FxHashMap::default(),
             reader_of: FxHashMap::default(),
             links: FxHashMap::default(),
-            streams: Streams::default(),
+            streams: Streams {
+                waiting: VecDeque::new(),
+                held: status.update(|status| status.stream_segments.clone()),
+            },
             dials: Dials::default(),
             mesh: None,
             partition: core.empty_partition()?,

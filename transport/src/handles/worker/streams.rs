@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Worker;
 use crate::handles::shared::LinkState;
 use crate::handles::stream::{Ends, Opening, PREFIX};
-use crate::policy::stream_room::{CHANNELS, StreamRoom};
+use crate::policy::stream_room::{CHANNELS, StreamRoom, channels_needed};
 use crate::{Direction, Error, LinkId, OutChannel};
 
 /// No event says that another core has freed memory, so streams that wait are looked at this often.
@@ -21,12 +23,11 @@ const ACCEPT_BATCH: usize = 16;
 const FIXED_SEGMENTS: usize = 3;
 
 /// What the core knows of all its links' streams.
-#[derive(Default)]
 pub(super) struct Streams {
     /// The links with a stream to open or accept. They take turns.
     pub(super) waiting: VecDeque<LinkId>,
-    /// The segments promised to streams.
-    pub(super) held: usize,
+    /// The segments promised to the streams of all cores, which share the arena.
+    pub(super) held: Arc<AtomicUsize>,
 }
 
 pub(super) struct LinkStreams {
@@ -85,10 +86,22 @@ impl Worker {
         }
     }
 
-    /// The segments that one end of a channel adds to those promised to streams.
-    pub(super) fn stream_promise(&self, end: Direction, is_stream: bool) -> usize {
+    /// One end of a stream's channel has been opened, or has ended.
+    pub(super) fn count_stream_end(&self, end: Direction, is_open: bool) {
+        match is_open {
+            true => self
+                .streams
+                .held
+                .fetch_add(self.stream_promise(end), Relaxed),
+            false => self
+                .streams
+                .held
+                .fetch_sub(self.stream_promise(end), Relaxed),
+        };
+    }
+
+    fn stream_promise(&self, end: Direction) -> usize {
         match end {
-            _ if !is_stream => 0,
             Direction::Out => 1,
             Direction::In => (self.core.settings().exclusive as usize).max(1),
         }
@@ -136,9 +149,8 @@ impl Worker {
     fn stream_room(&self) -> StreamRoom {
         let arena = self.core.arena();
         StreamRoom {
-            per_stream: self.stream_promise(Direction::In, true)
-                + self.stream_promise(Direction::Out, true),
-            held: self.streams.held,
+            per_stream: self.stream_promise(Direction::In) + self.stream_promise(Direction::Out),
+            held: self.streams.held.load(Relaxed),
             unpromised: arena.segments().saturating_sub(arena.promised()),
             free: arena.free(),
         }
@@ -147,9 +159,10 @@ impl Worker {
     /// Also true if there never will be room, so that the attempt fails and says why.
     fn has_stream_room(&self, id: LinkId, direction: Direction) -> bool {
         let (room, settings) = (self.stream_room(), self.core.settings());
-        let never = settings.limits.channels_per_link < CHANNELS
-            || settings.arena_segments < room.per_stream + FIXED_SEGMENTS;
-        never || (room.admits(direction) && id.spare_channels(&self.core) >= CHANNELS)
+        let limit = settings.limits.channels_per_link;
+        let never = limit < CHANNELS || settings.arena_segments < room.per_stream + FIXED_SEGMENTS;
+        let channels = channels_needed(direction, limit);
+        never || (room.admits(direction) && id.spare_channels(&self.core) >= channels)
     }
 
     fn accept_some(&mut self, link: &LinkState, streams: &mut LinkStreams) -> bool {
@@ -230,7 +243,12 @@ impl Worker {
         streams: &mut LinkStreams,
     ) -> Result<Option<Ends>, Error> {
         let (mut ends, reader) = match streams.half_open.take() {
-            Some(half) => half,
+            Some(half) if self.has_writer_room(link.id) => half,
+            // Something else has taken the room since the reader was opened.
+            Some(half) => {
+                streams.half_open = Some(half);
+                return Ok(None);
+            }
             None if self.may_open(link.id, streams) => {
                 streams.next = streams.next.wrapping_add(1);
                 self.stream_reader(link, format!("{PREFIX}{:x}", streams.next).into())?
@@ -248,6 +266,10 @@ impl Worker {
         ends.outbox = Some(self.add_writer(link, ends.name.clone(), false)?);
         streams.unanswered.push_back(self.writers[index].channel);
         Ok(Some(ends))
+    }
+
+    fn has_writer_room(&self, id: LinkId) -> bool {
+        self.stream_room().unpromised > 0 && id.spare_channels(&self.core) > 0
     }
 
     fn may_open(&self, id: LinkId, streams: &mut LinkStreams) -> bool {

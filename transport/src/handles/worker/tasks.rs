@@ -64,7 +64,9 @@ impl Worker {
             limits.staggered = start..start + limits.segment_bytes - span;
             let mut task = WriterTask::new(&self.core, outbox.clone(), channel, link.id);
             task.is_stream = is_stream;
-            self.streams.held += self.stream_promise(Direction::Out, is_stream);
+            if is_stream {
+                self.count_stream_end(Direction::Out, true);
+            }
             self.writers.insert(task);
             self.writer_of.insert(channel, index);
             self.add_writer_to_link(link.id, index);
@@ -85,7 +87,9 @@ impl Worker {
         let was_offered = link.id.is_offered(&self.core, direction, &name);
         let gate = self.core.gate_of(vec![(link.id, name.clone())])?;
         let is_stream = name.starts_with(PREFIX);
-        self.streams.held += self.stream_promise(direction, is_stream);
+        if is_stream {
+            self.count_stream_end(direction, true);
+        }
         self.on_answered(link, &Offer { name, direction });
         let index = self.readers.vacant_key();
         let notifier = Notifier::new(self.state().clone(), TaskId::Reader(index as u32));
@@ -173,7 +177,9 @@ impl Worker {
             {
                 (writer.outbox.lost).store(self.add_loss(link, cause), Relaxed);
             }
-            self.streams.held -= self.stream_promise(Direction::Out, writer.is_stream);
+            if writer.is_stream {
+                self.count_stream_end(Direction::Out, false);
+            }
             writer.end(result);
             self.remove_writer_from_link(link, index);
             if delayed_close {
@@ -191,7 +197,9 @@ impl Worker {
         if let ControlFlow::Break(outcome) = served {
             self.reader_of.remove(&reader.gate.id());
             let reader = self.readers.remove(index);
-            self.streams.held -= self.stream_promise(Direction::In, reader.is_stream);
+            if reader.is_stream {
+                self.count_stream_end(Direction::In, false);
+            }
             reader.end(outcome);
         } else if !reader.on_sweep_list && reader.needs_sweep() {
             reader.on_sweep_list = true;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::{iter, mem};
 
 use bytes::{Buf, Bytes};
@@ -88,6 +88,10 @@ impl WriterTask {
     pub(super) fn serve(&mut self, core: &mut Core) {
         // Read first: once it is set, no step follows.
         let end = self.outbox.end.get().copied();
+        if self.outbox.aborted.load(Acquire) {
+            self.wants_spares = false;
+            return self.channel.abort(core);
+        }
         let priority = self.outbox.priority.load(Relaxed);
         if mem::replace(&mut self.priority, priority) != priority {
             // It fails only for a channel that is over.
@@ -121,6 +125,7 @@ impl WriterTask {
     pub(super) fn loses_records(&mut self) -> bool {
         let sent = self.cells.as_ref().map_or(0, |it| it.records_out.get());
         !matches!(self.outbox.end.get(), Some(End::Finished))
+            && !self.outbox.aborted.load(Acquire)
             && (self.records > sent
                 || self.follower.as_mut().and_then(Follower::take).is_some()
                 || iter::from_fn(|| self.outbox.steps.pop()).any(|it| !matches!(it, Step::Seal)))

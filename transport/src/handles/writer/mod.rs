@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use std::{fmt, io, mem};
@@ -271,6 +271,19 @@ impl Writer {
         })
     }
 
+    /// Breaks the channel at once, and discards what has not left. The reader gets what had, and
+    /// then [`Aborted`](ErrorKind::Aborted). It also gives up a [`finish`](Self::finish) that waits.
+    ///
+    /// A writer that is only dropped keeps its records' segments for as long as the reader does not
+    /// take them. So abort one that has timed out.
+    pub fn abort(mut self) {
+        if self.process.is_current() {
+            self.outbox.aborted.store(true, Release);
+            self.outbox.notifier.notify();
+            drop(self.check_unbroken());
+        }
+    }
+
     /// Sends the start of `bytes` as one record, and returns how much that was.
     pub(super) fn try_write(&mut self, bytes: &[u8]) -> Result<usize, TryError> {
         let len = match self.appender.spare_len().saturating_sub(RECORD_PREFIX) {
@@ -417,8 +430,12 @@ impl Writer {
         Ok(())
     }
 
-    /// The caller must pass the error on, since the link's close then leaves it out.
-    fn check_unbroken(&mut self) -> Result<(), Error> {
+    pub(super) fn is_closed_by_peer(&self) -> bool {
+        matches!(self.outbox.outcome.get(), Some(Err(error)) if error.is_peer_close())
+    }
+
+    /// The caller answers for the error, since the link's close then leaves it out.
+    pub(super) fn check_unbroken(&mut self) -> Result<(), Error> {
         fork::check(self.process)?;
         let Some(Err(error)) = self.outbox.outcome.get() else {
             return Ok(());

@@ -44,6 +44,7 @@ impl Writer {
     ///
     /// # Errors
     /// If the channel has ended, or the buffer is another node's and holds more than a segment.
+    /// The buffer is dropped, as the records that an ended channel had queued are.
     pub fn send_buffer(&mut self, buffer: Buffer) -> Result<(), Error> {
         self.check_open()?;
         self.check_fits(buffer.len())?;

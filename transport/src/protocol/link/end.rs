@@ -123,6 +123,8 @@ impl ChannelEnd {
                 format!("{who} did not get its promised segments"),
             ),
         };
+        let is_close = matches!(kind, ErrorKind::Aborted | ErrorKind::LinkClosed);
         Error::new(kind, format!("channel {:?} broke: {what}", self.name()))
+            .caused_by_peer_close(by_peer && is_close)
     }
 }

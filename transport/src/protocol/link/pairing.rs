@@ -112,16 +112,14 @@ impl Links {
             let what = format_args!("the peer declared a name of {} bytes", name.len());
             return Err(Error::limit(what, limits.name_bytes, "name-length"));
         }
-        let link = &mut self[key];
-        let directory = link.directory_mut(end);
+        let directory = self[key].directory_mut(end);
         if let Some(mine) = directory.on_declare(name, id, grant, limits.channels_per_link)? {
             return Ok(Declared::Paired(mine));
         }
-        if link.closing.by_user || (link.closing.said_bye && end == Direction::Out) {
-            self.decline(key, end, name, Ending::LinkClosed);
+        if self.decline_if_closing(key, end, name) {
             return Ok(Declared::Declined);
         }
-        let limit = limits.undeclared_channels;
+        let (link, limit) = (&mut self[key], limits.undeclared_channels);
         if link.undeclared() > limit {
             let what = "the peer declared one more channel that this end has not";
             return Err(Error::limit(what, limit, "undeclared-channels"));
@@ -189,9 +187,24 @@ impl Links {
         found
     }
 
+    /// Refuses each declaration of `name` that a closing link will not take. Returns whether there
+    /// was one. A name that is in use is left until it is released, since its holder may be a
+    /// receiver that has taken the offer and waits for its segments.
+    fn decline_if_closing(&mut self, key: Key, end: Direction, name: &str) -> bool {
+        let (link, mut any) = (&self[key], false);
+        let is_closing = link.closing.by_user || (link.closing.said_bye && end == Direction::Out);
+        if is_closing && !link.directory(end).is_in_use(name) {
+            while self.decline(key, end, name, Ending::LinkClosed) {
+                any = true;
+            }
+        }
+        any
+    }
+
+    /// The link has begun to close.
     pub(crate) fn decline_all(&mut self, key: Key, end: Direction) {
         for name in self[key].directory(end).unpaired_names() {
-            while self.decline(key, end, &name, Ending::LinkClosed) {}
+            self.decline_if_closing(key, end, &name);
         }
     }
 
@@ -201,6 +214,7 @@ impl Links {
             && let Some(link) = self.get_mut(end.link)
         {
             link.directory_mut(end.direction).release_name(end.name());
+            self.decline_if_closing(end.link, end.direction, end.name());
         }
     }
 

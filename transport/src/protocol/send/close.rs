@@ -51,7 +51,14 @@ impl Senders {
 
     /// Breaks a channel that is still being written.
     pub(crate) fn abort(&mut self, cx: &mut Context, key: Key, ending: Ending) {
-        if let Some(channel) = self.channels.get(key).filter(|channel| channel.writable) {
+        if self.channels.get(key).is_some_and(|it| it.writable) {
+            self.discard(cx, key, ending);
+        }
+    }
+
+    /// Breaks a channel whose end has not left.
+    pub(crate) fn discard(&mut self, cx: &mut Context, key: Key, ending: Ending) {
+        if let Some(channel) = self.channels.get(key).filter(|it| !it.end.close_sent) {
             self.end(cx, key, ending, Err(channel.end.error(ending, false)));
         }
     }

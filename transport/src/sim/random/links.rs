@@ -275,9 +275,14 @@ impl Run {
     }
 
     /// Whether `error` tells of a promise that came too late, and users or outages explain that.
+    /// Segments stay behind the credit of a peer that is gone until its link gives up.
     pub(super) fn is_starved(&self, error: &Error) -> bool {
         let is_recent = |since| self.world.now() < since + REQUEST_TIMEOUT / 2;
-        (self.hazards.silences || self.unhindered_since.is_none_or(is_recent))
+        let awaits_dead_peer = |link: &Link| {
+            link.ends.contains(&End::Broken) && link.ends.iter().any(|end| end.open().is_some())
+        };
+        let has_outage = self.hazards.silences || self.links.iter().any(awaits_dead_peer);
+        (has_outage || self.unhindered_since.is_none_or(is_recent))
             && (error.kind() == ErrorKind::InsufficientBuffers
                 || error.to_string().contains("network buffers"))
     }

@@ -37,7 +37,7 @@ impl Net {
     }
 
     fn dial(&mut self) -> LinkId {
-        let dial = Dial::host(NAME).unwrap();
+        let dial = Dial::parse(NAME).unwrap();
         self.world.core(self.client).connect(dial).unwrap()
     }
 
@@ -226,7 +226,7 @@ fn an_idle_link_has_about_one_ping_in_each_period_whatever_its_round_trip() {
 fn a_dial_that_is_kept_up_outlasts_every_timeout_and_follows_its_name() {
     let mut net = Net::new(millis(20));
     net.world.set_name(NAME, &[net.address]);
-    let peer = Dial::host(NAME).unwrap();
+    let peer = Dial::parse(NAME).unwrap();
     net.world.core(net.client).keep_connected(peer).unwrap();
     assert!(matches!(net.next_event().0, Event::DialConnected { .. }));
 
