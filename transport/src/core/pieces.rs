@@ -116,8 +116,13 @@ impl OutChannel {
         (core.protocol.send).finish(&mut core.protocol.cx, self.key, Ending::Aborted);
     }
 
-    /// Breaks a channel, and drops what it has queued, even if that includes its end.
+    /// Breaks a channel that is still being written, and drops what it has queued.
     pub(crate) fn abort(self, core: &mut Core) {
+        (core.protocol.send).abort(&mut core.protocol.cx, self.key, Ending::Aborted);
+    }
+
+    /// The same, even if its end is in the queue.
+    pub(crate) fn discard(self, core: &mut Core) {
         (core.protocol.send).discard(&mut core.protocol.cx, self.key, Ending::Aborted);
     }
 

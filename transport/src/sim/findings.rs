@@ -251,22 +251,20 @@ fn a_broken_offer_can_be_taken_while_a_payload_is_being_sent_again() {
 #[test]
 fn a_close_spares_an_offer_that_was_taken_by_a_receiver_which_waits_for_segments() {
     for is_left in [false, true] {
-        let (mut world, near, far, link) = linked(&config(8).floating(0));
-        let names = ["kept", "late"];
-        let partition = world.core(near).partition(names.map(|it| (link.there, it)));
-        let partition = partition.unwrap();
-        world
-            .core(near)
-            .send(partition.channels()[1], b"tick")
-            .unwrap();
-        let hoard = world.core(far).partition([(link.back, "hoard")]).unwrap();
-        let buffers: Vec<_> = std::iter::from_fn(|| world.core(far).buffer(&hoard).ok()).collect();
+        let (mut world, near, far, link) = linked(&config(64));
+        let partition = world.core(near).partition([(link.there, "a")]).unwrap();
+        world.core(near).send(&partition, b"tick").unwrap();
+        let _unused = world.core(near).gate([(link.there, "hoard")]).unwrap();
         world.idle_for(MOMENT);
+        let core = world.core(far);
+        let hoard = core.partition([(link.back, "hoard")]).unwrap();
+        let buffers = Vec::from_iter(std::iter::from_fn(|| core.buffer(&hoard).ok()));
+        let rest = core.arena().segments() - core.arena().promised() - 2;
+        let _rest = Vec::from_iter((0..rest).map(|_| core.empty_partition().unwrap()));
 
-        let gate = world.core(far).gate(names.map(|it| (link.back, it)));
-        let mut gate = gate.unwrap();
-        assert!(gate.is_undeclared(world.core(far)));
-        world.core(far).close(link.back).unwrap();
+        let mut gate = core.gate([(link.back, "a")]).unwrap();
+        assert!(gate.is_undeclared(core));
+        core.close(link.back).unwrap();
         world.idle_for(MOMENT);
 
         if is_left {
@@ -274,8 +272,7 @@ fn a_close_spares_an_offer_that_was_taken_by_a_receiver_which_waits_for_segments
             world.core(far).flush().unwrap();
         } else {
             drop(buffers);
-            let ends = names.map(|_| read_to_end(&mut world, far, &mut gate).0);
-            assert_eq!(ends[0] + ends[1], 1);
+            assert_eq!(read_to_end(&mut world, far, &mut gate).0, 1);
         }
         closed(&mut world, far).unwrap();
     }
@@ -293,9 +290,11 @@ fn a_link_returns_the_segment_that_it_borrowed_for_runs_long_before_its_next_hea
     world.idle_for(20 * MOMENT);
     let free = world.core(far).arena().free();
 
-    world.core(near).send(&partition, b"tick").unwrap();
-    world.idle_for(MOMENT);
-    while gate.read(world.core(far)).unwrap().is_some() {}
+    for _ in 0..4 {
+        world.core(near).send(&partition, b"tick").unwrap();
+        world.idle_for(MOMENT);
+        while gate.read(world.core(far)).unwrap().is_some() {}
+    }
     assert!(world.core(far).arena().free() < free);
     world.idle_for(40 * MOMENT);
 

@@ -90,7 +90,7 @@ impl WriterTask {
         let end = self.outbox.end.get().copied();
         if self.outbox.aborted.load(Acquire) {
             self.wants_spares = false;
-            return self.channel.abort(core);
+            return self.channel.discard(core);
         }
         let priority = self.outbox.priority.load(Relaxed);
         if mem::replace(&mut self.priority, priority) != priority {
