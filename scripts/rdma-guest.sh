@@ -24,7 +24,7 @@ add_device() {
 check() {
     echo "running $# checks"
     for name; do
-        (set -e && cd "$(mktemp -d)" && trap 'jobs -p >pids; xargs -r kill <pids' EXIT && "$name") >/scratch/log 2>&1
+        (set -e && cd "$(mktemp -d)" && trap 'jobs -p >pids; xargs -r kill <pids || :' EXIT && "$name") >/scratch/log 2>&1
         status=$?
         sed 's/^/    /' /scratch/log
         if [ $status = 0 ]; then echo "check $name ... ok"; else

@@ -49,17 +49,21 @@ pub(crate) struct NodeState {
     late_step_down: OnceLock<(Mode, String)>,
 }
 
+/// Where the cores may run, which decides the arena's NUMA nodes. The caller's own CPUs count only
+/// if some core is not pinned.
+fn cpus_of_cores(settings: &Settings) -> Vec<usize> {
+    let pinned = settings.cores.iter().map(|cpu| Some(cpu.as_ref()?.0));
+    let pinned: Option<_> = pinned.collect();
+    pinned.unwrap_or_else(host::allowed_cpus)
+}
+
 impl NodeState {
     pub(crate) fn new(settings: Settings, id: Token) -> Result<Arc<NodeState>, Error> {
-        let pinned = settings.cores.iter().map(|cpu| Some(cpu.as_ref()?.0));
-        let cpus = pinned
-            .collect::<Option<_>>()
-            .unwrap_or_else(host::allowed_cpus);
         let arena = Arena::for_cpus(
             settings.segment_bytes,
             settings.arena_segments,
             settings.huge_pages,
-            &cpus,
+            &cpus_of_cores(&settings),
         )
         .map_err(|error| refused(&error, error.raw_os_error()))?;
         Ok(Arc::new(NodeState {
@@ -334,6 +338,16 @@ mod tests {
             panic!("{warnings:?}")
         };
         assert!(warning.contains("receive-buffer-size is 65537") && warning.contains("rmem_max"));
+    }
+
+    #[test]
+    fn the_arena_lies_near_the_pinned_cores_and_not_near_the_caller() {
+        let cpus = |config: Config| cpus_of_cores(&config.resolve().unwrap());
+        assert_eq!(
+            cpus(Config::default().cores([70, 71].map(crate::Cpu))),
+            [70, 71]
+        );
+        assert_eq!(cpus(Config::default()), host::allowed_cpus());
     }
 
     #[test]

@@ -96,7 +96,7 @@ table! {
     pub credit_batch: Option<u32> = None, takes impl Into<Option<u32>>,
         key "taskmanager.network.credit-model.batch-size", Or(Count(1..=MAX_WINDOW), AUTO);
 
-    /// How long a new partition or gate waits for the segments promised to it. While this is at its
+    /// How long a new channel or link waits for the segments promised to it. While this is at its
     /// default, the wait ends after three times [`watchdog`](Self::watchdog) if stalled channels
     /// hold them.
     pub request_timeout: Duration = Duration::from_secs(30),

@@ -90,7 +90,7 @@ impl<'a> Deref for Chunk<'a> {
 /// A record that was retained. It may cross threads and outlive its node, and clones share it.
 ///
 /// Dropping the last reference to its segment, on any thread, returns the credit. A forked child has
-/// no segments: it may drop the records that it inherits, but reading one ends it with `SIGSEGV`.
+/// no segments: it may drop the records that it inherits, but their bytes read as zeros.
 #[derive(Clone, Default)]
 pub struct OwnedRecord(pub(crate) Slice);
 

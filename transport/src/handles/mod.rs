@@ -25,7 +25,7 @@
 //! # Ok::<(), ringweir::Error>(())
 //! ```
 //!
-//! A method that may wait for the peer is `async`, and has a twin that ends in `_blocking`. Those
+//! A method that may wait for the peer is `async`, and has a twin that ends in `_blocking`. Most
 //! that move records have a third form, which starts with `try_` and never waits, and a `poll_` form.
 //! [`block_on_timeout`] limits the wait of any of them. Every future may
 //! be dropped at any time: a record is then either sent whole or not at all, and none is lost on

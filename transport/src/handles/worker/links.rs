@@ -61,6 +61,27 @@ impl Drop for LinkEntry {
     }
 }
 
+impl LinkState {
+    /// Whether a writer that is opened now would answer a reader that has left.
+    pub(super) fn answers_withdrawn(&self, core: &Core, offer: &Offer, peer_wrote: bool) -> bool {
+        let stands = |direction| self.id.is_offered(core, direction, &offer.name);
+        self.status.update(|status| {
+            if peer_wrote {
+                // Another sender on offer means that a reader on offer is half of that later duplex.
+                status.offers.was_made(offer) && (!stands(Direction::Out) || stands(Direction::In))
+            } else {
+                status.offers.was_taken(offer) && !stands(Direction::Out)
+            }
+        })
+    }
+
+    pub(super) fn on_answered(&self, core: &Core, offer: &Offer) {
+        let stands = self.id.is_offered(core, offer.direction, &offer.name);
+        self.status
+            .update(|status| status.offers.on_answered(offer, stands));
+    }
+}
+
 impl Worker {
     pub(in crate::handles) fn running_core(&mut self) -> Result<&mut Core, Error> {
         self.check_running()?;
@@ -186,36 +207,13 @@ impl Worker {
         });
     }
 
-    /// Whether a writer that is opened now would answer a reader that has left.
-    pub(super) fn answers_withdrawn(
-        &self,
-        link: &LinkState,
-        offer: &Offer,
-        peer_wrote: bool,
-    ) -> bool {
-        let stands = |direction| link.id.is_offered(&self.core, direction, &offer.name);
-        link.status.update(|status| {
-            if peer_wrote {
-                // Another sender on offer means that a reader on offer is half of that later duplex.
-                status.offers.was_made(offer) && (!stands(Direction::Out) || stands(Direction::In))
-            } else {
-                status.offers.was_taken(offer) && !stands(Direction::Out)
-            }
-        })
-    }
-
-    pub(super) fn on_answered(&mut self, link: &LinkState, offer: &Offer) {
-        let stands = link.id.is_offered(&self.core, offer.direction, &offer.name);
-        (link.status).update(|status| status.offers.on_answered(offer, stands));
-    }
-
     pub(in crate::handles) fn refuse(&mut self, link: &LinkState, offer: &Offer) {
         match offer.direction {
             Direction::In => self.core.refuse_offer(link.id, &offer.name),
             Direction::Out => self.core.refuse_request(link.id, &offer.name),
         }
         .expect(OWN_LINK);
-        self.on_answered(link, offer);
+        link.on_answered(&self.core, offer);
     }
 
     pub(super) fn add_writer_to_link(&mut self, id: LinkId, index: usize) {

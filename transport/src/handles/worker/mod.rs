@@ -9,6 +9,7 @@ mod mesh;
 mod publishers;
 mod reader_task;
 mod spinner;
+mod stream_budget;
 mod streams;
 mod tasks;
 mod writer_task;
@@ -28,7 +29,7 @@ use self::mesh::MeshTask;
 use self::publishers::Publishers;
 use self::reader_task::ReaderTask;
 use self::spinner::{Spinner, Work};
-use self::streams::Streams;
+use self::stream_budget::StreamBudget;
 use self::writer_task::WriterTask;
 use super::notifier::{CoreState, TaskId};
 use super::shared::NodeStatus;
@@ -51,7 +52,9 @@ pub(super) struct Worker {
     writer_of: FxHashMap<OutChannel, usize>,
     reader_of: FxHashMap<GateId, u32>,
     links: FxHashMap<LinkId, LinkEntry>,
-    streams: Streams,
+    /// The links with a stream to open or accept. They take turns.
+    stream_links: VecDeque<LinkId>,
+    stream_budget: StreamBudget,
     dials: Dials,
     mesh: Option<MeshTask>,
     /// All writers' channels. Each is promised a segment, so none can stop another.
@@ -113,10 +116,8 @@ impl Worker {
             writer_of: FxHashMap::default(),
             reader_of: FxHashMap::default(),
             links: FxHashMap::default(),
-            streams: Streams {
-                waiting: VecDeque::new(),
-                held: status.update(|status| status.stream_segments.clone()),
-            },
+            stream_links: VecDeque::new(),
+            stream_budget: StreamBudget::new(&core, status.update(|it| it.stream_segments.clone())),
             dials: Dials::default(),
             mesh: None,
             partition: core.empty_partition()?,
@@ -182,7 +183,7 @@ impl Worker {
             }
             timeout = Some(timeout.map_or(left, |timeout| timeout.min(left)));
         }
-        if !self.streams.waiting.is_empty() {
+        if !self.stream_links.is_empty() {
             timeout = Some(timeout.unwrap_or(Duration::MAX).min(streams::RETRY));
             // Room for a stream may come with no event, and an adaptive wait would then go on.
             if wait == Wait::Adaptive {
@@ -209,7 +210,7 @@ impl Worker {
         if woken {
             self.run_calls();
         }
-        if !self.streams.waiting.is_empty() {
+        if !self.stream_links.is_empty() {
             work.any |= self.serve_streams();
         }
         self.resume_writers();

@@ -206,8 +206,8 @@ impl Worker {
         }
         let direction = Direction::Out;
         let offer = Offer { name, direction };
-        if self.answers_withdrawn(link, &offer, false) {
-            self.on_answered(link, &offer);
+        if link.answers_withdrawn(&self.core, &offer, false) {
+            link.on_answered(&self.core, &offer);
             return Err(Error::withdrawn(&offer.name));
         }
         let (task, token) = (&mut self.publishers.tasks[index], Arc::new(()));
@@ -216,7 +216,7 @@ impl Worker {
             .join_unlisted(&mut self.core, link.id, offer.name.clone())?;
         task.channels.insert(channel, token.clone());
         self.publishers.by_channel.insert(channel, index);
-        self.on_answered(link, &offer);
+        link.on_answered(&self.core, &offer);
         Ok(Arc::downgrade(&token))
     }
 }

@@ -31,9 +31,9 @@ impl Worker {
             name: name.clone(),
             direction: Direction::Out,
         };
-        let has_left = self.answers_withdrawn(link, &offer, peer_wrote);
+        let has_left = link.answers_withdrawn(&self.core, &offer, peer_wrote);
         let opened = self.add_writer(link, name, has_left)?;
-        self.on_answered(link, &offer);
+        link.on_answered(&self.core, &offer);
         Ok(opened)
     }
 
@@ -65,7 +65,7 @@ impl Worker {
             let mut task = WriterTask::new(&self.core, outbox.clone(), channel, link.id);
             task.is_stream = is_stream;
             if is_stream {
-                self.count_stream_end(Direction::Out, true);
+                self.stream_budget.on_opened(Direction::Out);
             }
             self.writers.insert(task);
             self.writer_of.insert(channel, index);
@@ -88,9 +88,9 @@ impl Worker {
         let gate = self.core.gate_of(vec![(link.id, name.clone())])?;
         let is_stream = name.starts_with(PREFIX);
         if is_stream {
-            self.count_stream_end(direction, true);
+            self.stream_budget.on_opened(direction);
         }
-        self.on_answered(link, &Offer { name, direction });
+        link.on_answered(&self.core, &Offer { name, direction });
         let index = self.readers.vacant_key();
         let notifier = Notifier::new(self.state().clone(), TaskId::Reader(index as u32));
         let inbox = Arc::new(Inbox::new(notifier));
@@ -178,7 +178,7 @@ impl Worker {
                 (writer.outbox.lost).store(self.add_loss(link, cause), Relaxed);
             }
             if writer.is_stream {
-                self.count_stream_end(Direction::Out, false);
+                self.stream_budget.on_ended(Direction::Out);
             }
             writer.end(result);
             self.remove_writer_from_link(link, index);
@@ -198,7 +198,7 @@ impl Worker {
             self.reader_of.remove(&reader.gate.id());
             let reader = self.readers.remove(index);
             if reader.is_stream {
-                self.count_stream_end(Direction::In, false);
+                self.stream_budget.on_ended(Direction::In);
             }
             reader.end(outcome);
         } else if !reader.on_sweep_list && reader.needs_sweep() {
