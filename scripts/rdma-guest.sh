@@ -135,7 +135,8 @@ the_benchmark_runs() {
 the_c_client_gets_its_echoes() {
     for _ in $(seq 10); do
         start peer serve rdma://$HOST:0
-        timeout 120 client "$(sed 's/listening on //' server.log)" | grep '^200000 '
+        timeout 120 client "$(sed 's/listening on //' server.log)" | grep '^200000 ' ||
+            { cat server.log && false; }
         wait $!
     done
 }

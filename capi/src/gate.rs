@@ -2,6 +2,7 @@
 
 use std::ffi::c_char;
 
+use aliasable::boxed::AliasableBox;
 use ringweir::{Gate, GateId, InChannel, Record};
 use rustc_hash::FxHashMap;
 
@@ -14,7 +15,8 @@ pub(crate) struct GateEntry {
     /// What the last read gave, for `ringweir_retain`. It borrows `gate`, so it is cleared before
     /// that is touched.
     pub(crate) last_record: Option<Record<'static>>,
-    pub(crate) gate: Gate,
+    /// Apart from the entry, so that the borrow survives when that is moved or written.
+    pub(crate) gate: AliasableBox<Gate>,
     /// The bytes of the last item, if they lie in no segment.
     pub(crate) lent: Vec<u8>,
     /// By their index, which counts the channels that have joined, as the gate does.
@@ -22,8 +24,7 @@ pub(crate) struct GateEntry {
     joined: u32,
 }
 
-/// In a box, so that a record's borrow survives the table's growth.
-impl Named for Box<GateEntry> {
+impl Named for GateEntry {
     const KIND: Kind = Kind::Gate;
 }
 
@@ -38,7 +39,7 @@ impl GateEntry {
 
 #[derive(Default)]
 pub(crate) struct Gates {
-    pub(crate) table: Table<Box<GateEntry>>,
+    pub(crate) table: Table<GateEntry>,
     handles: FxHashMap<GateId, ringweir_gate>,
 }
 
@@ -67,13 +68,13 @@ pub unsafe extern "C" fn ringweir_gate_new(
         let output = unsafe { output(gate, "gate") }?;
         let gate = state.core.empty_gate()?;
         let id = gate.id();
-        let handle = state.gates.table.insert(Box::new(GateEntry {
+        let handle = state.gates.table.insert(GateEntry {
             last_record: None,
-            gate,
+            gate: Box::new(gate).into(),
             lent: Vec::new(),
             channels: FxHashMap::default(),
             joined: 0,
-        }));
+        });
         state.gates.handles.insert(id, handle);
         output.write(handle);
         Ok(())
@@ -113,7 +114,8 @@ pub extern "C" fn ringweir_gate_leave(
 ) -> ringweir_status {
     with_core(core, |state| {
         let entry = state.gates.get(gate)?;
-        entry.gate.leave(&mut state.core, entry.channel(index)?)?;
+        let channel = entry.channel(index)?;
+        entry.gate.leave(&mut state.core, channel)?;
         entry.channels.remove(&index);
         Ok(())
     })

@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{LazyLock, PoisonError, RwLock};
+use std::sync::{LazyLock, PoisonError, RwLock, TryLockError};
 
 use ringweir::{CoreWaker, Slot};
 
@@ -79,11 +79,16 @@ fn free_cores_at_thread_end() -> Result {
             guard(|| entry.free());
         }
     }
-    /// A forked child gives the numbers of its parent's other threads to new ones.
+    /// A forked child gives the numbers of its parent's other threads to new ones. And a lock that
+    /// one of those held is never released, so its place is given up.
     extern "C" fn disown_in_child() {
-        let others = CORES.iter().filter(|entry| !entry.is_this_threads());
-        for entry in others.filter(|entry| entry.owner.load(Relaxed) != 0) {
-            entry.owner.store(NO_THREAD, Relaxed);
+        for entry in &CORES {
+            if matches!(entry.waker.try_write(), Err(TryLockError::WouldBlock)) {
+                entry.handle.store(0, Relaxed);
+                entry.owner.store(NO_THREAD, Relaxed);
+            } else if !entry.is_this_threads() && entry.owner.load(Relaxed) != 0 {
+                entry.owner.store(NO_THREAD, Relaxed);
+            }
         }
     }
     static KEY: LazyLock<Option<libc::pthread_key_t>> = LazyLock::new(|| {
@@ -125,10 +130,10 @@ pub(crate) fn remove(core: u64) -> Result {
 
 pub(crate) fn wake(core: u64) -> Result {
     let entry = entry_of(core);
-    let waker = entry.waker.read().unwrap_or_else(PoisonError::into_inner);
-    let waker = waker
-        .as_ref()
-        .filter(|_| entry.handle.load(Relaxed) == core);
+    // The lock is written only while a core is made or freed, when it has no handle in use.
+    let waker = entry.waker.try_read().ok();
+    let waker =
+        (waker.as_deref().and_then(Option::as_ref)).filter(|_| entry.handle.load(Relaxed) == core);
     (waker.map(CoreWaker::wake)).ok_or_else(|| Kind::Core.not_found(core))
 }
 

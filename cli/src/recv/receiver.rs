@@ -56,6 +56,7 @@ impl<'a> Receiver<'a> {
             if let Some(reason) = self.shared.stop.reason() {
                 let is_stream = self.shared.output.is_stream();
                 if (self.peers.values()).all(|peer| is_stream && !peer.is_linked()) {
+                    self.shared.progress.files_failed(self.files.len());
                     return Ok(());
                 }
                 for link in self.peers.keys() {

@@ -14,6 +14,7 @@ use ringweir::OwnedRecord;
 
 use super::directory::{Directory, cannot};
 use crate::failure::Failure;
+use crate::transfer::Blocking;
 use crate::transfer::entry::{Entry, Kind};
 use crate::transfer::protocol::{Digest, Fingerprint};
 
@@ -82,7 +83,7 @@ impl Output {
         let path = entry.path();
         match (self, entry.kind) {
             (Self::Stream(file), _) => {
-                let sent = copy(jobs, file, report)?;
+                let sent = copy(jobs, Blocking(file), report)?;
                 if file.metadata().is_ok_and(|it| it.is_file()) {
                     file.sync_all().map_err(cannot("sync"))?;
                 }

@@ -1,15 +1,15 @@
 //! The worker that reads one file straight into the segments that its core hands it.
 
 use std::fs::File;
-use std::io::{self, IoSliceMut, Read};
+use std::io::{self, IoSliceMut};
 use std::sync::mpsc::Receiver;
 
 use ringweir::{Buffer, OutChannel};
 
 use super::snapshot::Snapshot;
 use super::source::Source;
-use crate::transfer::Reporter;
 use crate::transfer::protocol::{Digest, Fingerprint};
+use crate::transfer::{Blocking, Reporter};
 
 pub(super) enum Report {
     /// The buffers that one read filled.
@@ -25,11 +25,11 @@ pub(super) fn run(
 ) {
     let read_all = || {
         let unreadable = |error| format!("cannot read it: {error}");
-        let mut file = source.open().map_err(unreadable)?;
+        let file = source.open().map_err(unreadable)?;
         let snapshot = Snapshot::take(&file, source.path()).map_err(unreadable)?;
         let mut digest = Digest::default();
         for mut buffers in reads {
-            fill(&mut file, &mut buffers).map_err(unreadable)?;
+            fill(&file, &mut buffers).map_err(unreadable)?;
             if let Some(snapshot) = &snapshot {
                 snapshot.check(&file)?;
             }
@@ -45,17 +45,12 @@ pub(super) fn run(
 }
 
 /// Reads once, across all of `buffers`, and drops those that stay empty.
-fn fill(file: &mut File, buffers: &mut Vec<Buffer>) -> io::Result<()> {
+fn fill(file: &File, buffers: &mut Vec<Buffer>) -> io::Result<()> {
     let mut spares: Vec<_> = buffers
         .iter_mut()
         .map(|buffer| IoSliceMut::new(buffer.raw_spare()))
         .collect();
-    let mut left = loop {
-        match file.read_vectored(&mut spares) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            read => break read?,
-        }
-    };
+    let mut left = Blocking(file).read_vectored(&mut spares)?;
     buffers.retain_mut(|buffer| {
         let len = left.min(buffer.remaining());
         buffer.advance(len);

@@ -1,5 +1,6 @@
 //! What `send` and `recv` have in common.
 
+mod blocking;
 pub(crate) mod entry;
 mod progress;
 pub(crate) mod protocol;
@@ -11,6 +12,7 @@ use std::fmt::Display;
 use ringweir::{CarrierKind, Dial, Event};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+pub(crate) use self::blocking::Blocking;
 pub(crate) use self::progress::Progress;
 pub(crate) use self::stop::Stop;
 pub(crate) use self::workers::{Reporter, WorkerCpus, Workers};

@@ -3,9 +3,10 @@
 use std::fs;
 use std::io::{self, PipeReader, Read, Write};
 
+use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::Signal;
 
-use crate::fixture::{Fixture, MIB, recv_to_standard_output, send};
+use crate::fixture::{Fixture, MIB, recv_to_standard_output, send, send_command};
 use crate::process::Process;
 
 fn recv_into_pipe(flags: &str) -> (Process, PipeReader) {
@@ -77,11 +78,32 @@ fn a_reader_that_leaves_fails_both_ends() {
 #[test]
 fn one_signal_ends_a_receiver_whose_reader_has_stopped() {
     let fixture = Fixture::new();
-    let (mut receiver, mut pipe) = recv_into_pipe("");
+    let (mut receiver, mut pipe) = recv_into_pipe("--json");
     let sender = send(receiver.address(), &[fixture.file("a", 8 * MIB)], "");
     pipe.read_exact(&mut [0]).unwrap();
 
-    assert_eq!(receiver.stop(Signal::TERM).status, Some(1));
+    receiver.stop(Signal::TERM).failed(1, "\"failed\":1");
 
     sender.wait().failed(1, "SIGTERM");
+}
+
+#[test]
+fn pipes_that_were_left_non_blocking_are_waited_for() {
+    let ((stdin, mut input), (mut output, stdout)) = (io::pipe().unwrap(), io::pipe().unwrap());
+    fcntl_setfl(&stdin, OFlags::NONBLOCK).unwrap();
+    fcntl_setfl(&stdout, OFlags::NONBLOCK).unwrap();
+    let command = recv_to_standard_output("");
+    let mut receiver = Process::start_with(command, |command| _ = command.stdout(stdout));
+    let command = send_command(receiver.address(), &["-"], "");
+    let sender = Process::start_with(command, |command| _ = command.stdin(stdin));
+
+    // The first byte shows that the sender has emptied its pipe. The rest overfills the other.
+    input.write_all(&[1]).unwrap();
+    output.read_exact(&mut [0]).unwrap();
+    input.write_all(&[2; 256 << 10]).unwrap();
+    drop(input);
+
+    assert_eq!(io::copy(&mut output, &mut io::sink()).unwrap(), 256 << 10);
+    sender.wait().succeeded();
+    receiver.wait().succeeded();
 }

@@ -7,8 +7,8 @@
 //! message's bytes can only be copied out.
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
 use std::{fmt, io, ptr};
 
 use super::region::Region;
@@ -114,9 +114,17 @@ pub struct Rings {
 #[inline(always)]
 fn word(region: &Region, offset: usize) -> &AtomicU64 {
     assert!(offset <= REGION_BYTES - WORD && offset.is_multiple_of(WORD));
-    // SAFETY: a ring's region has `REGION_BYTES` and starts on a page. A peer's is only loaded
-    // from, which a word of this size allows in read-only memory.
+    // SAFETY: a ring's region has `REGION_BYTES` and starts on a page. A peer's gets only relaxed
+    // loads, which a word of this size allows in read-only memory.
     unsafe { AtomicU64::from_ptr(region.base().as_ptr().add(offset).cast()) }
+}
+
+/// An acquiring load, in the form that read-only memory allows.
+#[inline(always)]
+fn acquire(peer: &Region, offset: usize) -> u64 {
+    let value = word(peer, offset).load(Relaxed);
+    fence(Acquire);
+    value
 }
 
 #[inline(always)]
@@ -168,7 +176,7 @@ impl Rings {
     #[inline]
     fn has_room_up_to(&mut self, end: u64) -> bool {
         if end > self.room_end {
-            let read = word(&self.peer, READ_AT).load(Acquire).min(self.written);
+            let read = acquire(&self.peer, READ_AT).min(self.written);
             self.room_end = read + RING_BYTES as u64;
         }
         end <= self.room_end
@@ -239,7 +247,7 @@ impl Rings {
 
     #[inline(always)]
     fn next_header(&self) -> Option<u32> {
-        let header = word(&self.peer, RING_AT + place(self.read)).load(Acquire);
+        let header = acquire(&self.peer, RING_AT + place(self.read));
         ((header >> 32) as u32 == stamp(self.read)).then_some(header as u32)
     }
 
@@ -302,7 +310,7 @@ impl Rings {
 
     /// Looks for damage that would pass for silence.
     pub fn audit(&self) -> Result<(), Damage> {
-        let load = |offset| word(&self.peer, offset).load(Acquire);
+        let load = |offset| acquire(&self.peer, offset);
         if load(MAGIC_AT) != MAGIC {
             Err(Damage("lost its mark"))
         } else if load(READ_AT) > self.written {

@@ -155,3 +155,24 @@ fn a_core_that_always_has_work_lets_other_tasks_run() {
         });
     });
 }
+
+#[test]
+fn a_gate_that_another_task_drops_wakes_the_core() {
+    on_each_link(quiet, |mut pair| {
+        let (_partition, gate) = pair.channels(&["orders"]);
+        pair.settle();
+        let Pair { client, server, .. } = pair;
+        run(async move {
+            let mut receiver = TokioCore::new(server.core).unwrap();
+            spawn_local(async move { while receiver.event().await.is_ok() {} });
+            let mut sender = TokioCore::new(client.core).unwrap();
+            // Past the sweeps and acknowledgements, whose timers would wake it too.
+            let rest = async { while sender.event().await.is_ok() {} };
+            _ = timeout(Duration::from_millis(600), rest).await;
+
+            drop(gate);
+
+            while !matches!(sender.event().await.unwrap(), Event::Finished { .. }) {}
+        });
+    });
+}

@@ -66,6 +66,8 @@ pub struct Core {
     next_item: gate::NextItem,
     listeners: Vec<Address>,
     kept: KeptDials,
+    /// The links that [`mesh`](Self::mesh) has returned. Some may be over.
+    meshed: Vec<LinkId>,
     /// How long an adaptive wait spins.
     pub(crate) spin: Duration,
     #[cfg(debug_assertions)]
@@ -90,11 +92,12 @@ impl Core {
             hold_back,
             polled_at: Time::default(),
             has_counts_to_publish: false,
+            dropped: DropList::new(waker.clone()),
             waker,
-            dropped: DropList::default(),
             next_item: None,
             listeners: Vec::new(),
             kept: KeptDials::default(),
+            meshed: Vec::new(),
             spin,
             #[cfg(debug_assertions)]
             turns: 0,

@@ -245,3 +245,30 @@ fn a_dropped_future_gives_the_mesh_up_and_a_shutdown_ends_one() {
         assert_error(&error, ErrorKind::Aborted, &["shut down"]);
     });
 }
+
+#[test]
+fn a_mesh_forms_again_with_a_node_that_came_back_while_the_other_took_events() {
+    on_each_carrier(|config, addresses| {
+        let (addresses, mut survivor) = (&addresses[..2], End::new(config.clone()));
+        survivor.core.listen_on(&addresses[0]).unwrap();
+        let mut lives = Vec::new();
+        for life in 1..=2 {
+            let cores = Cores::start(config.clone()).unwrap();
+            let own = cores.listen_on(&addresses[1]).unwrap();
+            let mut forming = Box::pin(cores.mesh(addresses, 1, TEST_TIMEOUT));
+            let mut theirs = None;
+            survivor.wait_until(|end| {
+                theirs = theirs.take().or_else(|| forming.as_mut().now_or_never());
+                let is_accepted = |event: &&Event| matches!(event, Event::Accepted { .. });
+                theirs.is_some() && end.events.iter().filter(is_accepted).count() == life
+            });
+
+            let mesh = survivor.core.mesh(addresses, 0, BRIEF).unwrap();
+
+            cores.stop_listening(own).unwrap();
+            lives.push((mesh.outgoing[1], theirs));
+        }
+        assert_ne!(lives[0].0, lives[1].0);
+        assert!(survivor.core.link_label(lives[0].0).is_some());
+    });
+}

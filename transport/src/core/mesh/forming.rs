@@ -118,7 +118,7 @@ impl Forming {
             .and_then(|label| self.plan.dialler(label))
         {
             Some(Ok(from)) => {
-                if let Some(old) = self.peers[from].link() {
+                if let Some(old) = self.peers[from].link().filter(|old| *old != link) {
                     let reason = format!("another link came from node {from} of the mesh");
                     self.discard(core, old, &reason);
                 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 pub(crate) use self::forming::Forming;
 pub(crate) use self::plan::MeshPlan;
 use super::Core;
-use crate::{Error, LinkId};
+use crate::{Error, Event, LinkId};
 
 /// One node's links to all the nodes of a mesh, by their indices.
 ///
@@ -43,8 +43,8 @@ impl Core {
     /// It blocks, and polls the core meanwhile. The mesh's links raise no `Connected` or `Accepted`,
     /// and all other events are kept for you.
     ///
-    /// The core listens on its own address, unless it listens on that port or path already. If it
-    /// does, take no events between that and this call, or the peers' links will be missed.
+    /// The core listens on its own address, unless it listens on that port or path already. A peer
+    /// that dialled before the call is found, but its link has raised an `Accepted` by then.
     ///
     /// ```no_run
     /// # use std::time::Duration;
@@ -66,14 +66,29 @@ impl Core {
         timeout: Duration,
     ) -> Result<Mesh, Error> {
         let mut forming = Forming::start(self, MeshPlan::new(addresses, index, timeout)?)?;
+        for link in self.links_before_mesh() {
+            forming.on_event(self, Event::Accepted { link });
+        }
         let outcome = forming.wait(self);
-        if let Err(error) = &outcome {
-            forming.abandon(self, error);
+        match &outcome {
+            Ok(mesh) => self.meshed.extend(&mesh.outgoing),
+            Err(error) => forming.abandon(self, error),
         }
         for link in forming.discarded() {
             self.protocol.cx.events.remove_link(*link);
         }
         outcome
+    }
+
+    /// The accepted links that no mesh has had, oldest first. A peer may have dialled before the
+    /// call, and the user may have taken that link's `Accepted`.
+    fn links_before_mesh(&mut self) -> Vec<LinkId> {
+        let cx = &self.protocol.cx;
+        self.meshed.retain(|link| cx.links.get(link.key).is_some());
+        let mut links = Vec::from_iter(cx.links.accepted().map(|key| cx.link_id(key)));
+        links.retain(|link| !self.meshed.contains(link));
+        links.sort_by_key(|link| link.key.stamp);
+        links
     }
 }
 

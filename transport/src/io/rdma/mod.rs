@@ -57,7 +57,8 @@ pub(crate) trait Fabric {
 #[cfg(feature = "rdma")]
 impl Fabric for Arc<ringweir_engine::verbs::Devices> {
     type Pairs = ringweir_engine::verbs::Connection;
-    const DROP_GRACE: Duration = Duration::from_millis(250);
+    /// Time for a lost packet to be sent again, which a queue pair first does after 268 ms.
+    const DROP_GRACE: Duration = Duration::from_secs(1);
 
     fn check(&self) -> io::Result<()> {
         (**self).check()
@@ -213,11 +214,14 @@ impl<M: Io, F: Fabric> Drop for Rdma<M, F> {
         for stream in self.streams.values_mut() {
             stream.finish(&mut self.output);
         }
-        for stream in self.streams.values_mut() {
-            while !stream.has_finished() && Instant::now() < deadline {
-                std::thread::yield_now();
-                stream.poll(&mut self.output);
-            }
+        // The sockets are polled too, since their end says that a peer has gone.
+        while !self.streams.values().all(|stream| stream.has_finished())
+            && Instant::now() < deadline
+            && self.poll(Some(Duration::ZERO)).is_ok()
+        {
+            std::thread::yield_now();
+        }
+        for stream in self.streams.values() {
             self.wire.unwatch(stream.fd());
         }
     }

@@ -69,6 +69,11 @@ impl Links {
         self.get(key).map(|link| link.peer)
     }
 
+    /// The links that a peer made.
+    pub(crate) fn accepted(&self) -> impl Iterator<Item = Key> {
+        (self.table.keys()).filter(|key| !self[*key].heartbeat.is_dialler)
+    }
+
     /// Whether the link is alive, and has no connection.
     pub(crate) fn is_down(&self, key: Key) -> bool {
         self.get(key).is_some_and(|link| !link.up)
