@@ -36,8 +36,9 @@ pub fn runs(options: &Options) -> Result<Vec<Run>> {
         (Bulk, &usual),
         (Records, &usual),
         (Pingpong, &usual),
-        (Load, &usual),
+        // A script that keeps one line for each scenario is left with the usual run.
         (Load, &many_channels),
+        (Load, &usual),
         (Stall, &usual),
         (Backpressure, &usual),
         (Mixed, &usual),

@@ -40,7 +40,7 @@
 #endif
 
 /**
- * In place of a timeout or a limit in nanoseconds: none.
+ * In place of a timeout or a limit in nanoseconds: none. Any other negative time counts as 0.
  */
 #define RINGWEIR_FOREVER -1
 
@@ -847,13 +847,14 @@ ringweir_status ringweir_channel_set_priority(ringweir_core core,
                                               bool priority);
 
 /**
- * Breaks a channel, unless it was finished. What it had queued is lost.
+ * Breaks a channel. What it had queued is lost, and so is a finish that waits behind that.
  */
 RINGWEIR_API ringweir_status ringweir_channel_abort(ringweir_core core, ringweir_channel channel);
 
 /**
  * Ends a channel, or every channel of a partition, cleanly and behind all that was written. No
- * other end is clean. RINGWEIR_EVENT_FINISHED follows for each.
+ * other end is clean. RINGWEIR_EVENT_FINISHED follows for each. A channel in the middle of
+ * ringweir_begin_record() is broken instead, as by ringweir_channel_abort().
  */
 RINGWEIR_API ringweir_status ringweir_finish(ringweir_core core, ringweir_route route);
 
@@ -909,7 +910,8 @@ ringweir_status ringweir_write_batch(ringweir_core core,
 
 /**
  * Sends a retained record on, with no copy. It holds its upstream credit until it has arrived, so
- * backpressure passes through. The handle is still yours to release.
+ * backpressure passes through. The handle is still yours to release. A chunk is refused: pass it
+ * on with ringweir_write_record().
  */
 RINGWEIR_API
 ringweir_status ringweir_forward(ringweir_core core,
@@ -939,9 +941,9 @@ ringweir_status ringweir_write_record(ringweir_core core,
  * Sends a signal among the records, as the item that the receiver will read. So a relay can emit
  * what it has read. A record, a chunk and an end are no signals.
  *
- * For RINGWEIR_ITEM_BARRIER_ALIGNED and RINGWEIR_ITEM_BARRIER_CANCELLED, `route` must be a
- * partition, and all of its channels get it. Each aligned barrier needs a higher number. The other
- * kinds may have RINGWEIR_PRIORITY.
+ * A signal to a partition goes to all of its channels, whatever its routing. For
+ * RINGWEIR_ITEM_BARRIER_ALIGNED and RINGWEIR_ITEM_BARRIER_CANCELLED, `route` must be a partition,
+ * and each aligned barrier needs a higher number. The other kinds may have RINGWEIR_PRIORITY.
  */
 RINGWEIR_API
 ringweir_status ringweir_emit(ringweir_core core,

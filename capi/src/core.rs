@@ -27,11 +27,11 @@ pub enum ringweir_wait {
     RINGWEIR_WAIT_ADAPTIVE = 2,
 }
 
-/// In place of a timeout or a limit in nanoseconds: none.
+/// In place of a timeout or a limit in nanoseconds: none. Any other negative time counts as 0.
 pub const RINGWEIR_FOREVER: i64 = -1;
 
 pub(crate) fn duration(nanoseconds: i64) -> Option<Duration> {
-    nanoseconds.try_into().ok().map(Duration::from_nanos)
+    (nanoseconds != RINGWEIR_FOREVER).then(|| Duration::from_nanos(nanoseconds.max(0) as u64))
 }
 
 pub(crate) struct State {
@@ -163,4 +163,15 @@ pub unsafe extern "C" fn ringweir_prepare_to_wait(
 #[unsafe(no_mangle)]
 pub extern "C" fn ringweir_wake(core: ringweir_core) -> ringweir_status {
     guard(|| registry::wake(core))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deadline_that_has_passed_is_not_for_ever() {
+        let times = [RINGWEIR_FOREVER, -5, 7].map(|it| Some(duration(it)?.as_nanos()));
+        assert_eq!(times, [None, Some(0), Some(7)]);
+    }
 }

@@ -12,9 +12,9 @@ use crate::registry::with_core;
 use crate::status::{Failure, RINGWEIR_ERR_HANDLE, Result, ringweir_status};
 
 pub(crate) struct GateEntry {
-    /// What the last read gave, for `ringweir_retain`. It borrows `gate`, so it is cleared before
-    /// that is touched.
-    pub(crate) last_record: Option<Record<'static>>,
+    /// What the last read gave and whether that is a chunk, for `ringweir_retain`. It borrows `gate`,
+    /// so it is cleared before that is touched.
+    pub(crate) last_record: Option<(Record<'static>, bool)>,
     /// Apart from the entry, so that the borrow survives when that is moved or written.
     pub(crate) gate: AliasableBox<Gate>,
     /// The bytes of the last item, if they lie in no segment.

@@ -42,7 +42,6 @@ impl Named for PartitionEntry {
 pub(crate) struct ChannelEntry {
     pub(crate) id: OutChannel,
     pub(crate) partition: ringweir_partition,
-    has_left: bool,
     pub(crate) large_record: Option<LargeRecord>,
 }
 
@@ -72,6 +71,14 @@ impl Partitions {
         })
     }
 
+    /// A signal to a partition goes to all of its channels, whatever the routing of its records.
+    pub(crate) fn route_of_signal(&mut self, route: ringweir_route) -> Result<Route> {
+        match Kind::Partition.is_kind_of(route) {
+            true => Ok(self.table.get(route)?.partition.broadcast()),
+            false => self.route(route),
+        }
+    }
+
     pub(crate) fn channel_of(
         &mut self,
         channel: OutChannel,
@@ -87,19 +94,11 @@ impl Partitions {
         channel: OutChannel,
     ) -> Option<(ringweir_channel, ChannelEntry)> {
         let handle = self.handles.remove(&channel)?;
-        self.leave(core, handle).ok()?;
-        Some((handle, self.channels.remove(handle).ok()?))
-    }
-
-    /// Takes a channel out of its partition, if it is still in one.
-    fn leave(&mut self, core: &mut Core, channel: ringweir_channel) -> Result {
-        let channel = self.channels.get(channel)?;
-        if let Some(PartitionEntry { partition, .. }) = self.table.find(channel.partition)
-            && !std::mem::replace(&mut channel.has_left, true)
-        {
-            partition.leave(core, channel.id)?;
+        let entry = self.channels.remove(handle).ok()?;
+        if let Some(PartitionEntry { partition, .. }) = self.table.find(entry.partition) {
+            partition.leave(core, channel).ok()?;
         }
-        Ok(())
+        Some((handle, entry))
     }
 }
 
@@ -182,7 +181,6 @@ unsafe fn join(
         let handle = partitions.channels.insert(ChannelEntry {
             id,
             partition,
-            has_left: false,
             large_record: None,
         });
         partitions.handles.insert(id, handle);
@@ -232,19 +230,21 @@ pub extern "C" fn ringweir_channel_set_priority(
     })
 }
 
-/// Breaks a channel, unless it was finished. What it had queued is lost.
+/// Breaks a channel. What it had queued is lost, and so is a finish that waits behind that.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringweir_channel_abort(
     core: ringweir_core,
     channel: ringweir_channel,
 ) -> ringweir_status {
     with_core(core, |state| {
-        state.partitions.leave(&mut state.core, channel)
+        let channel = state.partitions.channels.get(channel)?.id;
+        Ok(state.core.abort_channel(channel)?)
     })
 }
 
 /// Ends a channel, or every channel of a partition, cleanly and behind all that was written. No
-/// other end is clean. RINGWEIR_EVENT_FINISHED follows for each.
+/// other end is clean. RINGWEIR_EVENT_FINISHED follows for each. A channel in the middle of
+/// ringweir_begin_record() is broken instead, as by ringweir_channel_abort().
 #[unsafe(no_mangle)]
 pub extern "C" fn ringweir_finish(core: ringweir_core, route: ringweir_route) -> ringweir_status {
     with_core(core, |state| {

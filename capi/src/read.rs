@@ -13,9 +13,14 @@ use crate::pointer::{Growable, StructOutput, c_string, output};
 use crate::registry::with_core;
 use crate::status::{Failure, RINGWEIR_OK, Result, guard, ringweir_status};
 
-pub(crate) static RECORDS: SharedTable<OwnedRecord> = SharedTable::new();
+pub(crate) static RECORDS: SharedTable<Retained> = SharedTable::new();
 
-impl Named for OwnedRecord {
+pub(crate) struct Retained {
+    pub(crate) record: OwnedRecord,
+    pub(crate) is_chunk: bool,
+}
+
+impl Named for Retained {
     const KIND: Kind = Kind::Record;
 }
 
@@ -112,7 +117,7 @@ impl ringweir_item {
 impl GateEntry {
     #[inline(always)]
     fn lend(&mut self, kind: ringweir_item_kind, record: Record<'static>) -> ringweir_item {
-        self.last_record = Some(record);
+        self.last_record = Some((record, matches!(kind, RINGWEIR_ITEM_CHUNK)));
         ringweir_item::new(kind, record.index(), 0).data(record.as_bytes())
     }
 
@@ -219,10 +224,13 @@ pub unsafe extern "C" fn ringweir_retain(
     with_core(core, |state| {
         // SAFETY: the caller's pointer.
         let record = unsafe { output(record, "record") }?;
-        let last = state.gates.table.get(gate)?.last_record.ok_or_else(|| {
+        let (last, is_chunk) = state.gates.table.get(gate)?.last_record.ok_or_else(|| {
             Failure::usage("nothing to retain: the last call with this gate read no record")
         })?;
-        record.write(RECORDS.insert(last.retain())?);
+        record.write(RECORDS.insert(Retained {
+            record: last.retain(),
+            is_chunk,
+        })?);
         Ok(())
     })
 }

@@ -183,7 +183,8 @@ pub unsafe extern "C" fn ringweir_write_batch(
 }
 
 /// Sends a retained record on, with no copy. It holds its upstream credit until it has arrived, so
-/// backpressure passes through. The handle is still yours to release.
+/// backpressure passes through. The handle is still yours to release. A chunk is refused: pass it
+/// on with ringweir_write_record().
 #[unsafe(no_mangle)]
 pub extern "C" fn ringweir_forward(
     core: ringweir_core,
@@ -192,7 +193,12 @@ pub extern "C" fn ringweir_forward(
 ) -> ringweir_status {
     with_core(core, |state| {
         let route = state.partitions.route(route)?;
-        Ok(state.core.forward(route, &*RECORDS.get(record)?)?)
+        let retained = RECORDS.get(record)?;
+        if retained.is_chunk {
+            let message = "a chunk is only a part of a record. Use ringweir_write_record()";
+            return Err(Failure::usage(message));
+        }
+        Ok(state.core.forward(route, &retained.record)?)
     })
 }
 
@@ -234,9 +240,9 @@ pub unsafe extern "C" fn ringweir_write_record(
 /// Sends a signal among the records, as the item that the receiver will read. So a relay can emit
 /// what it has read. A record, a chunk and an end are no signals.
 ///
-/// For RINGWEIR_ITEM_BARRIER_ALIGNED and RINGWEIR_ITEM_BARRIER_CANCELLED, `route` must be a
-/// partition, and all of its channels get it. Each aligned barrier needs a higher number. The other
-/// kinds may have RINGWEIR_PRIORITY.
+/// A signal to a partition goes to all of its channels, whatever its routing. For
+/// RINGWEIR_ITEM_BARRIER_ALIGNED and RINGWEIR_ITEM_BARRIER_CANCELLED, `route` must be a partition,
+/// and each aligned barrier needs a higher number. The other kinds may have RINGWEIR_PRIORITY.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringweir_emit(
     core: ringweir_core,
@@ -272,7 +278,7 @@ pub unsafe extern "C" fn ringweir_emit(
             let message = format_args!("cannot emit an item of kind {kind} with flags {flags}");
             return Err(Failure::usage(message));
         };
-        let route = partitions.route(route)?;
+        let route = partitions.route_of_signal(route)?;
         match flags {
             0 => Ok(core.emit(route, event)?),
             _ if flags == RINGWEIR_PRIORITY as u32 => Ok(core.emit_priority(route, event)?),

@@ -189,6 +189,10 @@ static void a_large_record_goes_in_pieces_and_comes_in_chunks(void) {
         read += chunk.len;
         CHECK(chunk.flags == (read == LEN ? RINGWEIR_LAST_CHUNK : 0u));
     }
+    ringweir_record last;
+    OK(ringweir_retain(p.receiver, p.gate, &last));
+    FAILS(ringweir_forward(p.sender, p.channel, last), USAGE, "only a part");
+    OK(ringweir_release(last));
     free(record);
     free_pair(&p);
 }
@@ -209,6 +213,25 @@ static void signals_keep_their_place_unless_they_have_priority(void) {
     CHECK(holds(await_item(&p, RINGWEIR_ITEM_RECORD), "one"));
     CHECK((int64_t)await_item(&p, RINGWEIR_ITEM_WATERMARK).value == -5);
     CHECK(holds(await_item(&p, RINGWEIR_ITEM_USER_EVENT), "mine"));
+    free_pair(&p);
+}
+
+static void a_signal_to_a_partition_reaches_all_of_its_channels(void) {
+    pair p = new_pair();
+    OK(ringweir_partition_join(p.sender, p.partition, p.dialled, "b", NULL));
+    OK(ringweir_gate_join(p.receiver, p.gate, p.accepted, "b", NULL));
+    OK(EMIT(p.sender, p.partition, .kind = RINGWEIR_ITEM_WATERMARK, .value = 5));
+    uint32_t first = await_item(&p, RINGWEIR_ITEM_WATERMARK).index;
+    CHECK(await_item(&p, RINGWEIR_ITEM_WATERMARK).index != first);
+    free_pair(&p);
+}
+
+static void an_abort_gives_up_a_finish_that_the_receiver_holds_up(void) {
+    pair p = new_pair();
+    fill(&p, p.channel);
+    OK(ringweir_finish(p.sender, p.channel));
+    OK(ringweir_channel_abort(p.sender, p.channel));
+    CHECK(await_event(&p, p.sender, RINGWEIR_EVENT_FINISHED).status == RINGWEIR_ERR_ABORTED);
     free_pair(&p);
 }
 
@@ -414,6 +437,8 @@ void test_traffic(void) {
     RUN(a_broadcast_that_skips_never_waits_and_its_gaps_add_up);
     RUN(a_large_record_goes_in_pieces_and_comes_in_chunks);
     RUN(signals_keep_their_place_unless_they_have_priority);
+    RUN(a_signal_to_a_partition_reaches_all_of_its_channels);
+    RUN(an_abort_gives_up_a_finish_that_the_receiver_holds_up);
     RUN(an_aligned_barrier_is_resumed_or_cancelled_by_either_end);
     RUN(a_retained_record_stays_in_place_past_its_node_and_is_released_anywhere);
     RUN(every_end_but_a_finish_is_an_error_with_its_cause);

@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, mem, thread};
@@ -94,7 +94,11 @@ impl UnixListener {
         let _turn = lock_folder_of(&path);
         match listener.socket.bind(&address) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-                remove_if_stale(&path, &address)?;
+                match remove_if_stale(&path, &address) {
+                    // The last listener has just removed it.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    result => result?,
+                }
                 listener.socket.bind(&address)?;
             }
             result => result?,
@@ -114,7 +118,10 @@ impl UnixListener {
 
 /// Anyone who can read the folder can hold its lock, so this waits only briefly.
 fn lock_folder_of(path: &Path) -> Option<File> {
-    let folder = File::open(path.parent()?).ok()?;
+    // Opening a pipe in its place would block.
+    let mut options = File::options();
+    let options = options.read(true).custom_flags(libc::O_DIRECTORY);
+    let folder = options.open(path.parent()?).ok()?;
     for _ in 0..100 {
         match folder.try_lock() {
             Err(fs::TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(1)),
@@ -131,6 +138,10 @@ fn remove_if_stale(path: &Path, address: &SockAddr) -> io::Result<()> {
     }
     match open()?.connect(address) {
         Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => fs::remove_file(path),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(error),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            in_use("another user's socket has that path. Remove it if nobody listens there")
+        }
         _ => in_use("a process listens there already. Stop it, or choose another path"),
     }
 }
@@ -167,6 +178,11 @@ impl UnixConnection {
     /// Fails if no socket can have that path.
     pub fn check_path(path: &str) -> io::Result<()> {
         address_of(path).map(drop)
+    }
+
+    /// Whether a receive failed because this process can open no more descriptors.
+    pub fn lacks_descriptors(error: &io::Error) -> bool {
+        error.raw_os_error() == Some(libc::EMFILE)
     }
 
     /// Connects at once, or fails.

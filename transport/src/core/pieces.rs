@@ -121,11 +121,6 @@ impl OutChannel {
         (core.protocol.send).abort(&mut core.protocol.cx, self.key, Ending::Aborted);
     }
 
-    /// The same, even if its end is in the queue.
-    pub(crate) fn discard(self, core: &mut Core) {
-        (core.protocol.send).discard(&mut core.protocol.cx, self.key, Ending::Aborted);
-    }
-
     /// Lets the name of a channel that is still being written be declared again.
     pub(crate) fn release_name(self, core: &mut Core) {
         if let Some(channel) = core.protocol.send.channels.get_mut(self.key) {

@@ -123,6 +123,17 @@ impl Core {
         send.finish(cx, channel.key, Ending::Clean);
         Ok(())
     }
+
+    /// Breaks a channel at once, and discards what has not left. That includes a finish which waits
+    /// behind records that the receiver does not take. A channel whose end has left is left alone.
+    ///
+    /// # Errors
+    /// If the channel is another core's.
+    pub fn abort_channel(&mut self, channel: OutChannel) -> Result<(), Error> {
+        let (send, cx) = self.protocol.senders(channel.core)?;
+        send.discard(cx, channel.key, Ending::Aborted);
+        Ok(())
+    }
 }
 
 /// A record that is written piece by piece. Dropping it before its last byte breaks the channel.

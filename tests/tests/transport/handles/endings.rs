@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::Mutex;
 
+use futures::FutureExt;
 use futures::SinkExt;
 use futures::executor::block_on;
 use ringweir::{ChannelEvent, ErrorKind};
@@ -392,5 +393,26 @@ fn a_peer_that_exits_with_a_link_open_is_said_to_have_exited() {
                 assert_error(&end.unwrap_err(), ErrorKind::LinkLost, &["has exited"]);
             }
         });
+    });
+}
+
+#[test]
+fn no_channel_opens_while_a_close_waits_for_a_full_writer() {
+    on_each_link(fixed_window, |linked| {
+        let (mut writer, _reader) = linked.channel("full");
+        fill(&linked.near, &mut writer, SEGMENT);
+        writer.send_blocking(&record(0, 4 * SEGMENT)).unwrap();
+        assert!(linked.there.close().now_or_never().is_none());
+
+        let errors = [
+            linked.there.writer("late").err(),
+            linked.there.reader("late").err(),
+        ];
+
+        assert_eq!(
+            errors.map(|it| Some(it?.kind())),
+            [Some(ErrorKind::LinkClosed); 2]
+        );
+        linked.there.abort("done");
     });
 }

@@ -113,6 +113,23 @@ fn a_record_that_the_sink_holds_keeps_its_place_and_is_not_lost_by_finish() {
 }
 
 #[test]
+fn an_empty_record_that_the_sink_holds_is_not_lost_by_finish() {
+    on_each_link(fixed_window, |linked| {
+        let (mut writer, mut reader) = linked.channel("full");
+        let sent = fill(&linked.near, &mut writer, SEGMENT);
+        let feed = || writer.feed(bytes::Bytes::new()).now_or_never();
+        let empty = std::iter::from_fn(feed).count();
+        assert!(writer.finish().now_or_never().is_none());
+        linked.round_trip();
+
+        let (read, end) = drain(&mut reader);
+
+        assert_eq!(read, sent + empty);
+        end.and(writer.finish_blocking()).unwrap();
+    });
+}
+
+#[test]
 fn a_broken_stream_gives_its_error_before_it_ends() {
     let linked = Linked::remote(small());
     let (_, reader) = linked.channel("broken");

@@ -173,6 +173,7 @@ fn another_user_gets_in_only_if_the_listener_says_so_and_is_not_shown_the_dialle
         ] {
             let mut far = End::new(config);
             let (mut near, link) = dial(&mut far, &address);
+            let _partition = near.core.partition([(link, "a")]).unwrap();
             near.wait_until(|near| {
                 far.poll();
                 near.outcome(link).is_some()
@@ -198,5 +199,68 @@ fn another_user_gets_in_only_if_the_listener_says_so_and_is_not_shown_the_dialle
             };
             assert_eq!((&*record, in_heap(&record)), (&[7; 5000][..], None));
         }
+    });
+}
+
+#[test]
+fn a_dialler_that_gave_up_before_its_turn_makes_no_link() {
+    let (mut far, address) = (End::new(small()), ipc_address());
+    let address = far.core.listen_on(&address).unwrap();
+    let mut near = End::new(small());
+    near.core.connect(address).unwrap();
+    drop(near);
+
+    far.wait_until(|far| far.counters().refused_connections == 1);
+
+    assert!(far.events.is_empty(), "{:?}", far.events);
+}
+
+#[test]
+fn a_pipe_in_place_of_the_folder_is_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    let pipe = folder.path().join("pipe");
+    assert!(
+        process::Command::new("mkfifo")
+            .arg(&pipe)
+            .status()
+            .unwrap()
+            .success()
+    );
+
+    let address = format!("ipc://{}/socket", pipe.display());
+    let error = End::new(small()).core.listen_on(&address).unwrap_err();
+
+    assert_error(&error, ErrorKind::Host, &["Not a directory"]);
+}
+
+/// Runs `act` while the process can open only `spare` more descriptors.
+fn with_descriptors(spare: usize, act: impl FnOnce()) {
+    let limit = libc::rlimit {
+        rlim_cur: 256,
+        rlim_max: 256,
+    };
+    // SAFETY: the pointer is to a live value of the right type.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+    let mut all = Vec::from_iter(std::iter::from_fn(|| fs::File::open("/dev/null").ok()));
+    all.truncate(all.len() - spare);
+    act();
+}
+
+#[test]
+fn an_end_with_no_room_for_its_peers_descriptors_says_so_and_is_not_dialled_again() {
+    in_child(|| {
+        let (mut near, mut far) = (End::new(small()), End::new(small()));
+        let address = far.core.listen_on(&ipc_address()).unwrap();
+
+        let link = near.core.connect(address.clone()).unwrap();
+        with_descriptors(1, || far.wait_until(|far| !far.events.is_empty()));
+        let error = near.wait_for(|near| near.outcome(link)).unwrap_err();
+        assert_error(&error, ErrorKind::Rejected, &["ulimit -n"]);
+
+        let link = near.core.connect(address).unwrap();
+        far.wait_for(|far| far.take_accepted());
+        with_descriptors(0, || near.wait_until(|near| near.outcome(link).is_some()));
+        let error = near.outcome(link).unwrap().unwrap_err();
+        assert_error(&error, ErrorKind::Host, &["ulimit -n"]);
     });
 }

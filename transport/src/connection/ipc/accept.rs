@@ -14,7 +14,7 @@ use crate::connection::carrier::Env;
 use crate::connection::mailbox::Mail;
 use crate::io::Io;
 use crate::protocol::Peer;
-use crate::wire::hello::{ANY_CORE, Status};
+use crate::wire::hello::{ANY_CORE, Hello, Status, Token};
 use crate::{CoreIndex, Error, ErrorKind, Event};
 
 /// Keeps a flood of connections from delaying the links that are up.
@@ -142,8 +142,13 @@ impl IpcLinks {
             return;
         };
         let from = self.take_pending(env, key);
-        let Ok(greeting) = greeting else {
-            return env.protocol.cx.counters.refused_connections.add(1);
+        let greeting = match greeting {
+            Ok(greeting) => greeting,
+            Err(error) if UnixConnection::lacks_descriptors(&error) => {
+                let answer = self.handshake.hello(Status::Other, Token::default(), 0);
+                return turn_away(env, &from, &answer, Some(greeting::not_taken(error)));
+            }
+            Err(_) => return env.protocol.cx.counters.refused_connections.add(1),
         };
         let request = Request { from, greeting };
         let (hello, peer) = (
@@ -215,9 +220,8 @@ impl IpcLinks {
         let link = link.inspect_err(|_| env.io.unwatch(from.socket.as_fd()))?;
         let cx = &mut env.protocol.cx;
         cx.links.set_path(link, from.path.clone());
-        cx.events.push(Event::Accepted {
-            link: cx.link_id(link),
-        });
+        let id = cx.link_id(link);
+        cx.events.push(Event::Accepted { link: id });
         let sent = opening.send(
             env,
             &self.handshake.answer(Status::Welcome, &greeting.hello),
@@ -225,29 +229,30 @@ impl IpcLinks {
         );
         self.start(env, link, opening, mapped, &greeting.hello);
         if let Err(error) = sent {
-            env.protocol
-                .fail_link(link, Error::host("answer the peer's hello", error));
+            // The dialler has given up, and the user is to hear of no link.
+            (env.protocol).fail_link(link, Error::host("answer the peer's hello", error));
+            env.protocol.cx.events.remove_link(id);
+            env.protocol.cx.counters.refused_connections.add(1);
         }
         Ok(())
     }
 
-    /// Every refusal is counted, but only one with an `error` raises an event.
     fn refuse(&mut self, env: &mut Env, request: &Request, status: Status, error: Option<Error>) {
         let mut answer = self.handshake.answer(status, &request.greeting.hello);
         answer.core = self.slots.len() as u16;
-        let reason = error.as_ref().filter(|_| status == Status::Other);
-        greeting::refuse(
-            &request.from.socket,
-            &answer,
-            reason.map_or("", Error::text_for_peer),
-        );
-        env.protocol.cx.counters.refused_connections.add(1);
-        if let Some(error) = error {
-            let peer = UNRESOLVED;
-            env.protocol
-                .cx
-                .events
-                .push_if_room(Event::TurnedAway { peer, error });
-        }
+        turn_away(env, &request.from, &answer, error);
+    }
+}
+
+/// Every refusal is counted, but only one with an `error` raises an event.
+fn turn_away(env: &mut Env, from: &Pending, answer: &Hello, error: Option<Error>) {
+    let reason = error.as_ref().filter(|_| answer.status == Status::Other);
+    let reason = reason.map_or("", Error::text_for_peer);
+    greeting::refuse(&from.socket, answer, reason);
+    let cx = &mut env.protocol.cx;
+    cx.counters.refused_connections.add(1);
+    if let Some(error) = error {
+        let peer = UNRESOLVED;
+        cx.events.push_if_room(Event::TurnedAway { peer, error });
     }
 }

@@ -28,6 +28,8 @@ pub(super) struct Dialler {
     backoff: Duration,
     attempt: Option<(Opening, OwnRing)>,
     last_error: Cause,
+    /// It ends the link at the next poll, since the caller of `connect` must get a live one.
+    refusal: Option<Error>,
 }
 
 impl Dialler {
@@ -57,6 +59,7 @@ impl IpcLinks {
             backoff: FIRST_BACKOFF,
             attempt: None,
             last_error: "no answer".into(),
+            refusal: None,
         };
         self.timers.set(dialler.deadline, Timer::Dial(link));
         self.diallers.insert(link, dialler);
@@ -69,6 +72,9 @@ impl IpcLinks {
         let Some(dialler) = self.diallers.get_mut(&link) else {
             return;
         };
+        if let Some(error) = dialler.refusal.take() {
+            return env.protocol.fail_link(link, error);
+        }
         let address = dialler.address();
         if cx.now >= dialler.deadline {
             let message = format!(
@@ -104,8 +110,8 @@ impl IpcLinks {
                     "this user may not connect to {address}: {error}. Check the folder's \
                      permissions, and the listener's ringweir.ipc.allowed-users"
                 );
-                let error = Cause::from(error).error(ErrorKind::Rejected, message);
-                env.protocol.fail_link(link, error);
+                dialler.refusal = Some(Cause::from(error).error(ErrorKind::Rejected, message));
+                self.timers.set(env.protocol.cx.now, Timer::Dial(link));
             }
             Err(error) => self.dial_later(env, link, error),
         }
@@ -140,6 +146,10 @@ impl IpcLinks {
             Ok(Some(answer)) => self.on_answer(env, link, answer),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 Err(hello::is_foreign(dialler.address()))
+            }
+            // The listener has taken the link, so another attempt would make a second.
+            Err(error) if UnixConnection::lacks_descriptors(&error) => {
+                Err(greeting::not_taken(error))
             }
             Err(error) => return self.dial_later(env, link, error),
         };

@@ -15,6 +15,7 @@ use super::{IpcLinks, SocketKey};
 use crate::Error;
 use crate::connection::carrier::Env;
 use crate::connection::hello::label_of;
+use crate::error::Cause;
 use crate::protocol::{Negotiated, Peer};
 use crate::store::Key;
 use crate::wire::hello::{Greeting, HELLO_BYTES, Hello, SKIPS};
@@ -52,6 +53,13 @@ pub(super) fn receive(socket: &UnixConnection, takes_memory: bool) -> io::Result
         reason: reason.replace(char::is_control, "\u{fffd}"),
         descriptors,
     }))
+}
+
+/// The error for a greeting whose descriptors this process had no room for.
+pub(super) fn not_taken(error: io::Error) -> Error {
+    let message = format!("{error}. Raise `ulimit -n`, or `LimitNOFILE=` in systemd");
+    let cause = Cause::new(message, error.raw_os_error());
+    Error::host("take the peer's shared memory", cause)
 }
 
 /// A peer that has left finds out nothing, and needs nothing.

@@ -105,9 +105,10 @@ impl Worker {
         }
     }
 
-    /// Fails with the reason why a link is over, since the core has forgotten that.
+    /// Fails unless the link takes new channels. If it is over, that gives the reason, which the core
+    /// has forgotten.
     pub(super) fn check_alive(&self, link: &LinkState) -> Result<(), Error> {
-        if self.links.contains_key(&link.id) {
+        if self.links.get(&link.id).is_some_and(LinkEntry::is_open) {
             return Ok(());
         }
         let outcome = link.status.update(|status| status.outcome.clone());

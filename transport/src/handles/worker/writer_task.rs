@@ -14,9 +14,13 @@ use crate::wire::frame::Form;
 use crate::wire::record_at;
 use crate::{ChannelEvent, Core, Error, LargeRecord, LinkId, OutChannel, Refused};
 
+const OWN_CHANNEL: &str = "the channel is this core's";
+
 /// A step that the channel had no room for.
 enum Blocked {
     Event(ChannelEvent),
+    /// An empty record that a sink held. Unlike a longer one, it needs room as soon as it is begun.
+    Empty,
     Large(Box<(LargeRecord, VecDeque<Bytes>)>),
     Forward(Slice, Form, u32),
 }
@@ -90,7 +94,7 @@ impl WriterTask {
         let end = self.outbox.end.get().copied();
         if self.outbox.aborted.load(Acquire) {
             self.wants_spares = false;
-            return self.channel.discard(core);
+            return core.abort_channel(self.channel).expect(OWN_CHANNEL);
         }
         let priority = self.outbox.priority.load(Relaxed);
         if mem::replace(&mut self.priority, priority) != priority {
@@ -135,9 +139,7 @@ impl WriterTask {
         self.follower = None;
         self.take_back_spares();
         match end {
-            End::Finished => core
-                .finish(self.channel)
-                .expect("the channel is this core's"),
+            End::Finished => core.finish(self.channel).expect(OWN_CHANNEL),
             End::Dropped if self.used => self.channel.abort_after_queued(core),
             // With nothing to deliver, the channel need not wait for its reader.
             End::Dropped => self.channel.abort(core),
@@ -182,6 +184,9 @@ impl WriterTask {
                 self.records += u64::from(records);
                 self.blocked = Some(Blocked::Forward(bytes, form, records));
             }
+            Step::Large(parts) if parts.iter().all(Bytes::is_empty) => {
+                self.blocked = Some(Blocked::Empty);
+            }
             Step::Large(parts) => {
                 // Free the spares first: one of them may be the only segment the channel can have.
                 self.take_back_spares();
@@ -198,6 +203,7 @@ impl WriterTask {
         match &mut self.blocked {
             None => return Ok(()),
             Some(Blocked::Event(event)) => core.emit(self.channel, *event)?,
+            Some(Blocked::Empty) => drop(core.begin_record(self.channel, 0)?),
             // A peer can still change the lengths in what it has lent. Each is read once and not
             // passed on, since a false one would end the whole link downstream.
             Some(Blocked::Forward(bytes, Form::Packed, _)) if !bytes.belongs_to(core.arena()) => {

@@ -272,7 +272,8 @@ impl Writer {
     }
 
     /// Breaks the channel at once, and discards what has not left. The reader gets what had, and
-    /// then [`Aborted`](ErrorKind::Aborted). It also gives up a [`finish`](Self::finish) that waits.
+    /// then [`Aborted`](ErrorKind::Aborted). It also gives up a [`finish`](Self::finish) whose end
+    /// has not left.
     ///
     /// A writer that is only dropped keeps its records' segments for as long as the reader does not
     /// take them. So abort one that has timed out.
