@@ -43,6 +43,11 @@ pub enum Completion {
         /// Where it came from.
         peer: SocketAddr,
     },
+    /// A listener could not accept, for the first time since one last did. It tries again by itself.
+    AcceptFailed {
+        /// Why not.
+        error: io::Error,
+    },
     /// A `connect` ended.
     Connected {
         /// The socket, which the caller closes on failure.

@@ -34,12 +34,17 @@ impl Sockets {
                         peer,
                     });
                     self.completions.extend(accepted);
+                    self.is_accept_failing = false;
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     return Attempt::WouldBlock;
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(_) if self.timer.fire_within(ACCEPT_PAUSE, Instant::now()).is_ok() => {
+                Err(error) if self.timer.fire_within(ACCEPT_PAUSE, Instant::now()).is_ok() => {
+                    if !std::mem::replace(&mut self.is_accept_failing, true) {
+                        self.completions
+                            .push_back(Completion::AcceptFailed { error });
+                    }
                     self[listener][Op::Establish] = Stage::Parked;
                     if !self.paused_listeners.contains(&listener) {
                         self.paused_listeners.push(listener);

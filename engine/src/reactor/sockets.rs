@@ -40,6 +40,7 @@ pub(super) struct Sockets {
     /// Operations of closed sockets that the ring has yet to be told to cancel.
     pub(super) cancellations: Vec<(SocketId, Op)>,
     pub(super) paused_listeners: Vec<SocketId>,
+    pub(super) is_accept_failing: bool,
     pub(super) timer: Timer,
     pub(super) pins: ZeroCopyPins,
     pub(super) completions: VecDeque<Completion>,
@@ -55,6 +56,7 @@ impl Sockets {
             direct_calls: DirectCallPolicy::default(),
             cancellations: Vec::new(),
             paused_listeners: Vec::new(),
+            is_accept_failing: false,
             timer,
             pins: ZeroCopyPins::default(),
             completions: VecDeque::new(),

@@ -76,6 +76,7 @@ fn accepting_pauses_while_descriptors_are_out(setup: Setup) {
     let usual = child::set_limit(libc::RLIMIT_NOFILE as _, 1);
 
     let start = std::time::Instant::now();
+    assert!(matches!(rig.next(), Completion::AcceptFailed { .. }));
     (0..6).for_each(|_| rig.expect_nothing());
     let calls = u128::from(rig.reactor.counts().syscalls);
     assert!(

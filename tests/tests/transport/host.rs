@@ -461,6 +461,8 @@ fn when_the_host_program_forks_the_parent_goes_on_and_the_child_starts_its_own()
                 let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| {
                     let error = pair.client.core.flush().unwrap_err();
                     assert_error(&error, ErrorKind::Host, &["fork"]);
+                    let error = pair.client.core.listen("127.0.0.1:0").unwrap_err();
+                    assert_error(&error, ErrorKind::Host, &["fork"]);
                     for (partition, gate, len) in &mut midway {
                         let error = gate.read(&mut pair.server.core).unwrap_err();
                         assert!(error.to_string().contains("fork"));
@@ -507,5 +509,28 @@ fn a_core_outside_the_cpuset_is_an_error_that_lists_the_allowed_cpus() {
                 "{text}"
             );
         }
+    });
+}
+
+#[test]
+fn a_port_is_free_again_although_a_forked_child_has_its_socket() {
+    in_child(|| {
+        on_each_driver(|config| {
+            let mut end = End::new(config.clone());
+            let addresses = [(); 2].map(|()| end.core.listen("127.0.0.1:0").unwrap());
+            let (mut is_over, over) = std::io::pipe().unwrap();
+            // SAFETY: the child only waits for the pipe's end, and exits.
+            if unsafe { libc::fork() } == 0 {
+                drop(over);
+                _ = std::io::Read::read(&mut is_over, &mut [0]);
+                // SAFETY: this ends the child before it can return into the harness.
+                unsafe { libc::_exit(0) }
+            }
+
+            end.core.stop_listening(addresses[0]).unwrap();
+            end.core.listen(addresses[0]).unwrap();
+            drop(end);
+            End::new(config).core.listen(addresses[1]).unwrap();
+        });
     });
 }

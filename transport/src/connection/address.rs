@@ -121,6 +121,11 @@ impl Dial {
         Ok(dial)
     }
 
+    /// Has a name fall back on `address` whenever its look-up fails or is late.
+    pub(crate) fn on_reached(&mut self, address: SocketAddr) {
+        (self.addresses, self.resolved_at) = (vec![address], None);
+    }
+
     pub(super) fn needs_lookup(&self) -> bool {
         self.name.is_some() && self.resolved_at.is_none_or(|at| at.elapsed() > FRESH)
     }

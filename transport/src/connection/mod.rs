@@ -67,6 +67,7 @@ impl Connections {
     }
 
     pub(crate) fn dial(&mut self, protocol: &mut Protocol, dial: Dial) -> Result<Key, Error> {
+        protocol.cx.check_process()?;
         let mut env = Env::new(&mut *self.io, protocol);
         match dial.carrier {
             CarrierKind::Tcp => self.tcp.dial(&mut env, dial),
@@ -86,6 +87,7 @@ impl Connections {
         protocol: &mut Protocol,
         address: &Address,
     ) -> Result<Address, Error> {
+        protocol.cx.check_process()?;
         let failed = |error| Error::host(format_args!("listen on {address}"), error);
         match address {
             Address::Tcp(address) => self.io.listen(*address).map(Address::Tcp).map_err(failed),

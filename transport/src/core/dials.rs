@@ -11,7 +11,7 @@ use super::links::dial;
 use crate::connection::Connections;
 use crate::io::Io;
 use crate::policy::redial::Redial;
-use crate::protocol::{Context, Protocol};
+use crate::protocol::{Context, Peer, Protocol};
 use crate::store::{Key, Table};
 use crate::time::Time;
 use crate::{Dial, DialId, Error, Event, LinkId};
@@ -116,6 +116,9 @@ impl KeptDials {
         let (dial, kept) = (DialId { key, core: cx.id }, &mut self.dials[key]);
         let Event::Closed { result, .. } = event else {
             kept.is_announced = true;
+            if let Some(Peer::Remote(address)) = cx.links.peer(link.key) {
+                kept.peer.on_reached(address);
+            }
             return Event::DialConnected { dial, link };
         };
         let was_announced = std::mem::take(&mut kept.is_announced);

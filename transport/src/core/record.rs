@@ -42,7 +42,7 @@ impl<'a> Record<'a> {
     /// Keeps the record, with no copy. Its whole segment stays in use, and is not credited again,
     /// until the last record kept from it is dropped.
     ///
-    /// Small records share their segment with other channels'. So once one has been retained, the
+    /// Small records share a segment that no channel's credit covers. So once one has been retained, the
     /// later small records of its channel are copied to that channel's own segments as they arrive.
     #[inline]
     #[must_use]

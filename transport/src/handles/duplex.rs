@@ -40,10 +40,8 @@ impl Drop for FinishOnDrop {
     fn drop(&mut self) {
         if let Some(writer) = self.0.as_mut().filter(|_| !thread::panicking()) {
             writer.end(End::Finished);
-            // What a peer that has closed did not take is no loss for the link's close to report.
-            if writer.is_closed_by_peer() {
-                drop(writer.check_unbroken());
-            }
+            // As with a socket, nobody hears of what a peer that has closed did not take.
+            writer.waive_loss();
         }
     }
 }

@@ -1,7 +1,29 @@
 //! Records that a writer took and that never left. Someone must hear of each such loss: the writer's
 //! user if it calls again, and otherwise whoever closes the link.
 
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::AcqRel;
+
 use crate::Error;
+
+const COUNTED: u8 = 1;
+const WAIVED: u8 = 2;
+
+/// One channel's loss. The core counts it, and the writer waives it, in either order.
+#[derive(Default)]
+pub(super) struct Loss(AtomicU8);
+
+impl Loss {
+    /// Returns whether it was waived already. Call it under the lock of the link's [`Losses`].
+    pub(super) fn count(&self) -> bool {
+        self.0.fetch_or(COUNTED, AcqRel) == WAIVED
+    }
+
+    /// Returns whether it must be taken off the link's count.
+    pub(super) fn waive(&self) -> bool {
+        self.0.fetch_or(WAIVED, AcqRel) == COUNTED
+    }
+}
 
 /// One link's channels that broke with records unsent, and whose writers have not returned the error.
 #[derive(Default)]
@@ -30,5 +52,23 @@ impl Losses {
                 format!("the link closed, but records that a writer had taken never left: {cause}");
             Err(Error::new(cause.kind(), message))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_waived_loss_is_taken_off_once_or_never_counted() {
+        let [first, second] = [Loss::default(), Loss::default()];
+        assert_eq!(
+            [first.count(), first.waive(), first.waive()],
+            [false, true, false]
+        );
+        assert_eq!(
+            [second.waive(), second.count(), second.waive()],
+            [false, true, false]
+        );
     }
 }

@@ -11,7 +11,7 @@ use atomic_waker::AtomicWaker;
 use bytes::Bytes;
 use ringweir_engine::{Follower, Segment, Slice};
 
-use super::losses::Losses;
+use super::losses::{Loss, Losses};
 use super::notifier::{CoreState, Notifier};
 use super::offer::{Offer, Offers};
 use super::queue::Queue;
@@ -83,8 +83,8 @@ pub(super) struct Outbox {
     pub(super) aborted: AtomicBool,
     /// The channel takes no more records: it is over, or its link is closing.
     pub(super) stopped: AtomicBool,
-    /// The channel broke with records unsent, and counts among its link's losses.
-    pub(super) lost: AtomicBool,
+    /// Whether records that the channel never sent count among its link's losses.
+    pub(super) loss: Loss,
     pub(super) outcome: OnceLock<Result<(), Error>>,
 }
 
@@ -107,7 +107,7 @@ impl Outbox {
             end: OnceLock::new(),
             aborted: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
-            lost: AtomicBool::new(false),
+            loss: Loss::default(),
             outcome: OnceLock::new(),
         }
     }

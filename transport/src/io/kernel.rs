@@ -1,12 +1,13 @@
 //! The real I/O: TCP sockets on the engine's reactor.
 
+use std::cell::Cell;
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringweir_engine::host::monotonic_nanos;
+use ringweir_engine::host::{monotonic_nanos, ticks};
 use ringweir_engine::{Completion as Raw, IoCounts, Reactor, Segment, Slice, SocketId};
 use socket2::{Domain, SockRef, Socket, Type};
 
@@ -17,6 +18,9 @@ use crate::wire::hello::Token;
 
 /// The kernel cuts this down to `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;
+/// A reading of the clock serves this long, a microsecond at most. Taking one costs more than the
+/// rest of an empty poll, and lies on the path of each lone record.
+const READING_TICKS: u64 = 1024;
 
 pub(crate) fn random_token() -> io::Result<Token> {
     let mut token = Token::default();
@@ -33,11 +37,26 @@ pub(crate) fn addresses_of(name: &str) -> io::Result<Vec<SocketAddr>> {
     Ok(addresses)
 }
 
+/// For a listener's first failure since it last accepted. It goes on trying.
+pub(crate) fn warn_of_accept(error: &io::Error) {
+    tracing::warn!(%error, "cannot accept connections. If descriptors are short, raise `ulimit -n`");
+}
+
 struct Listener {
     socket: SocketId,
     bound: SocketAddr,
     /// The user made it, so connections may have reached it before its options were set.
     is_users: bool,
+}
+
+impl Listener {
+    /// A close alone would leave the port taken while a forked child has the socket too. The user's
+    /// own socket is left as it is, since another process may go on with it.
+    fn release_port(&self, reactor: &mut Reactor) {
+        if let Some(socket) = reactor.socket(self.socket).filter(|_| !self.is_users) {
+            _ = socket.shutdown(Shutdown::Both);
+        }
+    }
 }
 
 pub(crate) struct Kernel {
@@ -46,6 +65,8 @@ pub(crate) struct Kernel {
     settings: Arc<Settings>,
     /// When the node started, by `monotonic_nanos`.
     started: u64,
+    /// The last reading of the clock, and the tick at which it was taken.
+    last_reading: Cell<(Time, u64)>,
 }
 
 impl Kernel {
@@ -55,6 +76,7 @@ impl Kernel {
             reactor,
             settings,
             started,
+            last_reading: Cell::default(),
         }
     }
 
@@ -115,9 +137,21 @@ impl Kernel {
     }
 }
 
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        (self.listeners.iter()).for_each(|listener| listener.release_port(&mut self.reactor));
+    }
+}
+
 impl Io for Kernel {
     fn now(&self) -> Time {
-        Time(monotonic_nanos() - self.started)
+        let ((last, taken), tick) = (self.last_reading.get(), ticks());
+        if tick.wrapping_sub(taken) < READING_TICKS {
+            return last;
+        }
+        let now = Time(monotonic_nanos() - self.started);
+        self.last_reading.set((now, tick));
+        now
     }
 
     fn random(&mut self) -> io::Result<Token> {
@@ -157,6 +191,7 @@ impl Io for Kernel {
 
     fn stop_listening(&mut self, bound: SocketAddr) {
         for listener in self.listeners.extract_if(.., |it| it.bound == bound) {
+            listener.release_port(&mut self.reactor);
             self.reactor.close(listener.socket, false);
         }
     }
@@ -229,6 +264,10 @@ impl Io for Kernel {
                         continue;
                     }
                 },
+                Raw::AcceptFailed { error } => {
+                    warn_of_accept(&error);
+                    continue;
+                }
                 Raw::Readable { key } => Completion::Readable { key },
                 Raw::Connected { socket, result } => Completion::Connected { socket, result },
                 Raw::Sent {

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use ringweir_engine::{IoCounts, Segment, Slice, SocketId};
 
-pub(crate) use self::kernel::{Kernel, addresses_of, random_token};
+pub(crate) use self::kernel::{Kernel, addresses_of, random_token, warn_of_accept};
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::rdma::Fabric;
 #[cfg(any(test, fuzzing, feature = "rdma"))]

@@ -16,15 +16,6 @@ const MAX_BACKLOG: usize = 128;
 /// A stream has a channel each way.
 pub(crate) const CHANNELS: usize = 2;
 
-/// The spare channels that a link needs to open a stream (`Out`) or to accept one (`In`). Opening
-/// leaves room to accept, if the link's `limit` allows two streams at all.
-pub(crate) fn channels_needed(direction: Direction, limit: usize) -> usize {
-    match direction {
-        Direction::Out if limit >= 2 * CHANNELS => 2 * CHANNELS,
-        _ => CHANNELS,
-    }
-}
-
 /// Counts of segments.
 #[derive(Clone, Copy)]
 pub(crate) struct StreamRoom {
@@ -47,6 +38,15 @@ impl StreamRoom {
         };
         self.unpromised >= self.per_stream + spare
             && (self.free >= self.per_stream || self.held == 0)
+    }
+
+    /// The spare channels that a link needs for that. Opening leaves room to accept, unless there is
+    /// no stream whose end could make it, or the link's `limit` allows only one.
+    pub(crate) fn channels_needed(self, direction: Direction, limit: usize) -> usize {
+        match direction {
+            Direction::Out if self.held > 0 && limit >= 2 * CHANNELS => 2 * CHANNELS,
+            _ => CHANNELS,
+        }
     }
 
     /// `channels` is the lower of the link's limits on all its channels and on undeclared ones.
@@ -94,6 +94,12 @@ mod tests {
             ..room(100, streams)
         };
         assert!(lent_out(0).admits(Direction::In) && !lent_out(1).admits(Direction::In));
+    }
+
+    #[test]
+    fn opening_leaves_channels_to_accept_but_the_first_stream_may_take_the_last() {
+        let needed = |(streams, limit)| room(100, streams).channels_needed(Direction::Out, limit);
+        assert_eq!([(1, 64), (0, 64), (1, 3)].map(needed), [4, 2, 2]);
     }
 
     #[test]

@@ -64,6 +64,7 @@ impl Io for Port {
 
     fn resolve(&mut self, name: Arc<str>, reply: OnResolved) {
         let addresses = self.network.borrow().names.get(&*name).cloned();
+        let addresses = addresses.filter(|it| !it.is_empty());
         let addresses = addresses.ok_or_else(|| io::Error::other("no such host"));
         reply(Resolved { name, addresses });
     }

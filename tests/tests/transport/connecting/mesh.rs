@@ -272,3 +272,18 @@ fn a_mesh_forms_again_with_a_node_that_came_back_while_the_other_took_events() {
         assert!(survivor.core.link_label(lives[0].0).is_some());
     });
 }
+
+#[test]
+fn a_link_whose_acceptance_the_user_took_is_reported_when_the_mesh_gives_it_up() {
+    on_each_carrier(|config, addresses| {
+        let (mut first, second) = (End::new(config.clone()), Cores::start(config).unwrap());
+        first.core.listen_on(&addresses[0]).unwrap();
+        let peer = dial(&addresses[0]).label("mesh 1 to 0 of 3").unwrap();
+        let _dialler = second.keep_connected(peer).unwrap();
+        let link = first.wait_for(|first| first.take_accepted());
+
+        first.core.mesh(addresses, 0, BRIEF).unwrap_err();
+
+        first.wait_for(|first| first.outcome(link)).unwrap_err();
+    });
+}

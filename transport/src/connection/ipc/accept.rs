@@ -12,7 +12,7 @@ use super::{CARRIAGE, IpcLinks, Owner, SocketKey, Timer};
 use crate::connection::UNRESOLVED;
 use crate::connection::carrier::Env;
 use crate::connection::mailbox::Mail;
-use crate::io::Io;
+use crate::io::{Io, warn_of_accept};
 use crate::protocol::Peer;
 use crate::wire::hello::{ANY_CORE, Hello, Status, Token};
 use crate::{CoreIndex, Error, ErrorKind, Event};
@@ -25,6 +25,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 pub(super) struct Listener {
     socket: UnixListener,
     path: Arc<str>,
+    is_failing: bool,
 }
 
 pub(super) struct Pending {
@@ -52,8 +53,14 @@ impl IpcLinks {
         );
         env.io.watch(socket.as_fd(), key)?;
         let path = path.clone();
-        self.sockets
-            .insert(key, Owner::Listener(Listener { socket, path }));
+        self.sockets.insert(
+            key,
+            Owner::Listener(Listener {
+                socket,
+                path,
+                is_failing: false,
+            }),
+        );
         Ok(())
     }
 
@@ -70,13 +77,20 @@ impl IpcLinks {
     pub(super) fn accept(&mut self, env: &mut Env, key: SocketKey) {
         let mut again = env.protocol.cx.now;
         for _ in 0..ACCEPTS_PER_TURN {
-            let Some(Owner::Listener(listener)) = self.sockets.get(&key) else {
+            let Some(Owner::Listener(listener)) = self.sockets.get_mut(&key) else {
                 return;
             };
             match listener.socket.accept() {
-                Ok(socket) => self.on_accepted(env, socket, listener.path.clone()),
+                Ok(socket) => {
+                    listener.is_failing = false;
+                    let path = listener.path.clone();
+                    self.on_accepted(env, socket, path);
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
-                Err(_) => {
+                Err(error) => {
+                    if !std::mem::replace(&mut listener.is_failing, true) {
+                        warn_of_accept(&error);
+                    }
                     again = again + ACCEPT_PAUSE;
                     break;
                 }

@@ -82,6 +82,9 @@ impl TcpLinks {
         let mut session = TcpSession::new(Side::Dialler(dialler), token, address);
         let deadline = env.protocol.cx.now + env.protocol.cx.settings.connect_timeout;
         session.deadline = Some(deadline);
+        if address == UNRESOLVED {
+            session.last_error = "the look-up of its name has not returned".into();
+        }
         self.timers.set(deadline, link);
         self.sessions.insert(link, session);
         if let Some(socket) = first {

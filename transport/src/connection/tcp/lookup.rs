@@ -66,6 +66,9 @@ impl TcpLinks {
                 let was_waiting = std::mem::take(&mut dialler.awaits_lookup);
                 match &resolved.addresses {
                     Ok(addresses) if *addresses != dialler.dial.addresses => {
+                        if dialler.dial.addresses.is_empty() {
+                            session.last_error = "no answer".into();
+                        }
                         dialler.dial.addresses.clone_from(addresses)
                     }
                     Err(error) if dialler.dial.addresses.is_empty() => {

@@ -41,6 +41,9 @@ pub(crate) struct Forming {
     listener: Option<Address>,
     /// Links that were given up, of which the user is to hear nothing.
     discarded: Vec<LinkId>,
+    /// Links whose `Accepted` the user had taken, and the `Closed` events that it is therefore owed.
+    known: Vec<LinkId>,
+    owed: Vec<Event>,
     /// How the last node that was turned away differed.
     mismatch: Option<String>,
 }
@@ -65,6 +68,8 @@ impl Forming {
             plan,
             listener,
             discarded: Vec::new(),
+            known: Vec::new(),
+            owed: Vec::new(),
             mismatch: None,
         })
     }
@@ -102,7 +107,10 @@ impl Forming {
                 if let Some(place) = self.place(link) {
                     let peer = &mut self.peers[place];
                     peer.state = State::Missing(peer.redial.on_end(core.protocol.cx.now, 0));
-                    peer.failure = result.err();
+                    peer.failure = result.clone().err();
+                }
+                if self.known.contains(&link) {
+                    self.owed.push(Event::Closed { link, result });
                 }
                 self.discarded.retain(|other| *other != link);
                 core.protocol.cx.events.remove_link(link);
@@ -137,8 +145,21 @@ impl Forming {
         self.discarded.push(link);
     }
 
-    pub(super) fn discarded(&self) -> &[LinkId] {
-        &self.discarded
+    /// Takes a link that was accepted before the start, if it is the mesh's.
+    pub(super) fn adopt(&mut self, core: &mut Core, link: LinkId) {
+        let is_its = |event: &Event| matches!(event, Event::Accepted { link: it } if *it == link);
+        if !core.protocol.cx.events.iter().any(is_its) {
+            self.known.push(link);
+        }
+        self.on_accepted(core, link);
+    }
+
+    /// Leaves the user the events of the links that it knows, and none of the others that ended.
+    pub(super) fn settle_events(self, core: &mut Core) {
+        let events = &mut core.protocol.cx.events;
+        let unknown = self.discarded.iter().filter(|it| !self.known.contains(it));
+        unknown.for_each(|link| events.remove_link(*link));
+        self.owed.into_iter().for_each(|event| events.push(event));
     }
 
     /// Dials those that are due, and returns the mesh if it is complete. After an error, call

@@ -12,7 +12,7 @@ use std::time::Duration;
 pub(crate) use self::forming::Forming;
 pub(crate) use self::plan::MeshPlan;
 use super::Core;
-use crate::{Error, Event, LinkId};
+use crate::{Error, LinkId};
 
 /// One node's links to all the nodes of a mesh, by their indices.
 ///
@@ -67,16 +67,14 @@ impl Core {
     ) -> Result<Mesh, Error> {
         let mut forming = Forming::start(self, MeshPlan::new(addresses, index, timeout)?)?;
         for link in self.links_before_mesh() {
-            forming.on_event(self, Event::Accepted { link });
+            forming.adopt(self, link);
         }
         let outcome = forming.wait(self);
         match &outcome {
             Ok(mesh) => self.meshed.extend(&mesh.outgoing),
             Err(error) => forming.abandon(self, error),
         }
-        for link in forming.discarded() {
-            self.protocol.cx.events.remove_link(*link);
-        }
+        forming.settle_events(self);
         outcome
     }
 

@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 use super::Worker;
 use super::streams::LinkStreams;
 use crate::handles::Offer;
+use crate::handles::losses::Loss;
 use crate::handles::offer::Offers;
 use crate::handles::shared::{LinkState, Peer};
 use crate::handles::stream::PREFIX;
@@ -183,10 +184,15 @@ impl Worker {
             .update(|status| status.outcome = Some(result));
     }
 
-    /// Counts a channel that broke with records unsent. Returns whether its link is still there.
-    pub(super) fn add_loss(&self, id: LinkId, cause: &Error) -> bool {
-        let status = self.links.get(&id).map(|link| &link.state.status);
-        (status.map(|status| status.update(|status| status.losses.add(cause)))).is_some()
+    /// Counts a channel that broke with records unsent, unless its writer has waived that.
+    pub(super) fn add_loss(&self, id: LinkId, cause: &Error, loss: &Loss) {
+        if let Some(link) = self.links.get(&id) {
+            link.state.status.update(|status| {
+                if !loss.count() {
+                    status.losses.add(cause);
+                }
+            });
+        }
     }
 
     pub(super) fn on_offer(&mut self, id: LinkId, direction: Direction, name: Arc<str>) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::policy::stream_room::{CHANNELS, StreamRoom, channels_needed};
+use crate::policy::stream_room::{CHANNELS, StreamRoom};
 use crate::{Core, Direction, LinkId};
 
 /// What a core with one link is promised before any channel: two for the link, and one for writers.
@@ -56,7 +56,7 @@ impl StreamBudget {
         let (room, settings) = (self.room(core), core.settings());
         let limit = settings.limits.channels_per_link;
         let never = limit < CHANNELS || settings.arena_segments < room.per_stream + FIXED_SEGMENTS;
-        let channels = channels_needed(direction, limit);
+        let channels = room.channels_needed(direction, limit);
         never || (room.admits(direction) && link.spare_channels(core) >= channels)
     }
 

@@ -175,7 +175,7 @@ impl Worker {
             if let Err(cause) = &result
                 && writer.loses_records()
             {
-                (writer.outbox.lost).store(self.add_loss(link, cause), Relaxed);
+                self.add_loss(link, cause, &writer.outbox.loss);
             }
             if writer.is_stream {
                 self.stream_budget.on_ended(Direction::Out);

@@ -129,7 +129,6 @@ impl WriterTask {
     pub(super) fn loses_records(&mut self) -> bool {
         let sent = self.cells.as_ref().map_or(0, |it| it.records_out.get());
         !matches!(self.outbox.end.get(), Some(End::Finished))
-            && !self.outbox.aborted.load(Acquire)
             && (self.records > sent
                 || self.follower.as_mut().and_then(Follower::take).is_some()
                 || iter::from_fn(|| self.outbox.steps.pop()).any(|it| !matches!(it, Step::Seal)))

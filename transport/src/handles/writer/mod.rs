@@ -277,11 +277,11 @@ impl Writer {
     ///
     /// A writer that is only dropped keeps its records' segments for as long as the reader does not
     /// take them. So abort one that has timed out.
-    pub fn abort(mut self) {
+    pub fn abort(self) {
         if self.process.is_current() {
+            self.waive_loss();
             self.outbox.aborted.store(true, Release);
             self.outbox.notifier.notify();
-            drop(self.check_unbroken());
         }
     }
 
@@ -431,22 +431,24 @@ impl Writer {
         Ok(())
     }
 
-    pub(super) fn is_closed_by_peer(&self) -> bool {
-        matches!(self.outbox.outcome.get(), Some(Err(error)) if error.is_peer_close())
+    /// Has the link's close say nothing of records that this channel never sent.
+    pub(super) fn waive_loss(&self) {
+        if self.process.is_current()
+            && self.outbox.loss.waive()
+            && let Some(link) = &self.link
+        {
+            (link.state.status).update(|status| status.losses.on_told());
+        }
     }
 
-    /// The caller answers for the error, since the link's close then leaves it out.
-    pub(super) fn check_unbroken(&mut self) -> Result<(), Error> {
+    /// The caller must pass the error on, since the link's close then leaves it out.
+    fn check_unbroken(&mut self) -> Result<(), Error> {
         fork::check(self.process)?;
         let Some(Err(error)) = self.outbox.outcome.get() else {
             return Ok(());
         };
         self.appender.stop();
-        if self.outbox.lost.swap(false, Relaxed)
-            && let Some(link) = &self.link
-        {
-            (link.state.status).update(|status| status.losses.on_told());
-        }
+        self.waive_loss();
         Err(error.clone())
     }
 

@@ -58,7 +58,7 @@ impl Writer {
     /// full, and if the future is dropped, none was sent.
     ///
     /// The batch holds its upstream credit until it has arrived, so backpressure passes through.
-    /// Only a batch of up to 260 bytes is copied, and a record that is larger than a segment.
+    /// Only a batch of up to 1 KiB is copied, and a record that is larger than a segment.
     ///
     /// # Errors
     /// If the channel has ended, or the batch is another node's and holds more than a segment.

@@ -69,9 +69,10 @@ impl Links {
         self.get(key).map(|link| link.peer)
     }
 
-    /// The links that a peer made.
+    /// The links that a peer made, and that have not begun to close.
     pub(crate) fn accepted(&self) -> impl Iterator<Item = Key> {
-        (self.table.keys()).filter(|key| !self[*key].heartbeat.is_dialler)
+        (self.table.keys())
+            .filter(|key| !(self[*key].heartbeat.is_dialler || self[*key].closing.said_bye))
     }
 
     /// Whether the link is alive, and has no connection.

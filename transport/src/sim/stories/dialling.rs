@@ -266,3 +266,20 @@ fn a_peer_that_turns_every_link_down_is_dialled_ever_more_seldom() {
 
     assert!((30..=70).contains(&links), "{links}");
 }
+
+#[test]
+fn a_dial_that_is_kept_up_falls_back_on_its_last_address_while_the_name_fails() {
+    let mut net = Net::new(millis(1));
+    net.world.set_name(NAME, &[net.address]);
+    let peer = Dial::parse(NAME).unwrap();
+    net.world.core(net.client).keep_connected(peer).unwrap();
+    let Event::DialConnected { link, .. } = net.next_event().0 else {
+        panic!("no link came")
+    };
+
+    net.world.set_name(NAME, &[]);
+    net.world.core(net.client).abort_link(link, "over").unwrap();
+
+    assert!(matches!(net.next_event().0, Event::Closed { .. }));
+    assert!(matches!(net.next_event().0, Event::DialConnected { .. }));
+}
