@@ -97,7 +97,7 @@ impl Output {
             (Self::Directory(directory), Kind::File { executable_bits }) => {
                 let (parent, name) = path.parent().zip(path.file_name()).expect("it is checked");
                 let temporary = directory.create(parent, name, executable_bits)?;
-                let sent = copy(jobs, &temporary.file, report)?;
+                let sent = copy(jobs, Blocking(&temporary.file), report)?;
                 temporary.store(name).map(|()| sent)
             }
         }
@@ -153,11 +153,9 @@ fn append(file: &mut impl Write, records: &[OwnedRecord]) -> io::Result<()> {
     // This passes over empty records, of which a write would make nothing.
     IoSlice::advance_slices(&mut rest, 0);
     while !rest.is_empty() {
-        match file.write_vectored(rest) {
-            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Ok(written) => IoSlice::advance_slices(&mut rest, written),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
+        match file.write_vectored(rest)? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            written => IoSlice::advance_slices(&mut rest, written),
         }
     }
     Ok(())

@@ -10,6 +10,7 @@ use hyper::{Request, Response, client, server, service};
 use hyper_util::rt::TokioIo;
 use ringweir::ErrorKind;
 use ringweir::handles::Duplex;
+use ringweir_tests::fixed_window;
 
 use super::*;
 
@@ -149,22 +150,22 @@ fn hyper_serves_http_with_no_error_however_the_client_hangs_up() {
     });
 }
 
-/// Writes until the peer, which does not read, has stopped it.
-fn fill(duplex: &mut Duplex) {
-    duplex.set_timeout(Some(Duration::from_millis(100)));
-    let full = io::copy(&mut io::repeat(0), duplex).unwrap_err();
-    assert_eq!(full.kind(), io::ErrorKind::TimedOut);
+/// A duplex that has written until its peer, which does not read, has stopped it.
+fn full(cores: &Cores, link: &Link, name: &str) -> Duplex {
+    let (reader, mut writer) = (link.reader(name).unwrap(), link.writer(name).unwrap());
+    fill(cores, &mut writer, SEGMENT);
+    Duplex::new(reader, writer)
 }
 
 #[test]
 fn an_abort_frees_what_a_peer_does_not_read_even_after_a_finish() {
-    on_each_link(std::convert::identity, |linked| {
+    on_each_link(fixed_window, |linked| {
         let mut unread = Vec::new();
         for (name, finishes) in [("open", false), ("finishing", true)] {
-            let mut near = linked.there.duplex(name).unwrap();
             unread.push(linked.back.duplex(name).unwrap());
-            fill(&mut near);
+            let mut near = full(&linked.near, &linked.there, name);
             if finishes {
+                near.set_timeout(Some(Duration::from_millis(100)));
                 assert_eq!(
                     near.finish_blocking().unwrap_err().kind(),
                     ErrorKind::TimedOut
@@ -182,10 +183,9 @@ fn an_abort_frees_what_a_peer_does_not_read_even_after_a_finish() {
 
 #[test]
 fn a_reply_that_its_caller_did_not_wait_for_does_not_fail_the_close() {
-    on_each_link(std::convert::identity, |linked| {
-        let mut reply = linked.back.duplex("call").unwrap();
+    on_each_link(fixed_window, |linked| {
         let call = linked.there.duplex("call").unwrap();
-        fill(&mut reply);
+        let reply = full(&linked.far, &linked.back, "call");
         drop(call);
         linked.round_trip();
 

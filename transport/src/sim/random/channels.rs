@@ -202,7 +202,7 @@ impl Run {
 
     pub(super) fn on_link_closing(&mut self, link: usize) {
         for place in 0..self.channels.len() {
-            let may_be_unfunded = self.hazards.scarcity || self.hazards.crowds;
+            let may_be_unfunded = self.hazards.scarcity;
             let channel = &mut self.channels[place];
             if channel.link == link {
                 channel.cut_short = !channel.finished;
